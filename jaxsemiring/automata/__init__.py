@@ -1,0 +1,1 @@
+"""Weighted automata: the pytree, events on it, sums and scores, and ready-made machines."""

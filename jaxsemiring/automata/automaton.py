@@ -1,0 +1,197 @@
+"""The weighted finite-state automaton, as a pytree."""
+
+import dataclasses
+import operator
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Int
+
+from jaxsemiring.automata.literals import stack_weights, state_numbers
+from jaxsemiring.linalg.graph import Graph
+from jaxsemiring.numerics.staging import is_concrete, known_true
+from jaxsemiring.semirings.base import Semiring
+from jaxsemiring.semirings.elements import Element
+from jaxsemiring.semirings.real import Real
+from jaxsemiring.strings.alphabet import EPSILON, Alphabet
+
+Arc = tuple[int, int, str | None, Any]
+
+
+class Params(NamedTuple):
+    """A machine's weights, for `grad` and Optax. `machine.replace(**params._asdict())` puts them back."""
+
+    weights: Element
+    initial: Element
+    final: Element
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Automaton:
+    """A weighted acceptor. It may be nondeterministic and unnormalised, and have epsilons and several initial states.
+
+    >>> Automaton.from_arcs([(0, 1, "a", 0.5), (1, 1, None, 0.2)], initial={0: 1.0}, final={0: 0.5, 1: 0.8})
+    Automaton(2 states, 2 arcs, 1 symbols, Real())
+    """
+
+    source: Int[Array, " arcs"]
+    target: Int[Array, " arcs"]
+    label: Int[Array, " arcs"]
+    """An index into `alphabet`, or -1 for epsilon."""
+    present: Bool[Array, " arcs"]
+    """Arcs that are not present are padding, whatever their weight."""
+    weights: Element
+    initial: Element
+    final: Element
+    alphabet: Alphabet = dataclasses.field(metadata={"static": True})
+    num_states: int = dataclasses.field(metadata={"static": True})
+    has_epsilon: bool = dataclasses.field(metadata={"static": True})
+    semiring: Semiring = dataclasses.field(metadata={"static": True})
+
+    @classmethod
+    def from_arcs(
+        cls,
+        arcs: Iterable[Arc],
+        initial: Mapping[int, Any],
+        final: Mapping[int, Any],
+        *,
+        semiring: Semiring | None = None,
+        alphabet: Iterable[str] | None = None,
+        num_states: int | None = None,
+    ) -> "Automaton":
+        """A machine from `(source, target, symbol, weight)` tuples, which keep their order. None is epsilon.
+
+        Weights are elements of `semiring`, by default `Real()`. The alphabet defaults to the sorted symbols.
+        """
+        s = _as_semiring(Real() if semiring is None else semiring)
+        arcs = list(arcs)
+        for index, arc in enumerate(arcs):
+            if len(arc) != 4:
+                raise ValueError(f"arc {index} should be (source, target, symbol, weight), but is {arc!r}")
+        source, target, symbols, weights = zip(*arcs, strict=True) if arcs else ((), (), (), ())
+        used = (symbol for symbol in symbols if symbol is not None)
+        alphabet = Alphabet.of(used) if alphabet is None else Alphabet(alphabet)
+        label = np.array([EPSILON if symbol is None else alphabet.id_of(symbol) for symbol in symbols], np.int32)
+        states, num_states = state_numbers([source, target, list(initial), list(final)], num_states)
+        params = stack_weights(
+            s,
+            [weights, list(initial.values()), list(final.values())],
+            [np.arange(len(arcs)), *states[2:]],
+            [len(arcs), num_states, num_states],
+        )
+        arrays = jax.device_put((states[0], states[1], label, np.ones(len(arcs), bool), *params))
+        machine = cls(*arrays, alphabet, num_states, bool(np.any(label == EPSILON)), s)  # type: ignore[call-arg]
+        machine.check_weights()
+        return machine
+
+    @property
+    def params(self) -> Params:
+        return Params(self.weights, self.initial, self.final)
+
+    @property
+    def graph(self) -> Graph:
+        """The arcs as a sparse matrix, in which padding weighs zero."""
+        return Graph(self.source, self.target, self.semiring.masked(self.present, self.weights))
+
+    def replace(self, **changes: Any) -> "Automaton":
+        """A copy with some fields changed. Their shapes must fit the rest."""
+        s = _as_semiring(changes.get("semiring", self.semiring))
+        convert = {"alphabet": Alphabet, "present": lambda flags: jnp.asarray(flags, bool)}
+        convert |= dict.fromkeys(("source", "target", "label"), lambda ids: jnp.asarray(ids, jnp.int32))
+        convert |= dict.fromkeys(Params._fields, s.as_element)
+        changes = {name: convert[name](value) if name in convert else value for name, value in changes.items()}
+        machine = dataclasses.replace(self, **changes)
+        machine._check_shapes()
+        if changes.keys() & {"source", "target", "label", "alphabet", "num_states"}:
+            machine._check_indices()
+        if "label" in changes and "has_epsilon" not in changes:
+            has_epsilon = not is_concrete(machine.label) or bool(np.any(np.asarray(machine.label) == EPSILON))
+            machine = dataclasses.replace(machine, has_epsilon=has_epsilon)
+        return machine
+
+    def to(self, semiring: Semiring) -> "Automaton":
+        """The same probabilities over another semiring: Tropical is -ln p, and Boolean is p > 0."""
+        if _as_semiring(semiring) == self.semiring:
+            return self
+        self.check_weights()
+        converted = _convert(self.semiring, semiring, self.params)
+        return dataclasses.replace(self, semiring=semiring, **converted._asdict())
+
+    def check_weights(self) -> Bool[Array, "*batch"]:
+        """Raise on a weight that the semiring does not allow. Under a trace, return whether there is one."""
+        anywhere, invalid = _invalid_weights(self.semiring, self.present, self.params)
+        if known_true(anywhere):
+            places = ("the weight of arc", "the initial weight of state", "the final weight of state")
+            for place, flags in zip(places, invalid, strict=True):
+                for index in np.argwhere(np.asarray(flags)):
+                    raise ValueError(f"{place} {index[-1]} is negative or NaN, which {self.semiring!r} does not allow")
+        return anywhere
+
+    def require_single(self) -> None:
+        if self.source.ndim > 1:
+            raise ValueError(f"this function takes one machine, but got a batch of {len(self)}; index it, or use vmap")
+
+    def padded(self, num_states: int, num_arcs: int) -> "Automaton":
+        """The same machine with useless states and absent arcs at the end, up to these sizes."""
+        s, extra = self.semiring, (0, num_arcs - len(self.source))
+        arcs = {name: jnp.pad(getattr(self, name), extra) for name in ("source", "target", "label", "present")}
+        params = Params(s.pad(self.weights, num_arcs), s.pad(self.initial, num_states), s.pad(self.final, num_states))
+        return dataclasses.replace(self, num_states=num_states, **arcs, **params._asdict())
+
+    def _check_shapes(self) -> None:
+        arcs, states = self.source.shape, (*self.source.shape[:-1], self.num_states)
+        for name in ("target", "label", "present", *Params._fields):
+            value = getattr(self, name)
+            found = self.semiring.shape(value) if name in Params._fields else value.shape
+            if found != (expected := states if name in ("initial", "final") else arcs):
+                raise ValueError(f"{name} should have the shape {expected}, but has {found}")
+
+    def _check_indices(self) -> None:
+        states = range(self.num_states)
+        for name, allowed in {"source": states, "target": states, "label": range(-1, len(self.alphabet))}.items():
+            if is_concrete(getattr(self, name), self.present):
+                ids = np.asarray(getattr(self, name))[np.asarray(self.present)]
+                if np.any((ids < allowed.start) | (ids >= allowed.stop)):
+                    raise ValueError(f"every {name} must be from {allowed.start} to {allowed.stop - 1}")
+
+    def __len__(self) -> int:
+        """The number of machines in a batch."""
+        if self.source.ndim < 2:
+            raise TypeError("only a batch of machines has a length; see num_states")
+        return self.source.shape[0]
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __getitem__(self, index: int | slice) -> "Automaton":
+        """A machine of a batch, or a smaller batch."""
+        size = len(self)
+        if not isinstance(index, slice | jax.core.Tracer) and not -size <= operator.index(index) < size:
+            raise IndexError(f"index {index} is out of range for a batch of {size} machines")
+        return jax.tree.map(lambda leaf: leaf[index], self)
+
+    def __repr__(self) -> str:
+        *batch, arcs = np.shape(self.source) or (0,)
+        sizes = f"{self.num_states} states, {arcs} arcs, {len(self.alphabet)} symbols"
+        return f"Automaton({''.join(f'{size} x ' for size in batch)}{sizes}, {self.semiring!r})"
+
+
+def _as_semiring(semiring: Any) -> Semiring:
+    if not isinstance(semiring, Semiring):
+        raise ValueError(f"expected a semiring such as Real() or Log(), but got {semiring!r}")
+    return semiring
+
+
+@jax.jit
+def _convert(old: Semiring, new: Semiring, params: Params) -> Params:
+    return Params(*(new.from_log(old.to_log(part)) for part in params))
+
+
+@jax.jit
+def _invalid_weights(s: Semiring, present: Array, params: Params) -> tuple[Array, Params]:
+    flags = Params(present & ~s.is_valid(params.weights), ~s.is_valid(params.initial), ~s.is_valid(params.final))
+    return flags.weights.any(-1) | flags.initial.any(-1) | flags.final.any(-1), flags

@@ -1,0 +1,74 @@
+"""A machine read as a distribution over paths: its weights divided by its pathsum."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Int
+
+from jaxsemiring.automata.automaton import Automaton
+from jaxsemiring.automata.sums import START, canonical, rooted
+from jaxsemiring.errors import InfeasibleError
+from jaxsemiring.linalg.graph import Graph
+from jaxsemiring.linalg.solve import prepare
+from jaxsemiring.linalg.system import System, solution
+from jaxsemiring.numerics import fine
+from jaxsemiring.numerics.fine import Fine
+from jaxsemiring.numerics.staging import is_concrete
+from jaxsemiring.semirings.base import Law
+from jaxsemiring.strings.status import Status, first_failure
+
+NOTHING_ACCEPTED = "the machine accepts nothing: no path of nonzero weight leads from an initial state to a final one"
+
+
+class Distribution(NamedTuple):
+    """The `rooted` machine in `Fine` weights. Arcs and states that no finite sum can use weigh zero."""
+
+    graph: Graph
+    label: Int[Array, " machine_arcs"]
+    final: Fine
+    backward: Fine
+    system: System
+    status: Int[Array, ""]
+
+    @property
+    def pathsum(self) -> Fine:
+        return self.backward.at(START)
+
+    @property
+    def failed(self) -> Bool[Array, ""]:
+        return self.status != Status.OK.value
+
+    def extend(self, by_arc: Array, fill: int | bool) -> Array:
+        """One value for each of the machine's arcs, lengthened to the graph's."""
+        return jnp.pad(by_arc, (0, len(self.graph.source) - len(by_arc)), constant_values=fill)
+
+
+def distribution(machine: Automaton, purpose: str) -> Distribution:
+    """Solve the machine, and raise if it is concrete and defines no distribution. Costs one closure."""
+    machine, invalid = canonical(machine)
+    machine.semiring.require(Law.PROBABILISTIC, purpose)
+    graph, final = _exact(machine)
+    result = _solved(prepare(graph, len(final.tail)), graph, machine.label, final, invalid)
+    if is_concrete(result.status) and (status := Status(int(result.status))) != Status.OK:
+        raise InfeasibleError(NOTHING_ACCEPTED) if status == Status.INFEASIBLE else status.error()
+    return result
+
+
+@jax.jit
+def _exact(machine: Automaton) -> tuple[Graph, Fine]:
+    s = machine.semiring
+    graph, final = rooted(machine)
+    weights, final = (s.to_fine(s.masked(s.is_valid(part), part)) for part in (graph.weights, final))
+    return graph._replace(weights=weights), final
+
+
+@jax.jit
+def _solved(system: System, graph: Graph, label: Array, final: Fine, invalid: Array) -> Distribution:
+    backward = solution(system, graph, final)
+    total = backward.exponent[START]
+    failures = (invalid, Status.INVALID), (total == -jnp.inf, Status.INFEASIBLE), (~(total < jnp.inf), Status.DIVERGENT)
+    status = first_failure(Status.OK.value, *failures)
+    useful = jnp.isfinite(backward.exponent)
+    graph = graph._replace(weights=fine.masked(useful[graph.source] & useful[graph.target], graph.weights))
+    return Distribution(graph, label, fine.masked(useful, final), fine.masked(useful, backward), system, status)

@@ -1,0 +1,201 @@
+"""Events: the sets of arcs that can be counted."""
+
+import abc
+import dataclasses
+from typing import Any, TypeVar, dataclass_transform
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool
+
+from jaxsemiring.automata.automaton import Automaton
+from jaxsemiring.numerics.staging import is_concrete, whole_number
+from jaxsemiring.strings.alphabet import EPSILON
+
+_Class = TypeVar("_Class", bound=type)
+
+
+class Event(abc.ABC):
+    """A set of arcs, which occurs each time a string takes one. Events combine with `|`, `&` and `~`.
+
+    Events are pytrees whose states, indices and masks are leaves, so one compiled program serves a sweep.
+    """
+
+    @abc.abstractmethod
+    def matches(self, machine: Automaton) -> Bool[Array, " arcs"]:
+        """Which arcs fit the description, present or not."""
+
+    def mask(self, machine: Automaton) -> Bool[Array, " arcs"]:
+        """Which of the machine's arcs are in the event.
+
+        >>> Symbol("b").mask(Automaton.from_arcs([(0, 0, "a", 0.2), (0, 0, "b", 0.3)], {0: 1}, {0: 0.5})).tolist()
+        [False, True]
+        """
+        return self.matches(machine) & machine.present
+
+    def __or__(self, other: "Event") -> "Event":
+        return _Either(self, other) if isinstance(other, Event) else NotImplemented
+
+    def __and__(self, other: "Event") -> "Event":
+        return _Both(self, other) if isinstance(other, Event) else NotImplemented
+
+    def __invert__(self) -> "Event":
+        return _Not(self)
+
+
+def mask_of(event: Event, machine: Automaton) -> Bool[Array, " arcs"]:
+    """`event.mask(machine)`, for an argument that may be no event at all."""
+    if not isinstance(event, Event):
+        raise ValueError(f"expected an event such as Symbol('a') or State(3), but got {event!r:.60}")
+    return event.mask(machine)
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
+def _pytree(cls: _Class) -> _Class:
+    return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, repr=False)(cls))
+
+
+@_pytree
+class Symbol(Event):
+    """The arcs that read a symbol, given by name or as `index=` into the alphabet."""
+
+    name: str | None = dataclasses.field(default=None, metadata={"static": True})
+    index: ArrayLike | None = None
+
+    def label(self, machine: Automaton) -> ArrayLike:
+        """The symbol's index in the machine's alphabet."""
+        if (self.name is None) == (self.index is None):
+            raise ValueError("Symbol takes either a name or index=")
+        if self.name is None:
+            return _checked(self.index, "symbol index", len(machine.alphabet))
+        return machine.alphabet.id_of(self.name)
+
+    def matches(self, machine: Automaton) -> Bool[Array, " arcs"]:
+        return machine.label == self.label(machine)
+
+    def __repr__(self) -> str:
+        return f"Symbol({self.name!r})" if self.index is None else f"Symbol(index={self.index})"
+
+
+@_pytree
+class AnySymbol(Event):
+    """Every arc but the epsilons. Its count is a string's length."""
+
+    def matches(self, machine: Automaton) -> Bool[Array, " arcs"]:
+        return machine.label != EPSILON
+
+    def __repr__(self) -> str:
+        return "AnySymbol()"
+
+
+@_pytree
+class State(Event):
+    """The arcs into a state. Starting there does not count."""
+
+    state: ArrayLike
+
+    def matches(self, machine: Automaton) -> Bool[Array, " arcs"]:
+        return machine.target == _checked(self.state, "state", machine.num_states)
+
+    def __repr__(self) -> str:
+        return f"State({self.state})"
+
+
+@_pytree
+class Leaving(Event):
+    """The arcs out of a state. Stopping there does not count."""
+
+    state: ArrayLike
+
+    def matches(self, machine: Automaton) -> Bool[Array, " arcs"]:
+        return machine.source == _checked(self.state, "state", machine.num_states)
+
+    def __repr__(self) -> str:
+        return f"Leaving({self.state})"
+
+
+@_pytree
+class Transition(Event):
+    """The arcs from one state to another that read a symbol. None is epsilon."""
+
+    source: ArrayLike
+    target: ArrayLike
+    symbol: str | None = dataclasses.field(metadata={"static": True})
+
+    def matches(self, machine: Automaton) -> Bool[Array, " arcs"]:
+        reads = ~AnySymbol() if self.symbol is None else Symbol(self.symbol)
+        return (Leaving(self.source) & State(self.target) & reads).matches(machine)
+
+    def __repr__(self) -> str:
+        return f"Transition({self.source}, {self.target}, {self.symbol!r})"
+
+
+@jax.tree_util.register_pytree_node_class
+class Arcs(Event):
+    """Any arcs, given as one truth value for each arc of the machine."""
+
+    def __init__(self, mask: Bool[ArrayLike, " arcs"] | list[bool]) -> None:
+        self.flags = np.asarray(mask) if isinstance(mask, list | tuple) else mask
+
+    def matches(self, machine: Automaton) -> Bool[Array, " arcs"]:
+        flags = jnp.asarray(self.flags)
+        if flags.shape[-1:] != machine.source.shape[-1:] or (flags.size and flags.dtype != bool):
+            expected = f"{machine.source.shape[-1]} truth values, one for each arc"
+            raise ValueError(f"Arcs needs {expected}, but got {flags.dtype} of shape {flags.shape}")
+        return flags.astype(bool)
+
+    def tree_flatten(self) -> tuple[tuple[Any], None]:
+        return (self.flags,), None
+
+    @classmethod
+    def tree_unflatten(cls, _: None, leaves: tuple[Any]) -> "Arcs":
+        return cls(*leaves)
+
+    def __repr__(self) -> str:
+        return "Arcs(...)"
+
+
+@_pytree
+class _Either(Event):
+    first: Event
+    second: Event
+
+    def matches(self, machine: Automaton) -> Bool[Array, " arcs"]:
+        return self.first.matches(machine) | self.second.matches(machine)
+
+    def __repr__(self) -> str:
+        return f"({self.first} | {self.second})"
+
+
+@_pytree
+class _Both(Event):
+    first: Event
+    second: Event
+
+    def matches(self, machine: Automaton) -> Bool[Array, " arcs"]:
+        return self.first.matches(machine) & self.second.matches(machine)
+
+    def __repr__(self) -> str:
+        return f"({self.first} & {self.second})"
+
+
+@_pytree
+class _Not(Event):
+    event: Event
+
+    def matches(self, machine: Automaton) -> Bool[Array, " arcs"]:
+        return ~self.event.matches(machine)
+
+    def __repr__(self) -> str:
+        return f"~{self.event}"
+
+
+def _checked(index: Any, what: str, size: int) -> Any:
+    """The index. A traced one that is out of range cannot raise, and matches nothing."""
+    index = whole_number(index, f"a {what}")
+    if not is_concrete(index):
+        return jnp.where(index >= 0, index, size)
+    if not 0 <= index < size:
+        raise ValueError(f"unknown {what} {index}: they run from 0 to {size - 1}")
+    return index

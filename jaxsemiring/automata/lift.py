@@ -1,0 +1,27 @@
+"""The machine that keeps count of an event in its weights."""
+
+import dataclasses
+
+from jaxsemiring.automata.automaton import Automaton
+from jaxsemiring.automata.events import Event, mask_of
+from jaxsemiring.semirings.marginal import Marginal, Method
+
+
+def lift(machine: Automaton, event: Event, order: int, method: Method = "direct") -> Automaton:
+    """The same machine over `Marginal(machine.semiring, order)`, with the event's arcs at count 1 and the rest at 0.
+
+    Its pathsum holds, for each n, the weight of the paths with n occurrences.
+
+    >>> from jaxsemiring import Symbol, pathsum
+    >>> pathsum(lift(Automaton.from_arcs([(0, 0, "a", 0.5)], {0: 1.0}, {0: 0.5}), Symbol("a"), order=2)).tolist()
+    [0.5, 0.25, 0.125]
+    """
+    machine.check_weights()
+    s = Marginal(machine.semiring, order, method)
+    return dataclasses.replace(
+        machine,
+        semiring=s,
+        weights=s.monomial(machine.weights, mask_of(event, machine).astype(int)),
+        initial=s.monomial(machine.initial, 0),
+        final=s.monomial(machine.final, 0),
+    )

@@ -1,0 +1,82 @@
+"""Random probabilistic deterministic automata."""
+
+import functools
+import itertools
+import string
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Int, PRNGKeyArray
+
+from jaxsemiring.automata.automaton import Automaton, Params
+from jaxsemiring.linalg.graph import Graph, reaching
+from jaxsemiring.numerics.staging import known_true
+from jaxsemiring.semirings.real import Real
+from jaxsemiring.strings.alphabet import Alphabet
+
+_MOST_DRAWS = 10_000
+
+
+class _Topology(NamedTuple):
+    arcs: Graph
+    accepts: Bool[Array, " states"]
+    stuck: Bool[Array, ""]
+    draws: Int[Array, ""]
+
+
+def random_pdfa(
+    key: PRNGKeyArray, num_states: int = 100, num_symbols: int = 10, arc_prob: float = 0.5, accept_prob: float = 0.1
+) -> Automaton:
+    """A random deterministic machine over `Real`, with start 0 and the symbols "a", "b", ..., "z", "aa", ...
+
+    Each state has an arc for each symbol with `arc_prob`, to a uniformly drawn state, and may stop with `accept_prob`.
+    That is redrawn until every reachable state can stop. A state's choices are weighted by a flat Dirichlet draw.
+    Arc `state * num_symbols + symbol` is there in every machine, present or not, so this works under `vmap`.
+    """
+    if num_states < 1 or num_symbols < 1:
+        raise ValueError(f"a machine needs at least one state and one symbol, not {num_states} and {num_symbols}")
+    if known_true((arc_prob < 0) | (arc_prob > 1) | (accept_prob <= 0) | (accept_prob > 1)):
+        raise ValueError(f"arc_prob must be in [0, 1] and accept_prob in (0, 1], not {arc_prob} and {accept_prob}")
+    machine, stuck = _random_pdfa(key, num_states, num_symbols, arc_prob, accept_prob)
+    if known_true(stuck):
+        raise ValueError(f"each of {_MOST_DRAWS:,} draws had a state that cannot stop; raise accept_prob or arc_prob")
+    return machine
+
+
+@functools.partial(jax.jit, static_argnames=("num_states", "num_symbols"))
+def _random_pdfa(
+    key: PRNGKeyArray, num_states: int, num_symbols: int, arc_prob: float, accept_prob: float
+) -> tuple[Automaton, Array]:
+    topology_key, weight_key = jax.random.split(key)
+    source, label = jnp.divmod(jnp.arange(num_states * num_symbols, dtype=jnp.int32), num_symbols)
+    is_start = jnp.arange(num_states) == 0
+
+    # Draws are in 32 bits, so that a key gives the same machine whether or not x64 is on.
+    def redraw(last: _Topology) -> _Topology:
+        keys = jax.random.split(jax.random.fold_in(topology_key, last.draws), 3)
+        target = jax.random.randint(keys[0], source.shape, 0, num_states, jnp.int32)
+        arcs = Graph(source, target, jax.random.uniform(keys[1], source.shape, jnp.float32) < arc_prob)
+        accepts = jax.random.uniform(keys[2], (num_states,), jnp.float32) < accept_prob
+        stuck = jnp.any(reaching(arcs.reversed(), is_start) & ~reaching(arcs, accepts))
+        return _Topology(arcs, accepts, stuck, last.draws + 1)
+
+    undrawn = _Topology(Graph(source, source, source < 0), is_start, jnp.bool(True), jnp.int32(0))
+    (_, target, present), accepts, stuck, _ = lax.while_loop(
+        lambda t: t.stuck & (t.draws < _MOST_DRAWS), redraw, undrawn
+    )
+
+    allowed = jnp.column_stack([present.reshape(num_states, num_symbols), accepts])
+    uniforms = jax.random.uniform(weight_key, allowed.shape, jnp.float32, minval=2.0**-24)
+    gammas = jnp.where(allowed, -jnp.log(uniforms.astype(float)), 0)
+    shares = jnp.where(allowed, gammas / gammas.sum(1, keepdims=True), 0)
+    params = Real().spoil(stuck, Params(shares[:, :-1].ravel(), is_start.astype(float), shares[:, -1]))
+    return Automaton(source, target, label, present, *params, _letters(num_symbols), num_states, False, Real()), stuck
+
+
+def _letters(count: int) -> Alphabet:
+    words = (
+        "".join(word) for size in itertools.count(1) for word in itertools.product(string.ascii_lowercase, repeat=size)
+    )
+    return Alphabet(itertools.islice(words, count))

@@ -1,0 +1,82 @@
+"""Sums over all paths, in the machine's own semiring."""
+
+import dataclasses
+import functools
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool
+
+from jaxsemiring.automata.automaton import Automaton
+from jaxsemiring.linalg.graph import Graph
+from jaxsemiring.linalg.solve import solver
+from jaxsemiring.semirings import elements
+from jaxsemiring.semirings.base import Law
+from jaxsemiring.semirings.elements import Element
+from jaxsemiring.semirings.opposite import opposite
+from jaxsemiring.strings.alphabet import Alphabet
+
+START = -1
+"""The index of the state that `rooted` adds."""
+
+_FEWEST_STATES, _FEWEST_ARCS = 7, 32
+
+
+def pathsum(machine: Automaton) -> Element:
+    """The sum of the weights of all paths, or infinity if it diverges. Costs one closure, O(states^3).
+
+    >>> float(pathsum(Automaton.from_arcs([(0, 0, "a", 0.5)], {0: 1.0}, {0: 0.25})))
+    0.5
+    """
+    return elements.take(_backward(*canonical(machine)), START)
+
+
+def backward(machine: Automaton) -> Element:
+    """For each state, the sum of the paths from it, final weights included. Costs one closure, O(states^3)."""
+    return elements.take(_backward(*canonical(machine)), slice(machine.num_states))
+
+
+def forward(machine: Automaton) -> Element:
+    """For each state, the sum of the paths to it, initial weights included. Costs one closure, O(states^3)."""
+    mirrored = {"source": machine.target, "target": machine.source, "initial": machine.final, "final": machine.initial}
+    machine.check_weights()
+    return backward(dataclasses.replace(machine, semiring=opposite(machine.semiring), **mirrored))
+
+
+def canonical(machine: Automaton) -> tuple[Automaton, Bool[Array, ""]]:
+    """The machine as compiled programs take it, and whether it has an invalid weight, which raises if it is concrete.
+
+    It has no alphabet, and is padded if it is small, so that many machines share one program.
+    """
+    if not isinstance(machine, Automaton):
+        raise ValueError(f"expected an Automaton, but got {machine!r:.60}")
+    machine.require_single()
+    invalid = machine.check_weights()
+    machine = dataclasses.replace(machine, alphabet=Alphabet(), has_epsilon=True)
+    sizes = max(machine.num_states, _FEWEST_STATES), max(len(machine.source), _FEWEST_ARCS)
+    if Law.PROBABILISTIC in machine.semiring.laws and sizes != (machine.num_states, len(machine.source)):
+        machine = _padded(machine, *sizes)
+    return machine, invalid
+
+
+_padded = jax.jit(Automaton.padded, static_argnums=(1, 2))
+
+
+def rooted(machine: Automaton) -> tuple[Graph, Element]:
+    """The arcs and final weights, with a last state whose arcs are the initial weights: its sum is the pathsum."""
+    states = jnp.arange(machine.num_states, dtype=machine.source.dtype)
+    starts = Graph(jnp.full_like(states, machine.num_states), states, machine.initial)
+    graph, final = elements.concatenate([machine.graph, starts]), machine.semiring.pad(machine.final, len(states) + 1)
+    return jax.tree.map(functools.partial(_promoted, jax.tree.leaves((graph, final))), (graph, final))
+
+
+def _promoted(others: list[Array], leaf: Array) -> Array:
+    """Floats in the widest precision among them, and at least single."""
+    floats = [other for other in others if elements.float_dtype(other) is not None]
+    return leaf if elements.float_dtype(leaf) is None else leaf.astype(jnp.result_type(*floats, jnp.float32))
+
+
+@jax.jit
+def _backward(machine: Automaton, invalid: Array) -> Element:
+    graph, final = rooted(machine)
+    return machine.semiring.spoil(invalid, solver(machine.semiring, graph, machine.num_states + 1)(final))

@@ -1,0 +1,17 @@
+"""The errors that bad input raises. Each is a `ValueError` whose message names the cause and the way out."""
+
+
+class InfeasibleError(ValueError):
+    """What was asked for has probability zero."""
+
+
+class DivergenceError(ValueError):
+    """The machine's pathsum is infinite, so it defines no distribution."""
+
+
+class FormatError(ValueError):
+    """A file is malformed, or can be read in more than one way."""
+
+
+class TooLargeError(ValueError):
+    """The job is past a stated limit. Raised before the memory is allocated."""

@@ -1,0 +1,1 @@
+"""Closure and linear systems over any semiring, with their derivatives."""

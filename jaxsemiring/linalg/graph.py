@@ -1,0 +1,39 @@
+"""Sparse square matrices, held as lists of weighted arcs."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Int
+
+from jaxsemiring.semirings import elements
+from jaxsemiring.semirings.base import Semiring
+from jaxsemiring.semirings.elements import Element
+
+
+class Graph(NamedTuple):
+    """The matrix whose entry (p, q) is the sum of the arcs from p to q."""
+
+    source: Int[Array, " arcs"]
+    target: Int[Array, " arcs"]
+    weights: Element
+
+    def reversed(self) -> "Graph":
+        return Graph(self.target, self.source, self.weights)
+
+    def dense(self, s: Semiring, size: int) -> Element:
+        return elements.reshape(s.segment_sum(self.weights, self.source * size + self.target, size**2), 1, (size, size))
+
+    def times(self, s: Semiring, x: Element) -> Element:
+        """A x, in O(arcs). The weights have as many leading axes as x."""
+        return s.segment_sum(s.mul(self.weights, elements.take(x, self.target)), self.source, s.shape(x)[0])
+
+
+def reaching(support: Graph, goals: Bool[Array, " states"]) -> Bool[Array, " states"]:
+    """The states with a path to a goal, along arcs whose weight is True. Costs O(arcs * diameter)."""
+
+    def widen(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        found = state[0].at[support.source].max(support.weights & state[0][support.target])
+        return found, jnp.any(found != state[0])
+
+    return lax.while_loop(lambda state: state[1], widen, (goals, jnp.any(goals)))[0]

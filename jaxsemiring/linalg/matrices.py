@@ -1,0 +1,109 @@
+"""Dense matrices of semiring elements: products, and Lehmann's closure."""
+
+import math
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array
+
+from jaxsemiring.semirings import elements
+from jaxsemiring.semirings.base import Law, Semiring
+from jaxsemiring.semirings.elements import Element
+from jaxsemiring.semirings.wide import WideReal
+
+
+def matmul(s: Semiring, a: Element, b: Element) -> Element:
+    """The matrix product over `s`. Axes before the last two broadcast, as in `jnp.matmul`.
+
+    >>> from jaxsemiring import Tropical
+    >>> matmul(Tropical(), jnp.array([[1.0, 2.0]]), jnp.array([[5.0], [3.0]])).tolist()
+    [[5.0]]
+    """
+    return _matmul(s, s.as_element(a), s.as_element(b))
+
+
+def closure(s: Semiring, a: Element) -> Element:
+    """1 + A + A A + ..., the weight of all paths between each pair of states. It is infinite where they diverge.
+
+    This is Lehmann's algorithm, a scan over states, in O(states^3). Axes before the last two are a batch.
+
+    >>> from jaxsemiring import Real
+    >>> closure(Real(), jnp.array([[0.5, 0.25], [0.0, 0.0]])).tolist()
+    [[2.0, 0.5], [0.0, 1.0]]
+    """
+    return _closure(s, s.as_element(a))
+
+
+@jax.jit
+def _matmul(s: Semiring, a: Element, b: Element) -> Element:
+    left, right = s.shape(a), s.shape(b)
+    if min(len(left), len(right)) < 2 or left[-1] != right[-2]:
+        raise ValueError(f"matmul needs matrices whose inner sizes agree, but the shapes are {left} and {right}")
+    batch = jnp.broadcast_shapes(left[:-2], right[:-2])
+    return _batched(s.matmul, len(batch))(s.broadcast(a, batch + left[-2:]), s.broadcast(b, batch + right[-2:]))
+
+
+@jax.jit
+def _closure(s: Semiring, a: Element) -> Element:
+    shape = s.shape(a)
+    if len(shape) < 2 or shape[-1] != shape[-2]:
+        raise ValueError(f"closure needs a square matrix, but the shape is {shape}")
+    has_rule = type(s).closure_tangent is not Semiring.closure_tangent
+    return _batched(lambda matrix: (_with_rule if has_rule else lehmann)(s, matrix), len(shape) - 2)(a)
+
+
+def _batched(function: Callable, axes: int) -> Callable:
+    return _batched(jax.vmap(function), axes - 1) if axes else function
+
+
+@jax.custom_jvp
+def _with_rule(s: Semiring, a: Element) -> Element:
+    if s.linear or Law.PROBABILISTIC not in s.laws:
+        return lehmann(s, a)
+    # Logarithms go through wide floats, which use real matrix products. Loops are summed first, while they are
+    # still logarithms: a weight of 1 - 1e-9 has no other form in float32.
+    diagonal = jnp.arange(s.shape(a)[0])
+    loops = s.star(elements.take(a, (diagonal, diagonal)))
+    rest = s.masked(diagonal[:, None] != diagonal[None], s.mul(elements.take(loops, (slice(None), None)), a))
+    reals = WideReal()
+    return s.mul(s.from_fine(reals.to_fine(lehmann(reals, s.to_fine(rest).wide))), elements.take(loops, None))
+
+
+@_with_rule.defjvp
+def _(primals: tuple[Semiring, Element], tangents: tuple[Semiring, Element]) -> tuple[Element, Element]:
+    s, a = primals
+    result = _with_rule(s, a)
+    return result, s.closure_tangent(a, result, tangents[1])
+
+
+def lehmann(s: Semiring, a: Element) -> Element:
+    """The closure of one matrix. Large ones go a block of states at a time, so that most work is matrix products."""
+    size = s.shape(a)[0]
+    if size <= 40:
+        return _by_states(s, a) if size else a
+    count = math.ceil(size / (32 if size <= 256 else 64))
+    block = math.ceil(size / count)
+
+    @jax.checkpoint
+    def pass_through(paths: Element, start: Array) -> tuple[Element, None]:
+        into, out_of = elements.window(paths, start, block, 1), elements.window(paths, start, block, 0)
+        within = _by_states(s, elements.window(out_of, start, block, 1))
+        return s.add(paths, s.matmul(into, s.matmul(within, out_of))), None
+
+    paths, _ = lax.scan(pass_through, s.pad(s.pad(a, count * block, 0), count * block, 1), jnp.arange(count) * block)
+    return _with_empty_paths(s, elements.take(paths, (slice(size), slice(size))))
+
+
+def _by_states(s: Semiring, a: Element) -> Element:
+    def pass_through(paths: Element, state: Array) -> tuple[Element, None]:
+        into, out_of = elements.window(paths, state, 1, 1), elements.window(paths, state, 1, 0)
+        loop = s.star(elements.window(out_of, state, 1, 1))
+        return s.add(paths, s.mul(into, s.mul(loop, out_of))), None
+
+    return _with_empty_paths(s, lax.scan(pass_through, a, jnp.arange(s.shape(a)[0]))[0])
+
+
+def _with_empty_paths(s: Semiring, paths: Element) -> Element:
+    return s.add(s.masked(jnp.eye(s.shape(paths)[0], dtype=bool), s.ones_like(paths)), paths)

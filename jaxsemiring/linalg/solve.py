@@ -1,0 +1,61 @@
+"""The least solution of x = v + A x over any semiring, for a sparse A. The route follows from the laws and the size."""
+
+import functools
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxsemiring.errors import TooLargeError
+from jaxsemiring.linalg.dense import DenseSystem
+from jaxsemiring.linalg.graph import Graph
+from jaxsemiring.linalg.matrices import closure
+from jaxsemiring.linalg.system import System, solution, with_derivative, without_loops
+from jaxsemiring.numerics.wide import Wide
+from jaxsemiring.semirings import elements
+from jaxsemiring.semirings.base import Law, Semiring
+from jaxsemiring.semirings.elements import Element
+
+MAX_DENSE_STATES = 4096
+
+
+def prepare(graph: Graph, size: int) -> System:
+    """A graph of `Fine` weights, ready for many solves."""
+    _check_size(size)
+    return _prepare(graph, size)
+
+
+@functools.partial(jax.jit, static_argnames="size")
+def _prepare(graph: Graph, size: int) -> System:
+    return DenseSystem.prepare(*without_loops(lax.stop_gradient(graph), size))
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_DENSE_STATES + 1:
+        raise TooLargeError(f"a machine can have at most {MAX_DENSE_STATES:,} states; prune it")
+
+
+def solver(s: Semiring, graph: Graph, size: int, over: Semiring | None = None) -> Callable[[Element], Element]:
+    """The function from v to A* v. The weights are over `s`; if that is probabilistic, v may be over another."""
+    if Law.PROBABILISTIC not in s.laws:
+        _check_size(size)
+        paths = closure(s, graph.dense(s, size))
+        return lambda v: elements.take(s.matmul(paths, elements.take(v, (slice(None), None))), (slice(None), 0))
+    vectors = over or s
+    exact = graph._replace(weights=s.to_fine(graph.weights))
+    system = prepare(exact, size)
+
+    def solve(v: Element) -> Element:
+        if not (s.linear and vectors.linear):
+            return vectors.from_fine(solution(system, exact, vectors.to_fine(v)))
+        # In units of 1, and not of x, states and arcs of weight zero have derivatives too.
+        x = vectors.from_fine(system.solve(vectors.to_fine(lax.stop_gradient(v))))
+        plain = with_derivative(system, graph._replace(weights=_plain(graph.weights)), _plain(v), _plain(x))
+        return jnp.where(jnp.isinf(x), x, plain)
+
+    return solve
+
+
+def _plain(a: jax.Array) -> Wide:
+    return Wide(jnp.where(jnp.isinf(a), 1, a), jnp.where(jnp.isinf(a), jnp.inf, jnp.zeros_like(a)))

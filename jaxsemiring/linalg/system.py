@@ -1,0 +1,121 @@
+"""x = v + A x over the non-negative reals, solved to twice the float's precision at any magnitude."""
+
+import abc
+import dataclasses
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float
+
+from jaxsemiring.linalg.graph import Graph
+from jaxsemiring.numerics import fine, wide
+from jaxsemiring.numerics.fine import Fine
+from jaxsemiring.numerics.wide import Wide
+
+
+@dataclasses.dataclass(frozen=True)
+class System(abc.ABC):
+    """A matrix prepared for many solves, as D A' with self-loops summed into the diagonal D.
+
+    Loops are what most often brings a machine near divergence, and summing them first costs no precision.
+    Nothing here is differentiable: `solution` and `with_derivative` differentiate the result instead.
+    """
+
+    graph: Graph
+    """D times the arcs that are not loops, with `Fine` weights."""
+    loops: Fine
+    """The star of each state's loops."""
+
+    @classmethod
+    @abc.abstractmethod
+    def prepare(cls, graph: Graph, loops: Fine) -> Self: ...
+
+    @abc.abstractmethod
+    def solve_loopless(self, v: Fine) -> Fine:
+        """The least solution of x = v + graph x: infinite where it diverges, NaN where it cannot be found."""
+
+    @abc.abstractmethod
+    def approximate_loopless(self, v: Wide, transpose: bool) -> Wide:
+        """graph* v in single precision, for v of either sign, leaving out whatever diverges."""
+
+    def solve(self, v: Fine) -> Fine:
+        return self.solve_loopless(fine.mul(self.loops, v))
+
+    def approximate(self, v: Wide, transpose: bool = False) -> Wide:
+        """A* v, or v A* if `transpose`."""
+        loops = wide.masked(~self.loops.wide.is_infinite, self.loops.wide)
+        if transpose:
+            return wide.mul(loops, self.approximate_loopless(v, True))
+        return self.approximate_loopless(wide.mul(loops, v), False)
+
+    def residual(self, v: Fine, x: Fine) -> Float[Array, " states"]:
+        """v + graph x - x in units of x's exponents, summed from the arcs in two floats."""
+        terms = jax.tree.map(jnp.append, fine.mul(self.graph.weights, x.at(self.graph.target)), v)
+        high, low = fine.sum_in_units(terms, jnp.append(self.graph.source, jnp.arange(len(x.tail))), x.exponent)
+        return jnp.where(is_resolved(x.exponent), (high - x.mantissa) + (low - x.tail), 0)
+
+
+def is_resolved(exponent: Float[Array, " states"]) -> Bool[Array, " states"]:
+    """Whether sums of such exponents are exact. Numbers beyond, e ** 1e7 in float32, are good only as logarithms."""
+    return jnp.abs(exponent) < 2.0 ** (jnp.finfo(exponent.dtype).nmant - 1)
+
+
+def without_loops(graph: Graph, size: int) -> tuple[Graph, Fine]:
+    """The two fields of a `System`."""
+    is_loop = graph.source == graph.target
+    loops = fine.masked(is_loop, graph.weights)
+    gap = fine.one_minus(fine.segment_sum(loops, graph.source, size))
+    # Two loops of log(1/2) miss 1 only because logarithms are rounded. A gap within that rounding is no gap.
+    logs = jnp.where(jnp.isinf(loops.exponent), 0, fine.to_log(loops))
+    rounding = jax.ops.segment_sum(jnp.abs(logs) * jnp.exp(jnp.minimum(logs, 0)), graph.source, size)
+    diverges = wide.to_float(gap.wide) <= jnp.finfo(logs.dtype).eps * rounding
+    stars = fine.infinite_where(diverges, fine.reciprocal(gap))
+    return graph._replace(weights=fine.mul(stars.at(graph.source), fine.masked(~is_loop, graph.weights))), stars
+
+
+def solution(system: System, graph: Graph, v: Fine) -> Fine:
+    """The least solution of x = v + A x, differentiable in v and in `graph`, from which the system was prepared."""
+    x = system.solve(lax.stop_gradient(v))
+    return x._replace(mantissa=with_derivative(system, graph._replace(weights=graph.weights.wide), v.wide, x.wide))
+
+
+@jax.custom_jvp
+def with_derivative(system: System, graph: Graph, v: Wide, x: Wide) -> Float[Array, " states"]:
+    """The mantissa of a solution x, given the derivative dx = A* (dA x + dv) in units of its exponents.
+
+    One more linear solve serves both modes and every order, and nothing is kept from the steps that found x.
+    """
+    return x.mantissa
+
+
+class _Units(NamedTuple):
+    """Plain floats that stand for multiples of 2 ** exponent. States that are zero or infinite have none."""
+
+    exponent: Float[Array, " states"]
+
+    def of(self, a: Wide) -> Array:
+        return jnp.where(jnp.isinf(self.exponent), 0, wide.in_units(a, self.exponent))
+
+    def times(self, multiples: Array) -> Wide:
+        return wide.masked(~jnp.isinf(self.exponent), wide.normalised(multiples, self.exponent))
+
+
+@with_derivative.defjvp
+def _(primals: tuple[System, Graph, Wide, Wide], tangents: tuple[System, Graph, Wide, Wide]) -> tuple[Array, Array]:
+    system, (source, target, weights), v, x = primals
+    mantissa = with_derivative(*primals)
+    units, dual_units = _Units(x.exponent), _Units(-x.exponent)
+    step = weights.exponent + x.exponent[target] - x.exponent[source]
+    scale = jnp.where(jnp.isfinite(step), wide.pow2(step), 0)
+
+    def along_arcs(by_arc: Array, by_state: Array) -> Array:
+        return jax.ops.segment_sum(by_arc * scale * by_state[target], source, len(by_state))
+
+    return mantissa, lax.custom_linear_solve(
+        lambda change: change - along_arcs(weights.mantissa, change),
+        along_arcs(tangents[1].weights.mantissa, mantissa) + units.of(Wide(tangents[2].mantissa, v.exponent)),
+        solve=lambda _, b: units.of(system.approximate(units.times(b))),
+        transpose_solve=lambda _, b: dual_units.of(system.approximate(dual_units.times(b), transpose=True)),
+    )

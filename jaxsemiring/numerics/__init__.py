@@ -1,0 +1,7 @@
+"""Safe numerics, for every other package.
+
+- `logspace`: sums of logarithms whose derivatives are never NaN.
+- `wide`: floats with an exponent of their own, which cannot underflow.
+- `fine`: wide floats of twice the precision.
+- `staging`: telling concrete calls from traced ones, and rounding sizes so that programs are reused.
+"""

@@ -1,0 +1,60 @@
+"""Telling concrete calls from traced ones, and rounding sizes so that compiled programs are reused."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+
+def is_concrete(*trees: Any) -> bool:
+    """Whether the values can be read on the host, so that an error can be raised about them."""
+    return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def known_true(flag: Any) -> bool:
+    """Whether a flag is concrete and set. Under a trace nothing is known, and failure goes into the result."""
+    return is_concrete(flag) and bool(np.any(np.asarray(flag)))
+
+
+def whole_number(value: Any, what: str) -> Any:
+    """An `int` if the value is concrete, or else the traced scalar."""
+    if isinstance(value, int):
+        return int(value)
+    if getattr(value, "shape", None) != () or not np.issubdtype(value.dtype, np.integer):
+        raise ValueError(f"{what} must be one whole number, not {value!r:.60}")
+    return int(value) if is_concrete(value) else value
+
+
+def bucket(size: int, least: int) -> int:
+    """The first power of two that is at least `size` and `least`.
+
+    >>> bucket(5, least=16), bucket(100, least=16), bucket(128, least=16)
+    (16, 128, 128)
+    """
+    return 1 << (max(size, least) - 1).bit_length()
+
+
+def head(array: jax.Array, size: int) -> jax.Array:
+    """`array[:size]`, without compiling a program for each new size."""
+    if size == len(array):
+        return array
+    return jax.device_put(np.asarray(array)[:size]) if is_concrete(array) else array[:size]
+
+
+def padded(array: Any, size: int, fill: int) -> Any:
+    """A vector lengthened to `size`, without compiling a program for each new length."""
+    if size == len(array):
+        return array
+    pad = np.pad if is_concrete(array) else jax.numpy.pad
+    return pad(array, (0, size - len(array)), constant_values=fill)
+
+
+def only_if(needed: jax.Array, compute: Any, otherwise: Any) -> Any:
+    """`compute()` if it is needed, else `otherwise`. Not differentiable in reverse mode.
+
+    Under `vmap` a `cond` runs both branches. This loop of at most one turn runs only when some member needs it.
+    A concrete flag is decided on the host, so what is not needed is not compiled either.
+    """
+    if is_concrete(needed):
+        return compute() if needed else otherwise
+    return jax.lax.while_loop(lambda state: state[0], lambda _: (False, compute()), (needed, otherwise))[1]

@@ -1,0 +1,100 @@
+"""The count table: for each state, the sum of the paths from it with exactly n occurrences of an event."""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float
+
+from jaxsemiring.automata.automaton import Automaton
+from jaxsemiring.automata.distribution import Distribution, distribution
+from jaxsemiring.automata.events import Event, mask_of
+from jaxsemiring.automata.sums import START
+from jaxsemiring.errors import TooLargeError
+from jaxsemiring.linalg.graph import Graph
+from jaxsemiring.linalg.solve import prepare
+from jaxsemiring.linalg.system import System, solution
+from jaxsemiring.numerics import fine
+from jaxsemiring.numerics.fine import Fine
+from jaxsemiring.numerics.staging import head
+from jaxsemiring.numerics.wide import Wide
+from jaxsemiring.sampling.constraints import Target, checked_count
+from jaxsemiring.semirings.base import Semiring
+
+MAX_TABLE_ENTRIES = 1 << 28
+
+
+class CountTable(NamedTuple):
+    counted: Bool[Array, " arcs"]
+    """The arcs of the distribution's graph that are in the event."""
+    system: System
+    """The arcs that are not."""
+    backward: Wide
+    """[count, state]"""
+    law: Fine
+    """[count]: the probability that a string has so many occurrences."""
+
+
+def count_log_probs(machine: Automaton, event: Event, max_count: int) -> Float[Array, " max_count+1"]:
+    """The log-probability that one string has n occurrences of the event, for n = 0..max_count.
+
+    Each entry has full relative precision however small it is, and -inf means impossible. Costs two closures and
+    O(max_count * states^2).
+
+    >>> from jaxsemiring import Symbol, named
+    >>> jnp.exp(count_log_probs(named("parity"), Symbol("1"), 3)).round(4).tolist()
+    [0.0, 0.5, 0.0, 0.25]
+    """
+    solved, max_count = distribution(machine, "count_log_probs"), checked_count(max_count, "max_count")
+    table = count_table(solved, Target(mask_of(event, machine), max_count, max_count))
+    return head(_logs(table.law, solved.failed), max_count + 1)
+
+
+@jax.jit
+def _logs(law: Fine, failed: Array) -> Array:
+    return Semiring.spoil(failed, fine.to_log(law))
+
+
+def count_table(solved: Distribution, target: Target) -> CountTable:
+    """With A0 the arcs outside the event and A1 those in it, b[0] = A0* final and b[n] = A0* A1 b[n - 1]."""
+    states = len(solved.final.tail)
+    check_table(target.size, states, "states")
+    counted, outside = _divided(solved, target.mask)
+    return _filled(solved, counted, outside, prepare(outside, states), target.bound, target.size)
+
+
+def check_table(counts: int, columns: int, what: str) -> None:
+    if counts * columns > MAX_TABLE_ENTRIES:
+        raise TooLargeError(
+            f"a table of {counts:,} counts by {columns:,} {what} is past the limit of {MAX_TABLE_ENTRIES:,} entries; "
+            "lower the count, or use a smaller machine"
+        )
+
+
+@jax.jit
+def _divided(solved: Distribution, mask: Array) -> tuple[Array, Graph]:
+    counted = solved.extend(mask, False)
+    return counted, solved.graph._replace(weights=fine.masked(~counted, solved.graph.weights))
+
+
+@functools.partial(jax.jit, static_argnames="size")
+def _filled(solved: Distribution, counted: Array, outside: Graph, system: System, bound: int, size: int) -> CountTable:
+    source, target, weights = solved.graph
+    inside, states = fine.masked(counted, weights), len(solved.final.tail)
+
+    @jax.checkpoint
+    def level(owed: Fine) -> tuple[Fine, Fine]:
+        sums = solution(system, outside, owed)
+        return fine.segment_sum(fine.mul(inside, sums.at(target)), source, states), sums
+
+    def skip(owed: Fine) -> tuple[Fine, Fine]:
+        return owed, fine.masked(jnp.zeros(states, bool), owed)
+
+    def step(owed: Fine, count: Array) -> tuple[Fine, tuple[Wide, Fine]]:
+        owed, sums = lax.cond(count <= bound, level, skip, owed)
+        return owed, (sums.wide, sums.at(START))
+
+    _, (backward, totals) = lax.scan(step, solved.final, jnp.arange(size))
+    return CountTable(counted, system, backward, fine.divide(totals, solved.backward.at(slice(START, None))))

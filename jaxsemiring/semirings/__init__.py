@@ -1,0 +1,1 @@
+"""The algebra: one file a semiring."""

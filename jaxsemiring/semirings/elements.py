@@ -1,0 +1,61 @@
+"""Array operations on the leading axes of semiring elements, whatever pytree they are."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool
+
+Element: TypeAlias = Any
+"""An array or a pytree of arrays. The leading axes index elements; a semiring may add trailing axes of its own."""
+
+
+def take(a: Element, index: Any) -> Element:
+    """`a[index]`. The index holds no `...`, which would reach a semiring's own axes."""
+    return jax.tree.map(lambda leaf: leaf[index], a)
+
+
+def put(a: Element, index: Any, values: Element) -> Element:
+    """`a` with `values` at `index`. Indices past the end are dropped."""
+    return jax.tree.map(lambda leaf, value: leaf.at[index].set(value, mode="drop"), a, values)
+
+
+def where(condition: Bool[Array, "..."], a: Element, b: Element) -> Element:
+    """Choose between elements. The condition's axes line up with the first ones of `a`."""
+
+    def choose(x: Array, y: Array) -> Array:
+        return jnp.where(jnp.expand_dims(condition, range(jnp.ndim(condition), jnp.ndim(x))), x, y)
+
+    return jax.tree.map(choose, a, b)
+
+
+def concatenate(parts: Sequence[Element], axis: int = 0) -> Element:
+    return jax.tree.map(lambda *leaves: jnp.concatenate(leaves, axis), *parts)
+
+
+def moveaxis(a: Element, source: int, destination: int) -> Element:
+    return jax.tree.map(lambda leaf: jnp.moveaxis(leaf, source, destination), a)
+
+
+def reshape(a: Element, rank: int, shape: tuple[int, ...]) -> Element:
+    """Replace the first `rank` axes by `shape`."""
+    return jax.tree.map(lambda leaf: leaf.reshape(shape + leaf.shape[rank:]), a)
+
+
+def window(a: Element, start: Array | int, size: int, axis: int = 0) -> Element:
+    """`size` elements along `axis`, from a start that may be traced."""
+    return jax.tree.map(lambda leaf: jax.lax.dynamic_slice_in_dim(leaf, start, size, axis), a)
+
+
+def float_dtype(a: Element) -> Any:
+    """The dtype of the first floating-point leaf, or None."""
+    dtypes = (jnp.result_type(leaf) for leaf in jax.tree.leaves(a))
+    return next((dtype for dtype in dtypes if jnp.issubdtype(dtype, jnp.inexact)), None)
+
+
+def floats(*operands: Any) -> list[Array]:
+    """Numbers, lists or arrays as floating-point arrays of one shape and dtype."""
+    arrays = [jnp.asarray(operand) for operand in operands]
+    dtype = jnp.result_type(*arrays, float)
+    return jnp.broadcast_arrays(*(array.astype(dtype) for array in arrays))

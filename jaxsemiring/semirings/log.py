@@ -1,0 +1,57 @@
+"""Natural logarithms of non-negative weights."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float, Int
+
+from jaxsemiring.numerics import logspace
+from jaxsemiring.semirings.base import Axis, Law, Scalar
+from jaxsemiring.semirings.elements import floats
+
+
+def plus(absorbing: float, a: Float[Array, "*shape"], b: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """a + b, where one infinity absorbs even the other, and has derivative 0."""
+    return jnp.where((a == absorbing) | (b == absorbing), absorbing, a + b)
+
+
+class Log(Scalar):
+    """Log-probabilities: add is logaddexp, and mul is +. Zero is -inf, where derivatives are 0.
+
+    >>> round(float(Log().star(jnp.log(0.5))), 4)
+    0.6931
+    """
+
+    laws = Law.COMMUTATIVE | Law.PROBABILISTIC
+    zero, one = -jnp.inf, 0.0
+
+    def add(self, a: ArrayLike, b: ArrayLike) -> Float[Array, "*shape"]:
+        return logspace.logaddexp(*floats(a, b))
+
+    def mul(self, a: ArrayLike, b: ArrayLike) -> Float[Array, "*shape"]:
+        return plus(self.zero, *floats(a, b))
+
+    def star(self, a: ArrayLike) -> Float[Array, "*shape"]:
+        (a,) = floats(a)
+        # -log(1 - e^a) loses its digits near 0 without expm1, and far from 0 without log1p.
+        far = a < -1
+        near_zero = jnp.log(-jnp.expm1(jnp.where(far | (a >= 0), -1, a)))
+        return jnp.where(a >= 0, jnp.inf, -jnp.where(far, jnp.log1p(-jnp.exp(jnp.where(far, a, -1))), near_zero))
+
+    def sum(self, a: Array, axis: Axis = None) -> Float[Array, "..."]:
+        (a,) = floats(a)
+        return logspace.logsumexp(a, self.axes(a, axis))
+
+    def segment_sum(self, a: Array, ids: Int[Array, " terms"], size: int) -> Float[Array, "size ..."]:
+        return logspace.segment_logsumexp(a, ids, size)
+
+    def closure_tangent(self, matrix: Array, closure: Array, tangent: Array) -> Float[Array, "n n"]:
+        # In the reals, d(A*) = A* dA A* is the change in A* A A* with both closures held still.
+        paths, change = jax.jvp(lambda arcs: self.matmul(self.matmul(closure, arcs), closure), (matrix,), (tangent,))
+        useful = jnp.isfinite(closure) & jnp.isfinite(paths)
+        return jnp.where(useful, jnp.exp(jnp.where(useful, paths, 0) - jnp.where(useful, closure, 0)) * change, 0)
+
+    def to_log(self, a: Array) -> Float[Array, "*shape"]:
+        return floats(a)[0]
+
+    def from_log(self, log: Array) -> Float[Array, "*shape"]:
+        return log

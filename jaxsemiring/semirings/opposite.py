@@ -1,0 +1,50 @@
+"""A semiring with its products reversed, so that an algorithm for suffixes serves for prefixes too."""
+
+from typing import Any
+
+from jaxtyping import Array, Int
+
+from jaxsemiring.semirings import elements
+from jaxsemiring.semirings.base import Axis, Law, Semiring, Shape
+from jaxsemiring.semirings.elements import Element
+
+
+def opposite(s: Semiring) -> Semiring:
+    if Law.COMMUTATIVE in s.laws:
+        return s
+    return s.base if isinstance(s, Opposite) else Opposite(s)
+
+
+class Opposite(Semiring):
+    """a * b here is b * a in the base."""
+
+    def __init__(self, base: Semiring) -> None:
+        self.base = base
+
+    @property
+    def laws(self) -> Law:
+        return self.base.laws
+
+    def add(self, a: Element, b: Element) -> Element:
+        return self.base.add(a, b)
+
+    def mul(self, a: Element, b: Element) -> Element:
+        return self.base.mul(b, a)
+
+    def star(self, a: Element) -> Element:
+        return self.base.star(a)
+
+    def zeros(self, shape: Shape = (), dtype: Any = None) -> Element:
+        return self.base.zeros(shape, dtype)
+
+    def ones(self, shape: Shape = (), dtype: Any = None) -> Element:
+        return self.base.ones(shape, dtype)
+
+    def sum(self, a: Element, axis: Axis = None) -> Element:
+        return self.base.sum(a, axis)
+
+    def segment_sum(self, a: Element, ids: Int[Array, " terms"], size: int) -> Element:
+        return self.base.segment_sum(a, ids, size)
+
+    def matmul(self, a: Element, b: Element) -> Element:
+        return elements.moveaxis(self.base.matmul(elements.moveaxis(b, 0, 1), elements.moveaxis(a, 0, 1)), 0, 1)

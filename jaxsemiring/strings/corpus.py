@@ -1,0 +1,112 @@
+"""A batch of strings of different lengths, held flat."""
+
+import dataclasses
+import itertools
+import operator
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Int
+
+from jaxsemiring.numerics.staging import is_concrete
+from jaxsemiring.strings.alphabet import Alphabet
+from jaxsemiring.strings.status import Status
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Corpus:
+    """Strings laid end to end. It is a pytree, and under `vmap` it becomes a batch of corpora.
+
+    >>> corpus = Corpus.from_strings([["a", "b"], [], ["b"]])
+    >>> len(corpus), corpus.padded().tolist()
+    (3, [[0, 1], [-1, -1], [1, -1]])
+    """
+
+    symbols: Int[Array, " capacity"]
+    """Indices into `alphabet`, and -1 after the last string."""
+    lengths: Int[Array, " strings"]
+    alphabet: Alphabet = dataclasses.field(metadata={"static": True})
+    status: Int[Array, ""]
+    """A `Status`. Unless it is OK, every string is empty."""
+    arcs: Int[Array, " capacity"] | None = None
+    """If the corpus was sampled, the arcs that its strings took, epsilons included, and -1 after the last."""
+    path_lengths: Int[Array, " strings"] | None = None
+    """How many of `arcs` each string took."""
+
+    @classmethod
+    def from_strings(cls, strings: Iterable[Iterable[str]], alphabet: Iterable[str] | None = None) -> "Corpus":
+        """A corpus of lists of symbols. The alphabet defaults to the sorted symbols."""
+        lists = [_as_list(string) for string in strings]
+        flat = list(itertools.chain.from_iterable(lists))
+        alphabet = Alphabet.of(flat) if alphabet is None else Alphabet(alphabet)
+        symbols = np.fromiter(map(alphabet.id_of, flat), np.int32, len(flat))
+        lengths = np.fromiter(map(len, lists), np.int32, len(lists))
+        return cls(jax.device_put(symbols), jax.device_put(lengths), alphabet, jax.device_put(np.int32(Status.OK)))
+
+    def strings(self) -> list[list[str]]:
+        """The strings as lists of symbols."""
+        self.require_single("strings")
+        ends = np.cumsum(np.asarray(self.lengths)).tolist()
+        names = np.array(self.alphabet, object)[np.asarray(self.symbols)[: ends[-1] if ends else 0]].tolist()
+        return [names[start:end] for start, end in itertools.pairwise([0, *ends])]
+
+    def padded(self, width: int | None = None) -> Int[Array, "*batch strings width"]:
+        """A row for each string, filled with -1. A traced call must give `width`.
+
+        A longer string is never cut: it is a `ValueError`, or under a trace a row of -2.
+        """
+        if is_concrete(self.lengths):
+            longest = int(np.max(np.asarray(self.lengths), initial=0))
+            if width is not None and width < longest:
+                raise ValueError(f"width={width} would cut a string of {longest} symbols")
+            width = longest if width is None else width
+        elif width is None:
+            raise ValueError("under jit or vmap the longest string is not known, so padded needs width=")
+        places = jnp.arange(width)[None]
+
+        def rows(symbols: Array, lengths: Array) -> Array:
+            starts, lengths = (jnp.cumsum(lengths) - lengths)[:, None], lengths[:, None]
+            cells = jnp.append(symbols, -1)[jnp.where(places < lengths, starts + places, -1)]
+            return jnp.where(lengths > width, -2, cells)
+
+        return jnp.vectorize(rows, signature="(c),(s)->(s,w)")(self.symbols, self.lengths)
+
+    def check(self) -> "Corpus":
+        """Raise the error that a concrete call would have raised, or return the corpus."""
+        status = np.asarray(self.status)
+        for index in map(tuple, np.argwhere(status != Status.OK)):
+            raise Status(status[index]).error(f"corpus {', '.join(map(str, index))}: " if index else "")
+        return self
+
+    def require_single(self, purpose: str) -> None:
+        if self.lengths.ndim > 1:
+            raise ValueError(f"{purpose} takes one corpus, but this is a batch of {len(self)}; index it, or use vmap")
+
+    def __len__(self) -> int:
+        """The number of strings, or of corpora in a batch."""
+        return self.lengths.shape[0]
+
+    def __getitem__(self, index: int) -> Any:
+        """A string, or a corpus of a batch."""
+        if not -len(self) <= operator.index(index) < len(self):
+            raise IndexError(f"index {index} is out of range for a length of {len(self)}")
+        if self.lengths.ndim > 1:
+            return jax.tree.map(lambda leaf: leaf[index], self)
+        lengths = np.asarray(self.lengths)
+        return [self.alphabet[i] for i in np.asarray(self.symbols)[lengths[:index].sum() :][: lengths[index]]]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.strings()) if self.lengths.ndim == 1 else (self[index] for index in range(len(self)))
+
+    def __repr__(self) -> str:
+        return f"Corpus({' x '.join(map(str, np.shape(self.lengths)))} strings over {len(self.alphabet)} symbols)"
+
+
+def _as_list(string: Iterable[str]) -> list[str]:
+    if isinstance(string, str):
+        raise ValueError(f"a string is a list of symbols, not the text {string!r:.40}; use text.split() or list(text)")
+    return list(string)

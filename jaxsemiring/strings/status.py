@@ -1,0 +1,53 @@
+"""How a traced call reports what a concrete one would raise."""
+
+import enum
+
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Int
+
+from jaxsemiring.errors import DivergenceError, InfeasibleError, TooLargeError
+
+
+class Status(enum.IntEnum):
+    """Whether a corpus was drawn, and if not, why."""
+
+    OK = 0
+    INFEASIBLE = 1
+    """No corpus meets the conditions, or the machine accepts nothing."""
+    DIVERGENT = 2
+    """The machine's pathsum is infinite."""
+    OVERFLOW = 3
+    """The corpus needs more than `capacity`, or its count is above `max_count`."""
+    INVALID = 4
+    """A weight is negative or NaN."""
+
+    def error(self, context: str = "") -> ValueError:
+        """What a concrete call raises."""
+        kind, message = _ERRORS[self]
+        return kind(context + message)
+
+
+_ERRORS = {
+    Status.INFEASIBLE: (
+        InfeasibleError,
+        "no corpus meets the conditions, or the machine accepts nothing; the same call outside jit says which",
+    ),
+    Status.DIVERGENT: (
+        DivergenceError,
+        "the machine's pathsum is infinite, or within rounding of it, so it defines no distribution; "
+        "lower the weights of its cycles, or use uniform(machine)",
+    ),
+    Status.OVERFLOW: (
+        TooLargeError,
+        "the corpus does not fit; raise capacity=, or max_count= if the count is above it",
+    ),
+    Status.INVALID: (ValueError, "the machine has a negative or NaN weight"),
+}
+
+
+def first_failure(status: ArrayLike, *failures: tuple[ArrayLike, Status]) -> Int[Array, ""]:
+    """`status` if it is a failure already, or else the first of these that has happened."""
+    status = jnp.asarray(status, jnp.int32)
+    for happened, failure in failures:
+        status = jnp.where((status == Status.OK.value) & happened, failure.value, status)
+    return status

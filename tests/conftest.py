@@ -1,0 +1,55 @@
+"""Settings and fixtures for every test."""
+
+import contextlib
+import os
+from pathlib import Path
+
+import hypothesis
+import jax
+import pytest
+
+jax.config.update("jax_numpy_rank_promotion", "raise")
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture
+def x64():
+    with jax.enable_x64():
+        yield
+
+
+@pytest.fixture(params=["float32", "float64"])
+def precision(request):
+    with jax.enable_x64(request.param == "float64"):
+        yield request.param
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of public machines, which are not part of this project."""
+    folder = os.environ.get("JAXSEMIRING_TEST_DATA")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("JAXSEMIRING_TEST_DATA names no folder")
+    return Path(folder)
+
+
+@pytest.fixture
+def compilations():
+    """A context manager that gives a list with an entry for each program compiled inside it."""
+
+    @contextlib.contextmanager
+    def watch():
+        seen = []
+
+        def listen(event, _, **details):
+            if event.endswith("backend_compile_duration"):
+                seen.append(details.get("fun_name"))
+
+        jax.monitoring.register_event_duration_secs_listener(listen)
+        try:
+            yield seen
+        finally:
+            jax.monitoring.unregister_event_duration_listener(listen)
+
+    return watch
