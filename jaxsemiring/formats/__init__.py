@@ -1,0 +1,1 @@
+"""Reading and writing machines and corpora: one file a format."""
