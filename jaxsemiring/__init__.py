@@ -1,12 +1,21 @@
 """Differentiable semirings and weighted automata in JAX, with exact count-controlled sampling."""
 
 from jaxsemiring.automata.automaton import Automaton
+from jaxsemiring.automata.best import best_path
 from jaxsemiring.automata.events import AnySymbol, Arcs, Event, Leaving, State, Symbol, Transition
 from jaxsemiring.automata.lift import lift
 from jaxsemiring.automata.named import named, names
 from jaxsemiring.automata.normalise import push, uniform
 from jaxsemiring.automata.random import random_pdfa
 from jaxsemiring.automata.scores import log_prob, string_weight
+from jaxsemiring.automata.statistics import (
+    entropy,
+    entropy_pathsum,
+    expected_count,
+    expected_length,
+    expected_visits,
+    state_entropy,
+)
 from jaxsemiring.automata.sums import backward, forward, pathsum
 from jaxsemiring.errors import DivergenceError, FormatError, InfeasibleError, TooLargeError
 from jaxsemiring.formats.files import load, load_corpus
@@ -51,8 +60,14 @@ __all__ = [
     "Tropical",
     "Viterbi",
     "backward",
+    "best_path",
     "closure",
     "count_log_probs",
+    "entropy",
+    "entropy_pathsum",
+    "expected_count",
+    "expected_length",
+    "expected_visits",
     "forward",
     "lift",
     "load",
@@ -67,6 +82,7 @@ __all__ = [
     "push",
     "random_pdfa",
     "sample",
+    "state_entropy",
     "string_weight",
     "uniform",
 ]

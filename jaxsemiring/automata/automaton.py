@@ -83,8 +83,9 @@ class Automaton:
             [np.arange(len(arcs)), *states[2:]],
             [len(arcs), num_states, num_states],
         )
-        arrays = jax.device_put((states[0], states[1], label, np.ones(len(arcs), bool), *params))
-        machine = cls(*arrays, alphabet, num_states, bool(np.any(label == EPSILON)), s)  # type: ignore[call-arg]
+        fields = jax.device_put([*states[:2], label, np.ones(len(arcs), bool), *params])
+        fields += [alphabet, num_states, EPSILON in label, s]
+        machine = cls(*fields)
         machine.check_weights()
         return machine
 
@@ -138,7 +139,7 @@ class Automaton:
     def padded(self, num_states: int, num_arcs: int) -> "Automaton":
         """The same machine with useless states and absent arcs at the end, up to these sizes."""
         s, extra = self.semiring, (0, num_arcs - len(self.source))
-        arcs = {name: jnp.pad(getattr(self, name), extra) for name in ("source", "target", "label", "present")}
+        arcs: Any = {name: jnp.pad(getattr(self, name), extra) for name in ("source", "target", "label", "present")}
         params = Params(s.pad(self.weights, num_arcs), s.pad(self.initial, num_states), s.pad(self.final, num_states))
         return dataclasses.replace(self, num_states=num_states, **arcs, **params._asdict())
 

@@ -39,6 +39,13 @@ class Distribution(NamedTuple):
     def failed(self) -> Bool[Array, ""]:
         return self.status != Status.OK.value
 
+    def local(self) -> tuple[Fine, Fine]:
+        """The probability of each arc given its source, and of stopping in each state."""
+        (source, target, weights), backward = self.graph, self.backward
+        return fine.divide(fine.mul(weights, backward.at(target)), backward.at(source)), fine.divide(
+            self.final, backward
+        )
+
     def extend(self, by_arc: Array, fill: int | bool) -> Array:
         """One value for each of the machine's arcs, lengthened to the graph's."""
         return jnp.pad(by_arc, (0, len(self.graph.source) - len(by_arc)), constant_values=fill)
@@ -67,8 +74,13 @@ def _exact(machine: Automaton) -> tuple[Graph, Fine]:
 def _solved(system: System, graph: Graph, label: Array, final: Fine, invalid: Array) -> Distribution:
     backward = solution(system, graph, final)
     total = backward.exponent[START]
-    failures = (invalid, Status.INVALID), (total == -jnp.inf, Status.INFEASIBLE), (~(total < jnp.inf), Status.DIVERGENT)
-    status = first_failure(Status.OK.value, *failures)
+    status = first_failure(
+        Status.OK.value,
+        (invalid, Status.INVALID),
+        (total == -jnp.inf, Status.INFEASIBLE),
+        (total == jnp.inf, Status.DIVERGENT),
+        (jnp.isnan(total), Status.UNCERTIFIED),
+    )
     useful = jnp.isfinite(backward.exponent)
     graph = graph._replace(weights=fine.masked(useful[graph.source] & useful[graph.target], graph.weights))
     return Distribution(graph, label, fine.masked(useful, final), fine.masked(useful, backward), system, status)

@@ -53,7 +53,8 @@ def mask_of(event: Event, machine: Automaton) -> Bool[Array, " arcs"]:
 
 @dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
 def _pytree(cls: _Class) -> _Class:
-    return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, repr=False)(cls))
+    jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, repr=False)(cls))
+    return cls
 
 
 @_pytree

@@ -40,7 +40,7 @@ def stack_weights(
 
     All get one dtype: that of the weights that have one, or else JAX's default.
     """
-    structure = jax.tree.structure(s.template())
+    structure: Any = jax.tree.structure(s.template())
     try:
         rows = [[structure.flatten_up_to(weight) for weight in group] for group in groups]
     except ValueError:

@@ -28,10 +28,8 @@ def push(machine: Automaton) -> Automaton:
 
 @jax.jit
 def _pushed(machine: Automaton, solved: Distribution) -> Params:
-    (source, target, weights), backward = solved.graph, solved.backward
-    arcs = fine.divide(fine.mul(weights, backward.at(target)), backward.at(source))
-    states = slice(machine.num_states)
-    initial, final = arcs.at(slice(len(solved.label), None)), fine.divide(solved.final, backward)
+    (arcs, final), states = solved.local(), slice(machine.num_states)
+    initial = arcs.at(slice(len(solved.label), None))
     parts = arcs.at(slice(len(machine.source))), initial.at(states), final.at(states)
     return machine.semiring.spoil(solved.failed, Params(*map(machine.semiring.from_fine, parts)))
 

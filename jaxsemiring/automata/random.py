@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
-from jaxsemiring.automata.automaton import Automaton, Params
+from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.linalg.graph import Graph, reaching
 from jaxsemiring.numerics.staging import known_true
 from jaxsemiring.semirings.real import Real
@@ -71,8 +71,11 @@ def _random_pdfa(
     uniforms = jax.random.uniform(weight_key, allowed.shape, jnp.float32, minval=2.0**-24)
     gammas = jnp.where(allowed, -jnp.log(uniforms.astype(float)), 0)
     shares = jnp.where(allowed, gammas / gammas.sum(1, keepdims=True), 0)
-    params = Real().spoil(stuck, Params(shares[:, :-1].ravel(), is_start.astype(float), shares[:, -1]))
-    return Automaton(source, target, label, present, *params, _letters(num_symbols), num_states, False, Real()), stuck
+    weights, initial, final = Real().spoil(stuck, (shares[:, :-1].ravel(), is_start.astype(float), shares[:, -1]))
+    alphabet = _letters(num_symbols)
+    return Automaton(
+        source, target, label, present, weights, initial, final, alphabet, num_states, False, Real()
+    ), stuck
 
 
 def _letters(count: int) -> Alphabet:

@@ -9,12 +9,14 @@ from jaxtyping import Array, Bool
 
 from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.linalg.graph import Graph
-from jaxsemiring.linalg.solve import solver
+from jaxsemiring.linalg.solve import iterates, solver
+from jaxsemiring.numerics.staging import known_true
 from jaxsemiring.semirings import elements
 from jaxsemiring.semirings.base import Law
 from jaxsemiring.semirings.elements import Element
 from jaxsemiring.semirings.opposite import opposite
 from jaxsemiring.strings.alphabet import Alphabet
+from jaxsemiring.strings.status import Status
 
 START = -1
 """The index of the state that `rooted` adds."""
@@ -28,19 +30,39 @@ def pathsum(machine: Automaton) -> Element:
     >>> float(pathsum(Automaton.from_arcs([(0, 0, "a", 0.5)], {0: 1.0}, {0: 0.25})))
     0.5
     """
-    return elements.take(_backward(*canonical(machine)), START)
+    return certified(machine, elements.take(_backward(*canonical(machine)), START))
 
 
 def backward(machine: Automaton) -> Element:
     """For each state, the sum of the paths from it, final weights included. Costs one closure, O(states^3)."""
-    return elements.take(_backward(*canonical(machine)), slice(machine.num_states))
+    return certified(machine, elements.take(_backward(*canonical(machine)), slice(machine.num_states)))
 
 
 def forward(machine: Automaton) -> Element:
     """For each state, the sum of the paths to it, initial weights included. Costs one closure, O(states^3)."""
+    checked_machine(machine).check_weights()
     mirrored = {"source": machine.target, "target": machine.source, "initial": machine.final, "final": machine.initial}
-    machine.check_weights()
     return backward(dataclasses.replace(machine, semiring=opposite(machine.semiring), **mirrored))
+
+
+def certified(machine: Automaton, sums: Element) -> Element:
+    """Sums over valid weights, unchanged. If they are concrete and NaN, iteration has given up, and this raises."""
+    if iterates(machine.semiring, machine.num_states + 1) and known_true(_has_nan(sums)):
+        raise Status.UNCERTIFIED.error()
+    return sums
+
+
+@jax.jit
+def _has_nan(sums: Element) -> Array:
+    return jnp.stack([jnp.isnan(leaf).any() for leaf in jax.tree.leaves(sums)]).any()
+
+
+def checked_machine(machine: Automaton) -> Automaton:
+    """The argument, if it is one machine."""
+    if not isinstance(machine, Automaton):
+        raise ValueError(f"expected an Automaton, but got {machine!r:.60}")
+    machine.require_single()
+    return machine
 
 
 def canonical(machine: Automaton) -> tuple[Automaton, Bool[Array, ""]]:
@@ -48,10 +70,7 @@ def canonical(machine: Automaton) -> tuple[Automaton, Bool[Array, ""]]:
 
     It has no alphabet, and is padded if it is small, so that many machines share one program.
     """
-    if not isinstance(machine, Automaton):
-        raise ValueError(f"expected an Automaton, but got {machine!r:.60}")
-    machine.require_single()
-    invalid = machine.check_weights()
+    invalid = checked_machine(machine).check_weights()
     machine = dataclasses.replace(machine, alphabet=Alphabet(), has_epsilon=True)
     sizes = max(machine.num_states, _FEWEST_STATES), max(len(machine.source), _FEWEST_ARCS)
     if Law.PROBABILISTIC in machine.semiring.laws and sizes != (machine.num_states, len(machine.source)):

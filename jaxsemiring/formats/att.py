@@ -47,8 +47,8 @@ def read_att(
         if len(line.fields) <= 2:
             final[int(line.fields[0])] = _log_weight(line, 1, weights, largest)
             continue
-        weight = _log_weight(line, 3 if acceptor else 4, weights, largest)
         labels.setdefault(label := _label(line, acceptor, side), line)
+        weight = _log_weight(line, 3 if acceptor else 4, weights, largest)
         arcs.append((int(line.fields[0]), int(line.fields[1]), label, weight))
     symbol_of, alphabet = meanings(labels, table, epsilon, from_k2=weights == "score")
     return Automaton.from_arcs(

@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxsemiring.linalg.graph import Graph
 from jaxsemiring.linalg.matrices import lehmann
-from jaxsemiring.linalg.system import System
+from jaxsemiring.linalg.system import System, tolerance
 from jaxsemiring.numerics import fine, wide
 from jaxsemiring.numerics.fine import Fine
 from jaxsemiring.numerics.staging import only_if
@@ -55,7 +55,7 @@ class DenseSystem(System):
         v = fine.masked(~infinite, v)
         refined = self._refined(v, wide.masked(~infinite, self.approximate_loopless(v.wide, False)))
         # Rounding can hide a cycle of weight 1 from the closure, but then refinement does not settle.
-        restless = ~(refined.change < jnp.finfo(v.tail.dtype).eps ** 0.75)
+        restless = ~(refined.change < tolerance(v.tail.dtype))
         infinite |= only_if(restless.any(), lambda: self._reaching(restless), restless)
         return fine.infinite_where(infinite, refined.x)
 
@@ -76,7 +76,7 @@ class DenseSystem(System):
             )
 
         def unsettled(state: _Refinement) -> Array:
-            settled = (state.error <= enough) & (jnp.max(state.change) < jnp.finfo(v.tail.dtype).eps ** 0.75)
+            settled = (state.error <= enough) & (jnp.max(state.change) < tolerance(v.tail.dtype))
             return ~settled & (state.turns < _MOST_REFINEMENTS)
 
         ones = jnp.ones_like(v.tail)

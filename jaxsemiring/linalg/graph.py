@@ -29,6 +29,11 @@ class Graph(NamedTuple):
         return s.segment_sum(s.mul(self.weights, elements.take(x, self.target)), self.source, s.shape(x)[0])
 
 
+def sweep_budget(graph: Graph) -> int:
+    """How many passes over the arcs an iteration may take before it gives up."""
+    return min(max(2_000_000_000 // max(len(graph.source), 1), 2_000), 50_000)
+
+
 def reaching(support: Graph, goals: Bool[Array, " states"]) -> Bool[Array, " states"]:
     """The states with a path to a goal, along arcs whose weight is True. Costs O(arcs * diameter)."""
 

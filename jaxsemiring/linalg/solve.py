@@ -7,39 +7,39 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxsemiring.errors import TooLargeError
 from jaxsemiring.linalg.dense import DenseSystem
 from jaxsemiring.linalg.graph import Graph
+from jaxsemiring.linalg.iteration import iterate
 from jaxsemiring.linalg.matrices import closure
+from jaxsemiring.linalg.sparse import SparseSystem
 from jaxsemiring.linalg.system import System, solution, with_derivative, without_loops
 from jaxsemiring.numerics.wide import Wide
 from jaxsemiring.semirings import elements
 from jaxsemiring.semirings.base import Law, Semiring
 from jaxsemiring.semirings.elements import Element
 
-MAX_DENSE_STATES = 4096
-
-
-def prepare(graph: Graph, size: int) -> System:
-    """A graph of `Fine` weights, ready for many solves."""
-    _check_size(size)
-    return _prepare(graph, size)
+MAX_DENSE_STATES = 3072
+_MAX_DENSE_NUMBERS = 1 << 27
 
 
 @functools.partial(jax.jit, static_argnames="size")
-def _prepare(graph: Graph, size: int) -> System:
-    return DenseSystem.prepare(*without_loops(lax.stop_gradient(graph), size))
+def prepare(graph: Graph, size: int) -> System:
+    """A graph of `Fine` weights, ready for many solves."""
+    route = DenseSystem if size <= MAX_DENSE_STATES else SparseSystem
+    return route.prepare(*without_loops(lax.stop_gradient(graph), size))
 
 
-def _check_size(size: int) -> None:
-    if size > MAX_DENSE_STATES + 1:
-        raise TooLargeError(f"a machine can have at most {MAX_DENSE_STATES:,} states; prune it")
+def iterates(s: Semiring, size: int) -> bool:
+    """Whether so many states are too many for a closure. Iteration, unlike a closure, may give up."""
+    numbers = size**2 * sum(leaf.size for leaf in jax.tree.leaves(s.template()))
+    return size > MAX_DENSE_STATES or numbers > _MAX_DENSE_NUMBERS
 
 
 def solver(s: Semiring, graph: Graph, size: int, over: Semiring | None = None) -> Callable[[Element], Element]:
     """The function from v to A* v. The weights are over `s`; if that is probabilistic, v may be over another."""
     if Law.PROBABILISTIC not in s.laws:
-        _check_size(size)
+        if iterates(s, size):
+            return functools.partial(iterate, s, graph)
         paths = closure(s, graph.dense(s, size))
         return lambda v: elements.take(s.matmul(paths, elements.take(v, (slice(None), None))), (slice(None), 0))
     vectors = over or s
@@ -52,10 +52,10 @@ def solver(s: Semiring, graph: Graph, size: int, over: Semiring | None = None) -
         # In units of 1, and not of x, states and arcs of weight zero have derivatives too.
         x = vectors.from_fine(system.solve(vectors.to_fine(lax.stop_gradient(v))))
         plain = with_derivative(system, graph._replace(weights=_plain(graph.weights)), _plain(v), _plain(x))
-        return jnp.where(jnp.isinf(x), x, plain)
+        return jnp.where(jnp.isfinite(x), plain, x)
 
     return solve
 
 
 def _plain(a: jax.Array) -> Wide:
-    return Wide(jnp.where(jnp.isinf(a), 1, a), jnp.where(jnp.isinf(a), jnp.inf, jnp.zeros_like(a)))
+    return Wide(jnp.where(jnp.isfinite(a), a, 1), jnp.where(jnp.isfinite(a), jnp.zeros_like(a), jnp.inf))

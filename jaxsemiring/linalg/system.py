@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -52,9 +52,14 @@ class System(abc.ABC):
 
     def residual(self, v: Fine, x: Fine) -> Float[Array, " states"]:
         """v + graph x - x in units of x's exponents, summed from the arcs in two floats."""
-        terms = jax.tree.map(jnp.append, fine.mul(self.graph.weights, x.at(self.graph.target)), v)
-        high, low = fine.sum_in_units(terms, jnp.append(self.graph.source, jnp.arange(len(x.tail))), x.exponent)
-        return jnp.where(is_resolved(x.exponent), (high - x.mantissa) + (low - x.tail), 0)
+        high, low = fine.products_in_units(self.graph.weights, x.at(self.graph.target), self.graph.source, x.exponent)
+        v_high, v_low = fine.on_grid(v, x.exponent)
+        return jnp.where(is_resolved(x.exponent), ((high + v_high) - x.mantissa) + (low + v_low - x.tail), 0)
+
+
+def tolerance(dtype: Any) -> float:
+    """The relative error past which a solve has failed: 6e-6 in float32, and 2e-12 in float64."""
+    return float(jnp.finfo(dtype).eps) ** 0.75
 
 
 def is_resolved(exponent: Float[Array, " states"]) -> Bool[Array, " states"]:
@@ -66,7 +71,8 @@ def without_loops(graph: Graph, size: int) -> tuple[Graph, Fine]:
     """The two fields of a `System`."""
     is_loop = graph.source == graph.target
     loops = fine.masked(is_loop, graph.weights)
-    gap = fine.one_minus(fine.segment_sum(loops, graph.source, size))
+    ones = fine.from_wide(wide.full(is_loop.shape, 1, loops.tail.dtype))
+    gap = fine.one_minus(fine.segment_dot(loops, ones, graph.source, size))
     # Two loops of log(1/2) miss 1 only because logarithms are rounded. A gap within that rounding is no gap.
     logs = jnp.where(jnp.isinf(loops.exponent), 0, fine.to_log(loops))
     rounding = jax.ops.segment_sum(jnp.abs(logs) * jnp.exp(jnp.minimum(logs, 0)), graph.source, size)
@@ -96,10 +102,10 @@ class _Units(NamedTuple):
     exponent: Float[Array, " states"]
 
     def of(self, a: Wide) -> Array:
-        return jnp.where(jnp.isinf(self.exponent), 0, wide.in_units(a, self.exponent))
+        return jnp.where(~jnp.isfinite(self.exponent), 0, wide.in_units(a, self.exponent))
 
     def times(self, multiples: Array) -> Wide:
-        return wide.masked(~jnp.isinf(self.exponent), wide.normalised(multiples, self.exponent))
+        return wide.masked(jnp.isfinite(self.exponent), wide.normalised(multiples, self.exponent))
 
 
 @with_derivative.defjvp
@@ -115,7 +121,8 @@ def _(primals: tuple[System, Graph, Wide, Wide], tangents: tuple[System, Graph, 
 
     return mantissa, lax.custom_linear_solve(
         lambda change: change - along_arcs(weights.mantissa, change),
-        along_arcs(tangents[1].weights.mantissa, mantissa) + units.of(Wide(tangents[2].mantissa, v.exponent)),
+        along_arcs(tangents[1].weights.mantissa, jnp.where(jnp.isnan(mantissa), 0, mantissa))
+        + units.of(Wide(tangents[2].mantissa, v.exponent)),
         solve=lambda _, b: units.of(system.approximate(units.times(b))),
         transpose_solve=lambda _, b: dual_units.of(system.approximate(dual_units.times(b), transpose=True)),
     )

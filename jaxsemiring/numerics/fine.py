@@ -122,24 +122,35 @@ def one_minus(a: Fine) -> Fine:
     return masked(~(result.mantissa < 0), result)
 
 
-def sum_in_units(a: Fine, ids: Int[Array, " terms"], unit: Float[Array, " size"]) -> Pair:
-    """The sum of each id's terms over 2 ** unit, which must bring it under 8. The terms are not negative."""
-    scale = wide.rescaling(a.exponent, unit[ids])
+def on_grid(a: Fine, unit: Array) -> Pair:
+    """a / 2 ** unit, split so that the first parts of terms that total under 8 add without rounding."""
+    scale = wide.rescaling(a.exponent, unit)
     high, low = _on_grid(a.mantissa * scale)
-    return jax.ops.segment_sum(high, ids, len(unit)), jax.ops.segment_sum(low + a.tail * scale, ids, len(unit))
+    return high, low + a.tail * scale
 
 
-def segment_sum(a: Fine, ids: Int[Array, " terms"], size: int) -> Fine:
-    unit = wide.segment_sum(lax.stop_gradient(a.wide), ids, size).exponent
-    return normalised(*sum_in_units(a, ids, unit), unit)
+def products_in_units(a: Fine, b: Fine, ids: Int[Array, " terms"], unit: Float[Array, " size"]) -> Pair:
+    """For each id, the sum of a * b over 2 ** unit, which must bring it under 8. Not differentiable."""
+    a, b = lax.stop_gradient((a, b))
+    scale = jnp.where((a.mantissa == 0) | (b.mantissa == 0), 0, wide.rescaling(a.exponent + b.exponent, unit[ids]))
+    (a_high, a_low), (b_high, b_low) = _halves(a.mantissa), _halves(b.mantissa)
+    highs, lows = zip(*(_on_grid(x * scale) for x in (a_high * b_high, a_high * b_low, a_low * b_high)), strict=True)
+    rest = (a_low * b_low + a.mantissa * b.tail + a.tail * b.mantissa) * scale
+    return jax.ops.segment_sum(sum(highs), ids, len(unit)), jax.ops.segment_sum(sum(lows, rest), ids, len(unit))
+
+
+def segment_dot(a: Fine, b: Fine, ids: Int[Array, " terms"], size: int) -> Fine:
+    """For each id, the sum of a * b. The terms are not negative."""
+    rough = wide.segment_sum(wide.mul(a.wide, b.wide), ids, size)
+    high, low = products_in_units(a, b, ids, rough.exponent)
+    return normalised(_with_derivative_of(high, rough.mantissa), low, rough.exponent)
 
 
 def total(a: Fine) -> Fine:
     """The sum along the last axis."""
     unit = wide.total(lax.stop_gradient(a.wide), -1).exponent
-    scale = wide.rescaling(a.exponent, unit[..., None])
-    high, low = _on_grid(a.mantissa * scale)
-    return normalised(jnp.sum(high, -1), jnp.sum(low + a.tail * scale, -1), unit)
+    high, low = on_grid(a, unit[..., None])
+    return normalised(jnp.sum(high, -1), jnp.sum(low, -1), unit)
 
 
 def exp(x: Float[Array, "*shape"]) -> Fine:
@@ -186,4 +197,4 @@ def _exp_near_zero(high: Array, low: Array, exponent: Array) -> Fine:
     series = u * u / 2 * (1 + u / 3 * (1 + u / 4 * (1 + u / 5 * (1 + u / 6))))
     u, tail = lax.fori_loop(0, _HALVINGS, square, two_sum(u, series + tail * (1 + u)))
     coarse, rest = _on_grid(u)
-    return normalised(lax.optimization_barrier(1 + coarse), rest + tail, exponent)
+    return normalised(1 + coarse, rest + tail, exponent)

@@ -3,6 +3,7 @@
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 
@@ -45,7 +46,7 @@ def padded(array: Any, size: int, fill: int) -> Any:
     """A vector lengthened to `size`, without compiling a program for each new length."""
     if size == len(array):
         return array
-    pad = np.pad if is_concrete(array) else jax.numpy.pad
+    pad = np.pad if is_concrete(array) else jnp.pad
     return pad(array, (0, size - len(array)), constant_values=fill)
 
 
@@ -57,4 +58,4 @@ def only_if(needed: jax.Array, compute: Any, otherwise: Any) -> Any:
     """
     if is_concrete(needed):
         return compute() if needed else otherwise
-    return jax.lax.while_loop(lambda state: state[0], lambda _: (False, compute()), (needed, otherwise))[1]
+    return jax.lax.while_loop(lambda state: state[0], lambda _: (jnp.bool(False), compute()), (needed, otherwise))[1]

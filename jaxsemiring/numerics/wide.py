@@ -89,7 +89,7 @@ def full(shape: tuple[int, ...], value: float, dtype: Any) -> Wide:
     return Wide(jnp.full(shape, min(value, 1), dtype), jnp.full(shape, exponent, dtype))
 
 
-def masked(keep: Bool[Array, "*shape"], a: Wide) -> Wide:
+def masked(keep: Bool[Array, "*shape"] | bool, a: Wide) -> Wide:
     """`a` where it is kept, and zero elsewhere."""
     return Wide(jnp.where(keep, a.mantissa, 0), jnp.where(keep, a.exponent, -jnp.inf))
 

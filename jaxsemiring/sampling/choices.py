@@ -12,7 +12,7 @@ from jaxsemiring.automata.distribution import Distribution
 from jaxsemiring.automata.sums import START
 from jaxsemiring.numerics import wide
 from jaxsemiring.numerics.wide import Wide
-from jaxsemiring.sampling.table import CountTable
+from jaxsemiring.sampling.table import CountTable, no_event
 from jaxsemiring.semirings import elements
 from jaxsemiring.strings.alphabet import EPSILON
 
@@ -43,10 +43,7 @@ def choices(solved: Distribution, table: CountTable | None, most_owed: Int[Array
     Rows past `most_owed` are left empty. Without a table nothing is counted, and the walk is ancestral.
     """
     states = jnp.arange(len(solved.final.tail), dtype=jnp.int32)
-    if table is None:
-        table = CountTable(
-            solved.extend(jnp.zeros(0, bool), False), solved.system, solved.backward.wide.at(None), solved.final
-        )
+    table = no_event(solved) if table is None else table
     source, target, weights = solved.graph
     weights = elements.concatenate([weights.wide, solved.final.wide])
     source = jnp.where(weights.mantissa == 0, len(states), jnp.append(source, states))

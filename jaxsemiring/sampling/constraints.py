@@ -31,7 +31,7 @@ class Target(NamedTuple):
     """A `Total` on one machine."""
 
     mask: Bool[Array, " arcs"]
-    count: int | Int[Array, ""]
+    total: int | Int[Array, ""]
     bound: int
     """The count, or `max_count` if it is traced."""
 

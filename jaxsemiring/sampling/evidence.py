@@ -19,6 +19,7 @@ from jaxsemiring.sampling.tilt import Tilted, tilt
 from jaxsemiring.semirings.base import Semiring
 from jaxsemiring.semirings.marginal import Marginal
 from jaxsemiring.semirings.wide import WideReal
+from jaxsemiring.strings.status import Status
 
 
 def log_evidence(
@@ -38,8 +39,9 @@ def log_evidence(
     if given is None:
         return Semiring.spoil(solved.failed, jnp.zeros((), solved.final.tail.dtype))
     target = target_of(given, machine, max_count)
-    value = _log_power(count_table(solved, target).law, num_strings, target.count, levels_for(num_strings))
-    return Semiring.spoil(solved.failed | (target.count > target.bound), value)
+    table = count_table(solved, target)
+    value = _log_power(table.law, num_strings, target.total, levels_for(num_strings))
+    return Semiring.spoil((table.status != Status.OK.value) | (target.total > target.bound), value)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(3,))

@@ -1,5 +1,7 @@
 """Drawing a corpus."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -49,51 +51,60 @@ def sample(
     if capacity is not None:
         capacity = checked_count(capacity, "capacity", MAX_CORPUS_ARCS)
     solved = distribution(lax.stop_gradient(machine), "sample")
-    if given is None:
-        counts, status = np.zeros(1 << levels_for(num_strings), np.int32), solved.status
-        table = choices(solved, None, 0, 1)
-    else:
-        table, counts, status = _plan(key, machine, solved, num_strings, given, max_count)
-    job = walk.Job(key, table, counts, _strings_to_draw(num_strings, status))
+    plan = (
+        _free(solved, num_strings)
+        if given is None
+        else _conditioned(key, machine, solved, num_strings, given, max_count)
+    )
+    job = walk.Job(key, plan.choices, plan.counts, _strings_to_draw(num_strings, plan.status))
     if is_concrete(job):
-        _check_expected_size(table, counts, num_strings)
-    layout = walk.lanes_for(len(counts)), machine.has_epsilon
-    sizes = walk.measure(job, MAX_CORPUS_ARCS if capacity is None else capacity, *layout)
-    if is_concrete(sizes):
-        if not sizes.fits:
-            limit = f"the limit of {MAX_CORPUS_ARCS:,}" if capacity is None else f"capacity={capacity:,}; raise it"
-            raise TooLargeError(f"the corpus has more arcs than {limit}")
-        capacity = bucket(int(np.sum(np.asarray(sizes.path_lengths))), 1024) if capacity is None else capacity
-    elif capacity is None:
-        raise ValueError("under jit or vmap, sample needs capacity=: room for the arcs of the whole corpus")
-    else:
-        status = first_failure(status, (~sizes.fits, Status.OVERFLOW))
-    arcs, symbols = walk.record(job, sizes, capacity, *layout)
+        _check_expected_size(plan, num_strings)
+    lanes = walk.lanes_for(len(plan.counts))
+    sizes = walk.measure(job, MAX_CORPUS_ARCS if capacity is None else capacity, lanes, machine.has_epsilon)
+    arcs, symbols = walk.record(job, sizes, _room_for(sizes, capacity), lanes, machine.has_epsilon)
+    status = plan.status if is_concrete(sizes) else first_failure(plan.status, (~sizes.fits, Status.OVERFLOW))
     lengths, path_lengths = head(sizes.lengths, num_strings), head(sizes.path_lengths, num_strings)
     return Corpus(symbols, lengths, machine.alphabet, status, arcs, path_lengths)
 
 
-def _plan(
+class _Plan(NamedTuple):
+    choices: Choices
+    counts: Int[Array, " slots"]
+    status: Int[Array, ""]
+
+
+def _free(solved: Distribution, num_strings: int) -> _Plan:
+    counts = jax.device_put(np.zeros(1 << levels_for(num_strings), np.int32))
+    return _Plan(choices(solved, None, 0, 1), counts, solved.status)
+
+
+def _conditioned(
     key: PRNGKeyArray, machine: Automaton, solved: Distribution, num_strings: int, given: Total, max_count: int | None
-) -> tuple[Choices, Int[Array, " slots"], Int[Array, ""]]:
-    """The walk's choices, each string's count, and the status so far."""
+) -> _Plan:
     target = target_of(given, machine, max_count)
     table = count_table(solved, target)
-    laws = powers(tilt(table.law, num_strings, target.count).law, num_strings, target.count, levels_for(num_strings))
+    laws = powers(tilt(table.law, num_strings, target.total).law, num_strings, target.total, levels_for(num_strings))
     if is_concrete(laws.feasible) and not laws.feasible:
         raise infeasible(solved, num_strings, given, target)
-    counts = split(key, laws, num_strings, target.count)
-    if is_concrete(counts):
-        most, status = int(np.max(np.asarray(counts))), solved.status
-        rows = bucket(most + 1, 16)
-    else:
-        most, rows = jnp.max(counts), target.bound + 1
-        impossible = ~laws.feasible | (target.count < 0)
-        status = first_failure(
-            solved.status, (target.count > target.bound, Status.OVERFLOW), (impossible, Status.INFEASIBLE)
-        )
+    counts, status = split(key, laws, num_strings, target.total), table.status
+    # The walk needs choices only up to the largest count drawn, which is usually far below the total.
+    most = np.max(np.asarray(counts)) if is_concrete(counts) else jnp.max(counts)
+    rows = bucket(int(most) + 1, 16) if is_concrete(counts) else target.bound + 1
+    if not is_concrete(laws.feasible):
+        impossible = ~laws.feasible | (target.total < 0)
+        status = first_failure(status, (target.total > target.bound, Status.OVERFLOW), (impossible, Status.INFEASIBLE))
     check_table(rows, len(solved.graph.source), "arcs")
-    return choices(solved, table, most, rows), counts, status
+    return _Plan(choices(solved, table, most, rows), counts, status)
+
+
+def _room_for(sizes: walk.Sizes, capacity: int | None) -> int:
+    if not is_concrete(sizes):
+        if capacity is None:
+            raise ValueError("under jit or vmap, sample needs capacity=: room for the arcs of the whole corpus")
+    elif not sizes.fits:
+        limit = f"the limit of {MAX_CORPUS_ARCS:,}" if capacity is None else f"capacity={capacity:,}; raise it"
+        raise TooLargeError(f"the corpus has more arcs than {limit}")
+    return bucket(int(np.sum(np.asarray(sizes.path_lengths))), 1024) if capacity is None else capacity
 
 
 @jax.jit
@@ -101,12 +112,11 @@ def _strings_to_draw(num_strings: Array, status: Array) -> Array:
     return jnp.where(status == Status.OK.value, num_strings, 0).astype(jnp.int32)
 
 
-def _check_expected_size(table: Choices, counts: Array, num_strings: int) -> None:
-    expected = np.asarray(table.expected_arcs, float)[np.asarray(counts)[:num_strings]]
-    for what, size, limit in (
-        ("a string", expected.max(initial=0), MAX_PATH_ARCS),
-        ("the corpus", expected.sum(), MAX_CORPUS_ARCS),
-    ):
+def _check_expected_size(plan: _Plan, num_strings: int) -> None:
+    """Refuse at once a walk that would not end in reasonable time."""
+    expected = np.asarray(plan.choices.expected_arcs, float)[np.asarray(plan.counts)[:num_strings]]
+    sizes = {"a string": (expected.max(initial=0), MAX_PATH_ARCS), "the corpus": (expected.sum(), MAX_CORPUS_ARCS)}
+    for what, (size, limit) in sizes.items():
         if size > limit:
             raise TooLargeError(
                 f"{what} would have about {size:.3g} arcs, past the limit of {limit:,}; "

@@ -33,9 +33,10 @@ def split(key: PRNGKeyArray, laws: Powers, num_strings: Int[Array, ""], total: I
         weight = wide.masked(right >= 0, wide.mul(kinds.at((left_kind, left)), kinds.at((right_kind, right))))
         unit = jax.ops.segment_max(weight.exponent, group, groups)
         noise = _gumbel(random_bits(seed_from(key, level + 1), group, left))
-        score = lax.optimization_barrier(jnp.log(wide.in_units(weight, unit[group])) + noise)
-        wins = (score == jax.ops.segment_max(score, group, groups)[group]) & (right >= 0)
-        chosen = jax.ops.segment_max(jnp.where(wins, left, 0), group, groups)
+        score = jnp.log(wide.in_units(weight, unit[group])) + noise
+        wins = score >= jax.ops.segment_max(score, group, groups)[group]
+        # A compiler may compute the score twice and round it differently. The choice is a possible one even then.
+        chosen = jax.ops.segment_max(jnp.where(weight.mantissa > 0, left + size * wins, 0), group, groups) % size
         return jnp.column_stack([chosen, totals - chosen]).ravel().astype(jnp.int32), None
 
     root = jnp.zeros(2 * groups, jnp.int32).at[0].set(jnp.clip(total, 0, size - 1).astype(jnp.int32))

@@ -1,12 +1,12 @@
 """The count table: for each state, the sum of the paths from it with exactly n occurrences of an event."""
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.automata.distribution import Distribution, distribution
@@ -18,10 +18,11 @@ from jaxsemiring.linalg.solve import prepare
 from jaxsemiring.linalg.system import System, solution
 from jaxsemiring.numerics import fine
 from jaxsemiring.numerics.fine import Fine
-from jaxsemiring.numerics.staging import head
+from jaxsemiring.numerics.staging import head, known_true
 from jaxsemiring.numerics.wide import Wide
 from jaxsemiring.sampling.constraints import Target, checked_count
 from jaxsemiring.semirings.base import Semiring
+from jaxsemiring.strings.status import Status, first_failure
 
 MAX_TABLE_ENTRIES = 1 << 28
 
@@ -35,6 +36,7 @@ class CountTable(NamedTuple):
     """[count, state]"""
     law: Fine
     """[count]: the probability that a string has so many occurrences."""
+    status: Int[Array, ""]
 
 
 def count_log_probs(machine: Automaton, event: Event, max_count: int) -> Float[Array, " max_count+1"]:
@@ -49,12 +51,19 @@ def count_log_probs(machine: Automaton, event: Event, max_count: int) -> Float[A
     """
     solved, max_count = distribution(machine, "count_log_probs"), checked_count(max_count, "max_count")
     table = count_table(solved, Target(mask_of(event, machine), max_count, max_count))
-    return head(_logs(table.law, solved.failed), max_count + 1)
+    return head(_logs(table.law, table.status), max_count + 1)
 
 
 @jax.jit
-def _logs(law: Fine, failed: Array) -> Array:
-    return Semiring.spoil(failed, fine.to_log(law))
+def _logs(law: Fine, status: Array) -> Array:
+    return Semiring.spoil(status != Status.OK.value, fine.to_log(law))
+
+
+def no_event(solved: Distribution) -> CountTable:
+    """The table in which nothing is counted, so that every path has count 0."""
+    law = fine.divide(solved.pathsum, solved.pathsum).at(None)
+    nothing = jnp.zeros_like(solved.graph.source, bool)
+    return CountTable(nothing, solved.system, solved.backward.wide.at(None), law, solved.status)
 
 
 def count_table(solved: Distribution, target: Target) -> CountTable:
@@ -62,7 +71,10 @@ def count_table(solved: Distribution, target: Target) -> CountTable:
     states = len(solved.final.tail)
     check_table(target.size, states, "states")
     counted, outside = _divided(solved, target.mask)
-    return _filled(solved, counted, outside, prepare(outside, states), target.bound, target.size)
+    table = _filled(solved, counted, outside, prepare(outside, states), target.bound, target.size)
+    if known_true(table.status != Status.OK.value):
+        raise Status(int(table.status)).error()
+    return table
 
 
 def check_table(counts: int, columns: int, what: str) -> None:
@@ -87,14 +99,15 @@ def _filled(solved: Distribution, counted: Array, outside: Graph, system: System
     @jax.checkpoint
     def level(owed: Fine) -> tuple[Fine, Fine]:
         sums = solution(system, outside, owed)
-        return fine.segment_sum(fine.mul(inside, sums.at(target)), source, states), sums
+        return fine.segment_dot(inside, sums.at(target), source, states), sums
 
     def skip(owed: Fine) -> tuple[Fine, Fine]:
         return owed, fine.masked(jnp.zeros(states, bool), owed)
 
-    def step(owed: Fine, count: Array) -> tuple[Fine, tuple[Wide, Fine]]:
+    def step(owed: Fine, count: Array) -> tuple[Fine, Any]:
         owed, sums = lax.cond(count <= bound, level, skip, owed)
         return owed, (sums.wide, sums.at(START))
 
     _, (backward, totals) = lax.scan(step, solved.final, jnp.arange(size))
-    return CountTable(counted, system, backward, fine.divide(totals, solved.backward.at(slice(START, None))))
+    status = first_failure(solved.status, (~jnp.all(totals.exponent < jnp.inf), Status.UNCERTIFIED))
+    return CountTable(counted, system, backward, fine.divide(totals, solved.backward.at(slice(START, None))), status)

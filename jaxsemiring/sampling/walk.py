@@ -43,8 +43,8 @@ class _Lanes(NamedTuple):
 
 
 def lanes_for(slots: int) -> int:
-    """Lengths are near geometric, so a lane needs several strings to stay busy. A CPU gains nothing from many."""
-    return min(max(slots // 8, 16), 256) if jax.default_backend() == "cpu" else min(slots, 1 << 14)
+    """Enough lanes to outweigh a step's fixed cost, yet few enough that each has several strings and stays busy."""
+    return min(slots, max(slots // 16, 512), 2048) if jax.default_backend() == "cpu" else min(slots, 1 << 16)
 
 
 @functools.partial(jax.jit, static_argnames=("lanes", "has_epsilon"))
@@ -65,21 +65,25 @@ def measure(job: Job, capacity: Int[Array, ""], lanes: int, has_epsilon: bool) -
 @functools.partial(jax.jit, static_argnames=("capacity", "lanes", "has_epsilon"))
 def record(job: Job, sizes: Sizes, capacity: int, lanes: int, has_epsilon: bool) -> tuple[Array, Array]:
     """The arcs and the symbols of all strings, end to end and filled with -1."""
-    job = job._replace(num_strings=jnp.where(sizes.fits, job.num_strings, 0))
+    job, table = job._replace(num_strings=jnp.where(sizes.fits, job.num_strings, 0)), job.choices
     path_starts, starts = (jnp.cumsum(lengths) - lengths for lengths in (sizes.path_lengths, sizes.lengths))
 
-    def write(tape: Array, at: _Lanes, starts: Array, offset: Array, value: Array) -> Array:
-        wanted = (value >= 0) & (at.string < job.num_strings)
-        return tape.at[jnp.where(wanted, starts.at[at.string].get(mode="clip") + offset, len(tape))].set(
-            value, mode="drop"
-        )
+    def write(tape: Array, at: _Lanes, starts: Array, offset: Array, choice: Array, wanted: Array) -> Array:
+        place = jnp.where(wanted & (at.string < job.num_strings), starts.at[at.string].get(mode="clip") + offset, -1)
+        return tape.at[place].set(choice, mode="drop", wrap_negative_indices=False)
 
     def note(tapes: tuple[Array, Array], at: _Lanes, choice: Array) -> tuple[Array, Array]:
-        arcs = write(tapes[0], at, path_starts, at.steps - 1, _get(job.choices.arc, choice))
-        return arcs, write(tapes[1], at, starts, at.symbols, _get(job.choices.label, choice))
+        path = write(tapes[0], at, path_starts, at.steps - 1, choice, _get(table.arc, choice) >= 0)
+        if not has_epsilon:
+            return path, tapes[1]
+        return path, write(tapes[1], at, starts, at.symbols, choice, _get(table.label, choice) >= 0)
 
-    blank = jnp.full(max(capacity, 1), -1, jnp.int32)
-    (arcs, symbols), _ = _walk(job, lanes, capacity + 2 * job.num_strings, note, (blank, blank))
+    blank = jnp.full(max(capacity, 1), len(table.arc), jnp.int32)
+    (path, text), _ = _walk(job, lanes, capacity + 2 * job.num_strings, note, (blank, blank if has_epsilon else None))
+    arcs, symbols = (
+        _get(jnp.append(table.arc, -1), path),
+        _get(jnp.append(table.label, -1), text if has_epsilon else path),
+    )
     return arcs[:capacity], symbols[:capacity]
 
 

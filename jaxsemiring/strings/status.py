@@ -20,6 +20,8 @@ class Status(enum.IntEnum):
     """The corpus needs more than `capacity`, or its count is above `max_count`."""
     INVALID = 4
     """A weight is negative or NaN."""
+    UNCERTIFIED = 5
+    """The machine is too large for a closure, and iteration proved neither its sums nor that they diverge."""
 
     def error(self, context: str = "") -> ValueError:
         """What a concrete call raises."""
@@ -40,6 +42,12 @@ _ERRORS = {
     Status.OVERFLOW: (
         TooLargeError,
         "the corpus does not fit; raise capacity=, or max_count= if the count is above it",
+    ),
+    Status.UNCERTIFIED: (
+        TooLargeError,
+        "the machine is too large for a closure, and iteration did not converge to a certified sum: it has paths of "
+        "many thousands of arcs, is very near divergence, or has cycles over a semiring that gives no certificate; "
+        "use fewer states, or weights over Real() or Log() that stop sooner",
     ),
     Status.INVALID: (ValueError, "the machine has a negative or NaN weight"),
 }

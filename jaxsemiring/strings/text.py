@@ -1,0 +1,69 @@
+"""A corpus as one flat text, which a scan reads without padding any string."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Bool, Int
+
+from jaxsemiring.numerics.staging import bucket, is_concrete, padded
+from jaxsemiring.strings.alphabet import UNKNOWN, Alphabet, translation
+from jaxsemiring.strings.corpus import Corpus
+from jaxsemiring.strings.status import Status
+
+
+class Text(NamedTuple):
+    labels: Int[Array, " size"]
+    lengths: Int[Array, " strings"]
+    failed: Bool[Array, " strings"]
+    """The strings that cannot be read: they are longer than the stated width, or their corpus was never drawn."""
+
+
+def text_of(corpus: Corpus, alphabet: Alphabet, width: int | None) -> tuple[Text, int | None]:
+    """The corpus in the labels of another alphabet, and a bound on its lengths if one is known.
+
+    A concrete corpus is padded to one of a few sizes, so that programs are reused.
+    """
+    corpus.require_single("scoring")
+    labels = np.append(translation(corpus.alphabet, alphabet)[:-1], np.int32(UNKNOWN))
+    if not is_concrete(corpus):
+        failed = (corpus.status != Status.OK.value) | (
+            corpus.lengths > (len(corpus.symbols) if width is None else width)
+        )
+        return Text(jnp.asarray(labels)[jnp.append(corpus.symbols, -1)], corpus.lengths, failed), width
+    lengths = np.asarray(corpus.check().lengths)
+    longest, total = int(lengths.max(initial=0)), int(lengths.sum())
+    if width is not None and width < longest:
+        raise ValueError(f"width={width} would cut a string of {longest} symbols")
+    lengths = padded(lengths, bucket(len(lengths), 16), 0)
+    labels = padded(labels[np.asarray(corpus.symbols)[:total]], bucket(total, 64), UNKNOWN)
+    return Text(labels, lengths, lengths < 0), bucket(longest, 16)
+
+
+def scan_strings(step: Callable, start: Any, text: Text, width: int | None, most_lanes: int, backwards: bool) -> Any:
+    """Fold `step(state, label) -> (state, output)` over each string from `start`, and return its last output.
+
+    The output of an empty string is arbitrary. The text is cut into lanes that are read side by side. Each begins
+    `width` symbols early, so that it has read the whole of every string that ends in it.
+    """
+    size, ends = len(text.labels), jnp.cumsum(text.lengths)
+    labels, firsts, lasts = text.labels, ends - text.lengths, ends - 1
+    if backwards:
+        labels, firsts, lasts = labels[::-1], size - 1 - lasts, size - 1 - firsts
+    is_first = jnp.zeros(size, bool).at[jnp.where(text.lengths > 0, firsts, size)].set(True, mode="drop")
+    lanes = 1 if width is None else max(1, min(size // (3 * max(width, 1)), most_lanes))
+    span, run_up = -(-size // lanes), width if width and lanes > 1 else 0
+    places = jnp.clip(jnp.arange(-run_up, span)[:, None] + span * jnp.arange(lanes)[None], 0, size - 1)
+
+    def advance(state: Any, label: Array, first: Array) -> tuple[Any, Any]:
+        return step(jax.tree.map(lambda fresh, old: jnp.where(first, fresh, old), start, state), label)
+
+    # Lanes are the last axis of the state, so that a gather over states moves whole rows.
+    together = jax.checkpoint(jax.vmap(advance, in_axes=(-1, 0, 0), out_axes=(-1, 0)))
+    states = jax.tree.map(lambda leaf: jnp.repeat(leaf[..., None], lanes, -1), start)
+    _, outputs = lax.scan(lambda states, inputs: together(states, *inputs), states, (labels[places], is_first[places]))
+    lane, place = jnp.divmod(jnp.clip(lasts, 0, size - 1), span)
+    return jax.tree.map(lambda leaf: leaf[run_up + place, lane], outputs)

@@ -1,0 +1,154 @@
+import jax
+import numpy as np
+import pytest
+
+import jaxsemiring as js
+from tests import reference
+
+
+@pytest.fixture
+def load(tmp_path):
+    def write_and_load(text, table=None, **options):
+        path = tmp_path / "machine.att"
+        path.write_bytes(text if isinstance(text, bytes) else text.encode())
+        if table is not None:
+            path.with_suffix(".syms").write_bytes(table.encode())
+        return js.load(path, **options)
+
+    return write_and_load
+
+
+def arcs_of(m):
+    symbols = [None if label < 0 else m.alphabet[label] for label in m.label.tolist()]
+    return list(zip(m.source.tolist(), m.target.tolist(), symbols, (-m.weights).tolist(), strict=True))
+
+
+def test_lines_without_weights(load):
+    m = load("2 0 a a 0.693147\n0 1 b b\n2 Infinity\n1\n")
+    assert (m.semiring, m.initial.tolist()) == (js.Log(), [-np.inf, -np.inf, 0])
+    assert reference.string_weight(m, ["a", "b"]) == pytest.approx(0.5) == reference.plain(m).pathsum()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "0\t1\té\t2\n1\t1\t#\t-0.5\n1\n",
+        "\ufeff\r\n0  1 \t é 2e0  \r\n\r\n 1 1 # -.5\r\n1 7\r\n1",
+        "0 1 é é +2.0\r1 1 # # -5E-1\r1 0\r",
+    ],
+)
+def test_a_file_reads_the_same_however_it_was_saved(load, text):
+    m = load(text)
+    assert (arcs_of(m), m.final.tolist()) == ([(0, 1, "é", 2), (1, 1, "#", -0.5)], [-np.inf, 0])
+
+
+def test_the_start_may_be_on_a_final_line(load):
+    assert load("3 1.5\n0 3 a\n").initial.tolist() == [-np.inf] * 3 + [0]
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "arcs"),
+    [
+        ("0 1 1 0.5\n1 2 2 1", {}, [(0, 1, "1", 0.5), (1, 2, "2", 1)]),
+        ("0 1 1 1\n1 2 2 2", {}, [(0, 1, "1", 0), (1, 2, "2", 0)]),
+        ("0 1 1 2\n1 2 2", {}, [(0, 1, "1", 2), (1, 2, "2", 0)]),
+        ("0 1 a 2", {}, [(0, 1, "a", 2)]),
+        ("0 1 1 2", {"acceptor": True}, [(0, 1, "1", 2)]),
+        ("0 1 1 2", {"side": "output"}, [(0, 1, "2", 0)]),
+        ("0 1 a x 3", {"side": "input"}, [(0, 1, "a", 3)]),
+        ("0 1 <EPS>\n0 1 @0@\n0 1 ε\n0 1 0", {}, [(0, 1, None, 0)] * 3 + [(0, 1, "0", 0)]),
+        ("0 1 0\n0 1 1", {"epsilon": ""}, [(0, 1, "0", 0), (0, 1, "1", 0)]),
+        ("0 1 <eps>\n0 1 -", {"epsilon": "-"}, [(0, 1, "<eps>", 0), (0, 1, None, 0)]),
+        ("0 1 a\u00a0b", {}, [(0, 1, "a\u00a0b", 0)]),
+        ("0 1 7 2\n1 2 -1 0", {"weights": "score"}, [(0, 1, "7", -2), (1, 2, None, 0)]),
+        ("0 1 a 1\n0 1 a 0", {"weights": "probability"}, [(0, 1, "a", 0), (0, 1, "a", np.inf)]),
+        ("0 1 2\n0 1 0", {"table": "nil 0\nb\t\t2\r\na 1"}, [(0, 1, "b", 0), (0, 1, None, 0)]),
+        ("0 1 0\n0 1 1", {"table": "<eps> 0\n0 1\n1 2\n"}, [(0, 1, "0", 0), (0, 1, "1", 0)]),
+    ],
+)
+def test_columns_and_labels(load, text, options, arcs):
+    assert arcs_of(load(text, **options)) == arcs
+
+
+def test_zero_among_numbers_is_epsilon_with_a_warning(load):
+    with pytest.warns(UserWarning, match="0 is read as epsilon"):
+        assert load("0 1 0\n0 1 1\n1").label.tolist() == [-1, 0]
+
+
+@pytest.mark.parametrize(
+    ("text", "table", "cause"),
+    [
+        ("\n \n", None, "no lines"),
+        ("0 1 a\n\nx 1 a", None, "line 3: a state is a whole number"),
+        ("0 -1 a", None, "line 1: a state"),
+        ("0 1 a a 1 1", None, "line 1: 6 fields"),
+        ("0 1 a\n0 1 a a 1", None, "line 2: 5 fields"),
+        ("0 1 a 0.5\n0 1 a nan", None, "line 2: the cost nan"),
+        ("0 1 a a\n1 -Infinity", None, "line 2: .* infinite"),
+        ("0 1 a 1_0\n0 1 b", None, "line 1: the weight '1_0'"),
+        ("0 1 a 0,5", None, "line 1: .* tuple weights"),
+        ("0 1 a\n1\n--\n0 1 b", None, "line 3: a second machine"),
+        ("0 1 a\n0 1 @_IDENTITY_SYMBOL_@", None, "line 2: .* wildcard"),
+        ("0 1 a a\n1 2 b c", None, "line 2: .*side="),
+        ("0 1 1 2", None, "line 1: .*acceptor="),
+        ("0 1 5 0.5\n1 2 -1 0", None, "line 2: .*weights='score'"),
+        ("0 1 a\n0 1 c", "a 1\nb 2", "line 2: the label 'c'"),
+        ("0 1 a", "a 1\nb 1", r"syms, line 2"),
+        ("0 1 a", "a\n", r"syms, line 1"),
+        ("0 1 a".encode("utf-16"), None, "not UTF-8"),
+    ],
+)
+def test_a_malformed_file_names_its_line(load, text, table, cause):
+    with pytest.raises(js.FormatError, match=cause):
+        load(text, table)
+
+
+def test_what_openfst_prints_has_the_same_pathsum(load):
+    fst = pytest.importorskip("pywrapfst")
+    compiler = fst.Compiler(arc_type="log64")
+    compiler.write("1 0 1 1 0.9\n1 2 0 0 -0.2\n0 1 2 2 0.3\n2 2 1 1 1.5\n2 0 2 2\n0 2 1 1 3\n0 0.25\n")
+    compiled = compiler.compile()
+    compiled.add_arc(2, fst.Arc(1, 1, fst.Weight.zero("log64"), 1))
+    compiled = fst.arcmap(compiled, map_type="times", weight=fst.Weight("log64", 0.5))
+    right = -float(fst.shortestdistance(compiled, delta=1e-12, reverse=True)[compiled.start()])
+    assert js.pathsum(load(compiled.print(), epsilon="0")) == pytest.approx(right, abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "pathsum"),
+    [
+        ("opengrm/single_fst.txt", {}, 5.466264),
+        ("openfst/p1.txt", {"symbols": "openfst/p1.map"}, 4),
+        ("openfst/p1-syms.txt", {}, 4),
+        ("kaldilm/G_fst.txt", {"symbols": "kaldilm/words.txt", "side": "output"}, 0.01276816),
+        ("k2/core_concepts.fsa.txt", {"weights": "score"}, np.exp(0.1) + np.exp(0.2)),
+        ("mlregtest/04.04.Reg.0.0.0.att", {"symbols": "mlregtest/ins.txt"}, np.inf),
+        ("mlregtest/16.16.SP.4.1.0.att", {}, np.inf),
+    ],
+)
+def test_public_machines(data, name, options, pathsum):
+    options = options | {"symbols": data / options["symbols"]} if "symbols" in options else options
+    assert np.exp(js.pathsum(js.load(data / name, **options))) == pytest.approx(pathsum, rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("opengrm/single_fst_ref.txt", "line 1: .*tuple"),
+        ("openfst/fst.txt", "side="),
+        ("openfst/full_punct.txt", "side="),
+    ],
+)
+def test_public_files_that_need_more(data, name, cause):
+    with pytest.raises(js.FormatError, match=cause):
+        js.load(data / name)
+
+
+def test_a_real_language_model(data):
+    m, ernest = js.load(data / "opengrm/earnest-seymore.pru.txt"), js.Symbol("ERNEST")
+    costs = -js.log_prob(m, [[], ["YES"]]) - np.log(3.011961)
+    assert costs.tolist() == pytest.approx([3.969847, 6.771026], abs=2e-6)
+    for total, right in ((0, -54.8516), (100, -15.9781), (2000, -3760.156)):
+        assert js.log_evidence(m, 500, js.Total(ernest, total)) == pytest.approx(right, abs=1e-3)
+    strings = js.sample(jax.random.key(0), m, 500, js.Total(ernest, 2000)).strings()
+    assert (len(strings), sum(string.count("ERNEST") for string in strings)) == (500, 2000)

@@ -1,0 +1,60 @@
+import pickle
+
+import jax
+import jax.numpy as jnp
+import pytest
+
+import jaxsemiring as js
+from jaxsemiring.strings.alphabet import Alphabet
+
+STRINGS = [["b", "a b"], [], ["é"], []]
+
+
+def test_strings_come_back_as_they_went_in():
+    corpus = js.Corpus.from_strings(STRINGS)
+    assert corpus.strings() == list(corpus) == [corpus[i] for i in range(4)] == STRINGS
+    assert (corpus[-2], len(corpus), corpus.alphabet, corpus.arcs) == (["é"], 4, ("a b", "b", "é"), None)
+    assert js.Corpus.from_strings([]).strings() == []
+    assert js.Corpus.from_strings([[], []]).padded().shape == (2, 0)
+
+
+def test_padding_never_cuts_a_string():
+    corpus = js.Corpus.from_strings(STRINGS)
+    assert jax.jit(lambda c: c.padded(3))(corpus).tolist() == [[1, 0, -1], [-1] * 3, [2, -1, -1], [-1] * 3]
+    assert jax.jit(lambda c: c.padded(1))(corpus).tolist() == [[-2], [-1], [2], [-1]]
+    with pytest.raises(ValueError, match="would cut"):
+        corpus.padded(1)
+    with pytest.raises(ValueError, match="needs width="):
+        jax.jit(js.Corpus.padded)(corpus)
+
+
+def test_a_batch_is_indexed_and_names_its_failure():
+    batch = jax.tree.map(lambda leaf: jnp.stack([leaf, leaf]), js.Corpus.from_strings(STRINGS))
+    assert (len(batch), batch[1].strings(), batch.padded().shape) == (2, STRINGS, (2, 4, 2))
+    with pytest.raises(IndexError):
+        batch[2]
+    with pytest.raises(ValueError, match="batch of 2"):
+        batch.strings()
+    failed = js.Corpus(batch.symbols, batch.lengths, batch.alphabet, jnp.array([0, js.Status.DIVERGENT]))
+    with pytest.raises(js.DivergenceError, match="corpus 1"):
+        failed.check()
+
+
+@pytest.mark.parametrize(
+    ("strings", "alphabet", "cause"),
+    [
+        ([["c"]], "ab", "unknown symbol 'c'"),
+        (["ab"], None, "list of symbols"),
+        ([[1]], None, "strings"),
+        ([], "aa", "once"),
+    ],
+)
+def test_bad_strings_are_refused(strings, alphabet, cause):
+    with pytest.raises(ValueError, match=cause):
+        js.Corpus.from_strings(strings, alphabet)
+
+
+def test_an_alphabet_is_an_interned_tuple():
+    alphabet = Alphabet(["a", "b"])
+    assert alphabet is Alphabet("ab") is pickle.loads(pickle.dumps(alphabet))
+    assert (alphabet, hash(alphabet)) == (("a", "b"), hash(("a", "b")))
