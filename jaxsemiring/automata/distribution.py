@@ -1,6 +1,6 @@
 """A machine read as a distribution over paths: its weights divided by its pathsum."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -51,13 +51,16 @@ class Distribution(NamedTuple):
         return jnp.pad(by_arc, (0, len(self.graph.source) - len(by_arc)), constant_values=fill)
 
 
-def distribution(machine: Automaton, purpose: str) -> Distribution:
-    """Solve the machine, and raise if it is concrete and defines no distribution. Costs one closure."""
+def distribution(machine: Automaton, purpose: str, *arguments: Any) -> Distribution:
+    """Solve the machine, at the cost of one closure.
+
+    If it defines no distribution this raises, unless it or the caller's other `arguments` are traced.
+    """
     machine, invalid = canonical(machine)
     machine.semiring.require(Law.PROBABILISTIC, purpose)
     graph, final = _exact(machine)
     result = _solved(prepare(graph, len(final.tail)), graph, machine.label, final, invalid)
-    if is_concrete(result.status) and (status := Status(int(result.status))) != Status.OK:
+    if is_concrete(result.status, arguments) and (status := Status(int(result.status))) != Status.OK:
         raise InfeasibleError(NOTHING_ACCEPTED) if status == Status.INFEASIBLE else status.error()
     return result
 

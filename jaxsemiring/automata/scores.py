@@ -46,7 +46,7 @@ def log_prob(machine: Automaton, strings: Strings, *, width: int | None = None) 
     >>> log_prob(Automaton.from_arcs([(0, 0, "a", 0.5)], {0: 1.0}, {0: 2.0}), [["a"], ["b"]]).tolist()
     [-1.386..., -inf]
     """
-    solved = distribution(machine, "log_prob")
+    solved = distribution(machine, "log_prob", strings if isinstance(strings, Corpus) else None)
     weights, count = _weights(machine, WideReal(), strings, width)
     return head(_log_ratio(weights, solved), count)
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 import jax
+import jax.custom_batching
 import jax.numpy as jnp
 import numpy as np
 
@@ -48,6 +49,20 @@ def padded(array: Any, size: int, fill: int) -> Any:
         return array
     pad = np.pad if is_concrete(array) else jnp.pad
     return pad(array, (0, size - len(array)), constant_values=fill)
+
+
+@jax.custom_batching.custom_vmap
+def batch_max(value: jax.Array) -> jax.Array:
+    """The value itself, or under `vmap` the largest in the batch.
+
+    A loop whose bound differs within a batch copies its whole state at every turn. With this as its bound, it does not.
+    """
+    return value
+
+
+@batch_max.def_vmap
+def _(size: int, batched: list[bool], value: jax.Array) -> tuple[jax.Array, bool]:
+    return batch_max(jnp.max(value, 0, initial=0) if batched[0] else value), False
 
 
 def only_if(needed: jax.Array, compute: Any, otherwise: Any) -> Any:

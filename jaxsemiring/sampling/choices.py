@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float, Int, UInt32
 from jaxsemiring.automata.distribution import Distribution
 from jaxsemiring.automata.sums import START
 from jaxsemiring.numerics import wide
+from jaxsemiring.numerics.staging import batch_max
 from jaxsemiring.numerics.wide import Wide
 from jaxsemiring.sampling.table import CountTable, no_event
 from jaxsemiring.semirings import elements
@@ -72,7 +73,7 @@ def choices(solved: Distribution, table: CountTable | None, most_owed: Int[Array
 
     dtype = weights.mantissa.dtype
     empty = jnp.zeros((rows, len(source)), jnp.uint32), jnp.zeros(rows, dtype), wide.full(states.shape, 0, dtype)
-    thresholds, expected, _ = lax.fori_loop(0, jnp.minimum(most_owed + 1, rows), fill, empty)
+    thresholds, expected, _ = lax.fori_loop(0, jnp.minimum(batch_max(most_owed) + 1, rows), fill, empty)
     arc = sorted_with_stops(solved.extend(jnp.arange(len(solved.label), dtype=jnp.int32), -1), -1)
     label = sorted_with_stops(solved.extend(solved.label, EPSILON), EPSILON)
     return Choices(first, target, arc, label, counted, thresholds, expected)

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
+from jaxsemiring.numerics.staging import batch_max
 from jaxsemiring.numerics.wide import Wide
 from jaxsemiring.semirings import fourier
 from jaxsemiring.semirings.marginal import Marginal
@@ -61,7 +62,8 @@ def _window(a: Array, block: int) -> tuple[Array, Array]:
     """The first and last blocks that are not all zero."""
     used = jnp.any(a.reshape(-1, block) != 0, 1)
     places = jnp.arange(len(used))
-    return jnp.min(places, where=used, initial=len(used)), jnp.max(places, where=used, initial=-1)
+    first, end = (batch_max(jnp.max(side, where=used, initial=0)) for side in (len(used) - places, places + 1))
+    return len(used) - first, end - 1
 
 
 def in_wide_floats(a: Wide, b: Wide) -> Wide:

@@ -34,7 +34,7 @@ def log_evidence(
     >>> round(float(log_evidence(named("parity"), 2, Total(Symbol("1"), 2))), 4)
     -1.3863
     """
-    solved = distribution(machine, "log_evidence")
+    solved = distribution(machine, "log_evidence", given)
     num_strings = checked_count(num_strings, "num_strings", MAX_STRINGS)
     if given is None:
         return Semiring.spoil(solved.failed, jnp.zeros((), solved.final.tail.dtype))
@@ -52,7 +52,8 @@ def _log_power(law: Fine, num_strings: Any, total: Any, levels: int) -> Float[Ar
 
 @jax.jit
 def _untilted(tilted: Tilted, laws: Powers, total: Array) -> Array:
-    return jnp.where(laws.feasible & (total >= 0), wide.to_log(laws.corpus.at(total)) + tilted.log_ratio, -jnp.inf)
+    value = Semiring.spoil(~laws.trusted, wide.to_log(laws.corpus.at(total)) + tilted.log_ratio)
+    return jnp.where(laws.feasible & (total >= 0), value, -jnp.inf)
 
 
 @_log_power.defjvp

@@ -1,11 +1,11 @@
 """Explaining a total that no corpus has."""
 
 import numpy as np
-import scipy.signal
 from jaxtyping import Bool
 
 from jaxsemiring.automata.distribution import Distribution
 from jaxsemiring.errors import InfeasibleError
+from jaxsemiring.numerics.staging import bucket
 from jaxsemiring.sampling.constraints import Target, Total
 from jaxsemiring.sampling.table import count_table
 
@@ -33,5 +33,6 @@ def _sums(possible: Bool[np.ndarray, " counts"], terms: int) -> Bool[np.ndarray,
         return np.arange(len(possible)) == 0
     half = _sums(possible, terms // 2)
     for factor in (half, possible)[: 1 + terms % 2]:
-        half = scipy.signal.fftconvolve(half.astype(float), factor.astype(float))[: len(possible)] > 0.5
+        length = bucket(2 * len(possible), 2)
+        half = np.fft.irfft(np.fft.rfft(half, length) * np.fft.rfft(factor, length))[: len(possible)] > 0.5
     return half

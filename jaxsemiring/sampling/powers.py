@@ -9,14 +9,16 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Int
 
+from jaxsemiring.errors import TooLargeError
 from jaxsemiring.numerics import wide
-from jaxsemiring.numerics.staging import only_if
+from jaxsemiring.numerics.staging import known_true, only_if
 from jaxsemiring.numerics.wide import Wide
 from jaxsemiring.sampling import convolution
 from jaxsemiring.sampling.convolution import Noisy
 from jaxsemiring.semirings import elements
 
 _FEWEST_FOR_FFT = 1024  # Below this the direct product is as fast.
+_MOST_FOR_WIDE_FLOATS = 1 << 16  # Minutes of work, and four times as much for each doubling.
 
 
 class Powers(NamedTuple):
@@ -45,10 +47,16 @@ def powers(law: Wide, num_strings: Any, total: Any, levels: int, short: int = 0)
 
     The partial groups are those of a corpus that is `short` of so many strings.
     """
-    rungs = [_by_fft, _directly, _in_wide_floats][len(law.mantissa) < _FEWEST_FOR_FFT :]
+    size = len(law.mantissa)
+    rungs = [_by_fft] * (size >= _FEWEST_FOR_FFT) + [_directly] + [_in_wide_floats] * (size <= _MOST_FOR_WIDE_FLOATS)
     result = rungs[0](law, num_strings, total, levels, short)
     for rung in rungs[1:]:
         result = only_if(_in_doubt(result), functools.partial(rung, law, num_strings, total, levels, short), result)
+    if size > _MOST_FOR_WIDE_FLOATS and known_true(_in_doubt(result)):
+        raise TooLargeError(
+            f"even after tilting, this total is too improbable for {law.mantissa.dtype}, and the convolution that has "
+            f"no such limit takes totals below {_MOST_FOR_WIDE_FLOATS:,}; lower the total, or turn on jax_enable_x64"
+        )
     return result
 
 

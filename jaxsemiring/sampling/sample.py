@@ -50,7 +50,7 @@ def sample(
     num_strings = checked_count(num_strings, "num_strings", MAX_STRINGS)
     if capacity is not None:
         capacity = checked_count(capacity, "capacity", MAX_CORPUS_ARCS)
-    solved = distribution(lax.stop_gradient(machine), "sample")
+    solved = distribution(lax.stop_gradient(machine), "sample", key, given)
     plan = (
         _free(solved, num_strings)
         if given is None
@@ -84,15 +84,19 @@ def _conditioned(
     target = target_of(given, machine, max_count)
     table = count_table(solved, target)
     laws = powers(tilt(table.law, num_strings, target.total).law, num_strings, target.total, levels_for(num_strings))
-    if is_concrete(laws.feasible) and not laws.feasible:
+    if is_concrete(key, laws.feasible) and not laws.feasible:
         raise infeasible(solved, num_strings, given, target)
     counts, status = split(key, laws, num_strings, target.total), table.status
     # The walk needs choices only up to the largest count drawn, which is usually far below the total.
     most = np.max(np.asarray(counts)) if is_concrete(counts) else jnp.max(counts)
     rows = bucket(int(most) + 1, 16) if is_concrete(counts) else target.bound + 1
-    if not is_concrete(laws.feasible):
-        impossible = ~laws.feasible | (target.total < 0)
-        status = first_failure(status, (target.total > target.bound, Status.OVERFLOW), (impossible, Status.INFEASIBLE))
+    if not is_concrete(counts):
+        status = first_failure(
+            status,
+            (target.total > target.bound, Status.OVERFLOW),
+            (~laws.feasible | (target.total < 0), Status.INFEASIBLE),
+            (~laws.trusted, Status.UNCERTIFIED),
+        )
     check_table(rows, len(solved.graph.source), "arcs")
     return _Plan(choices(solved, table, most, rows), counts, status)
 

@@ -18,7 +18,7 @@ from jaxsemiring.linalg.solve import prepare
 from jaxsemiring.linalg.system import System, solution
 from jaxsemiring.numerics import fine
 from jaxsemiring.numerics.fine import Fine
-from jaxsemiring.numerics.staging import head, known_true
+from jaxsemiring.numerics.staging import head, is_concrete
 from jaxsemiring.numerics.wide import Wide
 from jaxsemiring.sampling.constraints import Target, checked_count
 from jaxsemiring.semirings.base import Semiring
@@ -49,7 +49,7 @@ def count_log_probs(machine: Automaton, event: Event, max_count: int) -> Float[A
     >>> jnp.exp(count_log_probs(named("parity"), Symbol("1"), 3)).round(4).tolist()
     [0.0, 0.5, 0.0, 0.25]
     """
-    solved, max_count = distribution(machine, "count_log_probs"), checked_count(max_count, "max_count")
+    solved, max_count = distribution(machine, "count_log_probs", event), checked_count(max_count, "max_count")
     table = count_table(solved, Target(mask_of(event, machine), max_count, max_count))
     return head(_logs(table.law, table.status), max_count + 1)
 
@@ -72,8 +72,8 @@ def count_table(solved: Distribution, target: Target) -> CountTable:
     check_table(target.size, states, "states")
     counted, outside = _divided(solved, target.mask)
     table = _filled(solved, counted, outside, prepare(outside, states), target.bound, target.size)
-    if known_true(table.status != Status.OK.value):
-        raise Status(int(table.status)).error()
+    if is_concrete(table.status) and int(table.status) == Status.UNCERTIFIED:
+        raise Status.UNCERTIFIED.error()
     return table
 
 

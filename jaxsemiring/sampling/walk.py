@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
+from jaxsemiring.numerics.staging import batch_max
 from jaxsemiring.sampling.choices import Choices
 from jaxsemiring.sampling.threefry import random_bits, seed_from
 
@@ -95,7 +96,7 @@ def _walk(job: Job, lanes: int, budget: Array, note: Callable, notes: Any) -> tu
     """Call `note` with the lanes and their choices at every step, until the strings or the budget of steps run out."""
     seed, table = seed_from(job.key, 0), job.choices
     start, thresholds = len(table.first) - 2, table.thresholds.ravel()
-    depth = 32 - lax.clz(jnp.maximum(jnp.max(jnp.diff(table.first)) - 1, 0))
+    depth = 32 - lax.clz(batch_max(jnp.maximum(jnp.max(jnp.diff(table.first)) - 1, 0)))
 
     def owed_by(string: Array) -> Array:
         return jnp.where(string < job.num_strings, job.counts.at[string].get(mode="clip"), job.counts[0])
@@ -124,10 +125,10 @@ def _walk(job: Job, lanes: int, budget: Array, note: Callable, notes: Any) -> tu
             jnp.where(stops, 0, at.steps + 1),
             jnp.where(stops, 0, at.symbols + (_get(table.label, choice) >= 0)),
         )
-        return after, note(notes, at, choice), steps + jnp.sum(busy, dtype=jnp.int32)
+        return after, note(notes, at, choice), jnp.where(steps > budget, steps, steps + jnp.sum(busy, dtype=jnp.int32))
 
     def unfinished(carry: tuple[_Lanes, Any, Array]) -> Array:
-        return jnp.any(carry[0].string < job.num_strings) & (carry[2] <= budget)
+        return batch_max(jnp.any(carry[0].string < job.num_strings) & (carry[2] <= budget))
 
     strings, zeros = jnp.arange(lanes, dtype=jnp.int32), jnp.zeros(lanes, jnp.int32)
     at = _Lanes(strings, zeros + start, owed_by(strings), zeros, zeros)

@@ -21,7 +21,7 @@ class Status(enum.IntEnum):
     INVALID = 4
     """A weight is negative or NaN."""
     UNCERTIFIED = 5
-    """The machine is too large for a closure, and iteration proved neither its sums nor that they diverge."""
+    """The job is too large for the methods that always succeed, and the others could not vouch for a result."""
 
     def error(self, context: str = "") -> ValueError:
         """What a concrete call raises."""

@@ -38,7 +38,6 @@ def fit_of_corpora(m, event, total, sampled=None):
     return reference.fit(corpora, reference.corpus_law(m, mask, 3, total, least=2e-4))
 
 
-@pytest.mark.xdist_group("traced")
 @pytest.mark.parametrize(
     ("seed", "event", "total"),
     [(0, A, 2), (1, js.State(1), 3), (2, js.Transition(0, 1, None), 2), (3, A, 0), (4, js.AnySymbol(), 1)],
@@ -48,13 +47,11 @@ def test_whole_corpora_follow_the_enumerated_law(seed, event, total):
     assert fit_of_corpora(ambiguous(seed), event, total) > 1e-3
 
 
-@pytest.mark.xdist_group("traced")
 def test_that_test_fails_on_a_sampler_that_is_slightly_wrong():
     m = ambiguous(0)
     assert fit_of_corpora(m, A, 2, sampled=m.replace(weights=m.weights.at[0].mul(1.1))) < 1e-6
 
 
-@pytest.mark.xdist_group("traced")
 def test_under_a_trace_failure_is_in_the_status():
     m = ambiguous(0)
     failures = [
@@ -186,3 +183,12 @@ def test_a_condition_that_forces_an_endless_string_is_refused():
     m = machine(arcs, {0: 0.0, 1: 0.0}, {0: 0.0}, semiring=js.Log())
     with pytest.raises(js.TooLargeError, match=r"about 1e\+13 arcs"):
         js.sample(KEY, m, 3, js.Total(A, 1))
+
+
+def test_vmap_without_jit_reports_failure_in_the_status_too():
+    def draw(m, total):
+        return jax.vmap(lambda key: js.sample(key, m, 3, js.Total(A, total), capacity=64))(KEYS[:2]).status.tolist()
+
+    assert draw(loop(), 4) == [js.Status.OK] * 2
+    assert draw(loop(0), 4) == [js.Status.INFEASIBLE] * 2
+    assert draw(loop(1), 4) == [js.Status.DIVERGENT] * 2
