@@ -1,0 +1,146 @@
+"""Semiring operations on vectors of any length.
+
+Concrete vectors are NumPy's, and are padded to a power of two so that a few compiled programs serve all lengths.
+Vectors that are being differentiated stay with JAX.
+"""
+
+import contextlib
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxsemiring.automata.constructions.graphs import Flags, Ids
+from jaxsemiring.errors import TooLargeError
+from jaxsemiring.numerics.staging import bucket, is_concrete
+from jaxsemiring.semirings import elements
+from jaxsemiring.semirings.base import Law, Semiring
+from jaxsemiring.semirings.elements import Element
+
+_SHORTEST = 256
+_MOST_NUMBERS = 100_000_000
+
+_mul = jax.jit(lambda s, a, b: s.mul(a, b))
+_ones = jax.jit(lambda s, a: s.ones_like(a))
+_masked = jax.jit(lambda s, keep, a: s.masked(keep, a))
+_is_zero = jax.jit(lambda s, a: s.is_zero(a))
+_is_valid = jax.jit(lambda s, a: s.is_valid(a))
+_to_log = jax.jit(lambda s, a: s.to_log(a))
+_from_log = jax.jit(lambda s, log: s.from_log(log))
+_segment_sum = jax.jit(lambda s, a, ids, size: s.segment_sum(a, ids, size), static_argnums=3)
+
+
+@jax.jit
+def _is_infinite(s: Semiring, a: Element) -> jax.Array:
+    flags = jax.tree.map(lambda leaf, zero: jnp.isinf(leaf) & (leaf != zero), a, s.zeros_like(a))
+    return functools.reduce(jnp.logical_or, (leaf.reshape(len(leaf), -1).any(1) for leaf in jax.tree.leaves(flags)))
+
+
+def length(a: Element) -> int:
+    return len(jax.tree.leaves(a)[0])
+
+
+def values(a: Element) -> Element:
+    """The numbers without their derivatives."""
+    return jax.tree.map(lambda leaf: np.asarray(leaf if is_concrete(leaf) else lax.stop_gradient(leaf)), a)
+
+
+def elementwise(operation: Callable, s: Semiring, *operands: Element, shortest: int = _SHORTEST) -> Element:
+    """A jitted `operation(s, *operands)` that treats each place along the first axis alone."""
+    if not is_concrete(operands):
+        return operation(s, *operands)
+    count = length(operands)
+    with _precision_of(operands):
+        return _head(operation(s, *_lengthened(operands, bucket(count, shortest))), count)
+
+
+def sums(s: Semiring, a: Element, ids: Ids, size: int) -> Element:
+    """For each id below `size`, the sum of its terms."""
+    _require_room(s, size)
+    if not is_concrete(a):
+        return _segment_sum(s, a, ids, size)
+    terms = bucket(len(ids), _SHORTEST)
+    ids = np.pad(ids, (0, terms - len(ids)), constant_values=size).astype(np.int32)
+    with _precision_of(a):
+        return _head(_segment_sum(s, _lengthened(a, terms), ids, bucket(size + 1, _SHORTEST)), size)
+
+
+def products(s: Semiring, a: Element, from_a: Ids, b: Element, from_b: Ids) -> Element:
+    """`a[from_a] * b[from_b]`. Raises if a product leaves the range of its dtype."""
+    _require_room(s, len(from_a))
+    product = elementwise(_mul, s, elements.take(a, from_a), elements.take(b, from_b))
+    if s.laws & (Law.PROBABILISTIC | Law.SELECTIVE):  # Elsewhere, nonzero elements may well multiply to zero.
+        require_in_range(s, product, is_extreme(s, a)[from_a] | is_extreme(s, b)[from_b])
+    return product
+
+
+def require_in_range(s: Semiring, a: Element, truly_extreme: Flags) -> None:
+    """Refuse weights that only rounding has made zero or infinite, since strings would be lost without a trace."""
+    if np.any(is_extreme(s, a) & ~truly_extreme):
+        raise ValueError(
+            f"a weight of the result is out of range for {s!r} in {elements.float_dtype(a)}; "
+            "work with logarithms, after .to(Log()) or .to(Tropical())"
+        )
+
+
+def concatenate(parts: Sequence[Element]) -> Element:
+    return jax.tree.map(lambda *leaves: (np if is_concrete(leaves) else jnp).concatenate(leaves), *parts)
+
+
+def ones(s: Semiring, like: Element, size: int) -> Element:
+    """Ones in the dtype of `like`, which is not empty."""
+    return elementwise(_ones, s, elements.take(values(like), np.zeros(size, int)))
+
+
+def masked(s: Semiring, keep: Flags, a: Element) -> Element:
+    return elementwise(_masked, s, keep, a)
+
+
+def is_zero(s: Semiring, a: Element) -> Flags:
+    return elementwise(_is_zero, s, values(a))
+
+
+def is_infinite(s: Semiring, a: Element) -> Flags:
+    """Which elements hold an infinity that the semiring's zero does not."""
+    return elementwise(_is_infinite, s, values(a))
+
+
+def is_extreme(s: Semiring, a: Element) -> Flags:
+    return is_zero(s, a) | is_infinite(s, a)
+
+
+def is_valid(s: Semiring, a: Element) -> Flags:
+    return elementwise(_is_valid, s, values(a))
+
+
+def to_log(s: Semiring, a: Element) -> np.ndarray:
+    return elementwise(_to_log, s, values(a))
+
+
+def from_log(s: Semiring, log: np.ndarray) -> Element:
+    return elementwise(_from_log, s, log)
+
+
+def _require_room(s: Semiring, count: int) -> None:
+    if (numbers := count * sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(s.template()))) > _MOST_NUMBERS:
+        raise TooLargeError(f"the weights need {numbers:,} numbers, past the limit of {_MOST_NUMBERS:,}; prune first")
+
+
+def _precision_of(a: Element) -> Any:
+    """A context in which JAX does not round doubles to single precision."""
+    doubles = any(leaf.dtype == np.float64 for leaf in jax.tree.leaves(a))
+    return jax.enable_x64(True) if doubles else contextlib.nullcontext()
+
+
+def _lengthened(a: Element, size: int) -> Element:
+    # Repeating elements gives an operation nothing that it was not asked for.
+    return jax.tree.map(lambda leaf: np.resize(np.asarray(leaf), (size, *leaf.shape[1:])), a)
+
+
+def _head(a: Element, size: int) -> Element:
+    return jax.tree.map(lambda leaf: np.asarray(leaf)[:size], a)

@@ -1,0 +1,113 @@
+"""Searching and grouping arcs, in NumPy and SciPy."""
+
+from typing import TypeAlias
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+from scipy import sparse
+from scipy.sparse import csgraph
+
+from jaxsemiring.errors import TooLargeError
+
+Ids: TypeAlias = Int[np.ndarray, " _"]
+Flags: TypeAlias = Bool[np.ndarray, " _"]
+Floats: TypeAlias = Float[np.ndarray, " _"]
+
+MAX_ARCS = 20_000_000
+
+
+def require_room(arcs: int, most: int = MAX_ARCS) -> None:
+    if arcs > most:
+        raise TooLargeError(f"this needs {arcs:,} arcs or more, past the limit of {most:,}; prune the machine")
+
+
+class Index:
+    """Finds items by an integer key, for many queries at once."""
+
+    def __init__(self, keys: Ids) -> None:
+        self.items = np.argsort(keys, kind="stable")
+        self.keys = keys[self.items]
+
+    def count(self, low: Ids, width: int = 1) -> Ids:
+        """For each query, how many keys are in `range(low, low + width)`."""
+        return self.keys.searchsorted(low + width) - self.keys.searchsorted(low)
+
+    def find(self, low: Ids, width: int = 1) -> tuple[Ids, Ids]:
+        """Every pair of a query and an item whose key is in `range(low, low + width)`."""
+        first = self.keys.searchsorted(low)
+        counts = self.keys.searchsorted(low + width) - first
+        require_room(int(counts.sum()))
+        queries = np.arange(len(low)).repeat(counts)
+        return queries, self.items[np.arange(len(queries)) + (first + counts - counts.cumsum())[queries]]
+
+
+def run_starts(*columns: np.ndarray) -> Flags:
+    """Which rows differ from the one before."""
+    starts = np.zeros(len(columns[0]), bool)
+    starts[:1] = True
+    for column in columns:
+        starts[1:] |= column[1:] != column[:-1]
+    return starts
+
+
+def grouped(*columns: np.ndarray) -> tuple[Ids, Ids]:
+    """Equal rows as groups, numbered in sorted order: each row's group, and each group's first row."""
+    order = np.lexsort(columns[::-1])
+    starts = run_starts(*(column[order] for column in columns))
+    groups = np.empty_like(order)
+    groups[order] = starts.cumsum() - 1
+    return groups, order[starts]
+
+
+def least_of_each(groups: Ids, values: np.ndarray) -> Ids:
+    """For each group that occurs, in order, the row with the least value."""
+    order = np.lexsort((values, groups))
+    return order[run_starts(groups[order])]
+
+
+def only(ids: Ids | int, size: int) -> Flags:
+    flags = np.zeros(size, bool)
+    flags[ids] = True
+    return flags
+
+
+def adjacency(source: Ids, target: Ids, size: int) -> sparse.csr_array:
+    return sparse.csr_array((np.ones(len(source)), (source, target)), shape=(size, size))
+
+
+def components(source: Ids, target: Ids, size: int) -> Ids:
+    """Each state's strongly connected component. An arc lies on a cycle exactly if both its ends are in one."""
+    return csgraph.connected_components(adjacency(source, target, size), connection="strong")[1].astype(int)
+
+
+def reachable(source: Ids, target: Ids, starts: Flags) -> Flags:
+    return only(_search(source, target, starts)[0], len(starts))
+
+
+def shortest_path(source: Ids, target: Ids, starts: Flags, goals: Flags) -> Ids:
+    """The arcs of a shortest path from a start to a goal, which must exist."""
+    order, parent = _search(source, target, starts)
+    in_tree = np.flatnonzero(parent[target] == source)
+    arc_into = np.zeros(len(starts), int)
+    arc_into[target[in_tree]] = in_tree
+    state, arcs = order[goals[order]][0], []
+    while not starts[state]:
+        arcs.append(arc_into[state])
+        state = parent[state]
+    return np.array(arcs[::-1], int)
+
+
+def _search(source: Ids, target: Ids, starts: Flags) -> tuple[Ids, Ids]:
+    """The states in breadth-first order, and the parent of each."""
+    root, first = len(starts), np.flatnonzero(starts)
+    graph = adjacency(np.append(source, np.full(len(first), root)), np.append(target, first), root + 1)
+    order, parent = csgraph.breadth_first_order(graph, root)
+    return order[1:], parent
+
+
+def sum_to_root(parent: Ids, values: Floats) -> Floats:
+    """For each node of a forest, the sum of the values from it up to its root, which is its own parent and adds 0."""
+    values = np.where(parent == np.arange(len(parent)), 0, values)
+    while np.any((above := parent[parent]) != parent):
+        values, parent = values + values[parent], above
+    return values

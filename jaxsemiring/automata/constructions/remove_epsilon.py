@@ -1,0 +1,80 @@
+"""Folding epsilon paths into the arcs beside them."""
+
+import numpy as np
+
+from jaxsemiring.automata.automaton import Automaton
+from jaxsemiring.automata.constructions import algebra, host
+from jaxsemiring.automata.constructions.closure import Matrix, joined_closure, split_closure
+from jaxsemiring.automata.constructions.graphs import Index, only
+from jaxsemiring.automata.constructions.host import HostMachine
+from jaxsemiring.automata.constructions.reverse import mirrored
+from jaxsemiring.automata.constructions.trim import trimmed
+from jaxsemiring.errors import DivergenceError
+from jaxsemiring.semirings import elements
+from jaxsemiring.semirings.base import Law, Semiring
+from jaxsemiring.strings.alphabet import EPSILON
+
+_MANY_ARCS = 1_000_000
+
+
+def remove_epsilon(machine: Automaton) -> Automaton:
+    """A trim machine with the same string weights, and no epsilons or parallel arcs. Any semiring; `grad` flows.
+
+    Epsilon paths are folded into the arcs after them, which keeps the initial weights, and keeps states summing to 1.
+    If that takes over a million arcs, as in a back-off model, and the arcs before them take fewer, those are used.
+
+    Costs O(n^3) for each n states on common epsilon cycles, and sorting the epsilon paths and the new arcs.
+
+    >>> machine = remove_epsilon(Automaton.from_arcs([(0, 0, None, 0.5), (0, 1, "a", 0.25)], {0: 1.0}, {1: 1.0}))
+    >>> machine.has_epsilon, machine.weights.tolist()
+    (False, [0.5])
+    """
+    original = host.to_host(machine, "remove_epsilon")
+    return host.to_device(host.rounded_like(original, epsilon_free(original, either_side=True)))
+
+
+def epsilon_free(machine: HostMachine, either_side: bool = False) -> HostMachine:
+    """`remove_epsilon`, on the host and not yet rounded. Arcs are sorted by source, label and target."""
+    resolution = host.resolution(machine)
+    machine = host.in_doubles(trimmed(machine))
+    is_epsilon = machine.label == EPSILON
+    if not is_epsilon.any():
+        return host.merged(machine)
+    epsilons = Matrix(machine.source, machine.target, machine.weights).at(is_epsilon)
+    arcs = (machine.source, machine.target, machine.label, machine.weights)
+    machine = machine.with_arcs(*elements.take(arcs, np.flatnonzero(~is_epsilon)))
+    paths = _paths(machine, epsilons, resolution)
+    after, before = Index(machine.source).count(paths.column).sum(), Index(machine.target).count(paths.row).sum()
+    if either_side and after > max(before, _MANY_ARCS):
+        return host.merged(trimmed(mirrored(_folded(mirrored(machine), paths.transposed()))))
+    return host.merged(trimmed(_folded(machine, paths)))
+
+
+def _paths(machine: HostMachine, epsilons: Matrix, resolution: float) -> Matrix:
+    """The sums of epsilon paths, the empty one included, between the states where other steps end and begin."""
+    s, size = machine.semiring, machine.num_states
+    within, between = split_closure(s, epsilons, algebra.ones(s, machine.initial, size))
+    if _diverges(s, within.at(within.row == within.column), resolution):
+        raise DivergenceError(
+            "the sum over an epsilon cycle is infinite, or within rounding of it, and so is the weight of some "
+            "string; lower the weights of the epsilon arcs"
+        )
+    _, initial, final = host.nonzero(machine)
+    paths = joined_closure(s, within, between, final | only(machine.source, size))
+    return paths.at((initial | only(machine.target, size))[paths.row])
+
+
+def _diverges(s: Semiring, returns: Matrix, resolution: float) -> bool:
+    if Law.PROBABILISTIC in s.laws:  # Two loops of log(1/2) miss 1 only because logarithms are rounded.
+        return not np.all(algebra.to_log(s, returns.weights) < -np.log(resolution))
+    return bool(np.any(algebra.is_infinite(s, returns.weights) | ~algebra.is_valid(s, returns.weights)))
+
+
+def _folded(machine: HostMachine, paths: Matrix) -> HostMachine:
+    """Each path, followed by each arc from its end or by stopping there."""
+    s = machine.semiring
+    path, arc = Index(machine.source).find(paths.column)
+    weights = algebra.products(s, paths.weights, path, machine.weights, arc)
+    stops = algebra.products(s, paths.weights, np.arange(len(paths.row)), machine.final, paths.column)
+    machine = machine.with_arcs(paths.row[path], machine.target[arc], machine.label[arc], weights)
+    return machine.replace(final=algebra.sums(s, stops, paths.row, machine.num_states))

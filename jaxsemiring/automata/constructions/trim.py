@@ -1,0 +1,42 @@
+"""Dropping what no accepted path uses."""
+
+import numpy as np
+
+from jaxsemiring.automata.automaton import Automaton
+from jaxsemiring.automata.constructions import algebra, host
+from jaxsemiring.automata.constructions.graphs import reachable
+from jaxsemiring.automata.constructions.host import HostMachine
+from jaxsemiring.semirings import elements
+
+
+def trim(machine: Automaton) -> Automaton:
+    """The states and arcs on some path of nonzero weight, renumbered in order. Costs O(states + arcs).
+
+    If there are none, the result is one initial state that is not final. `grad` reaches the weights that are kept.
+
+    >>> trim(Automaton.from_arcs([(0, 1, "a", 0.5), (0, 2, "b", 0.5)], {0: 1.0}, {2: 1.0}))
+    Automaton(2 states, 1 arcs, 2 symbols, Real())
+    """
+    return host.to_device(trimmed(host.to_host(machine, "trim")))
+
+
+def trimmed(machine: HostMachine) -> HostMachine:
+    """`trim`, on the host."""
+    live, initial, final = host.nonzero(machine)
+    source, target = machine.source[live], machine.target[live]
+    useful = reachable(source, target, initial) & reachable(target, source, final)
+    if not useful.any():
+        return accepting_nothing(machine)
+    arcs = np.flatnonzero(live & useful[machine.source] & useful[machine.target])
+    states, number = np.flatnonzero(useful), useful.cumsum() - 1
+    ends = number[machine.source[arcs]], number[machine.target[arcs]]
+    machine = machine.with_arcs(*ends, machine.label[arcs], elements.take(machine.weights, arcs))
+    return machine.with_states(*elements.take((machine.initial, machine.final), states))
+
+
+def accepting_nothing(like: HostMachine) -> HostMachine:
+    """The machine of the empty language, with the alphabet, semiring and dtype of another."""
+    s, none = like.semiring, np.arange(0)
+    one = algebra.ones(s, like.initial, 1)
+    machine = like.with_arcs(none, none, none, elements.take(one, none))
+    return machine.with_states(one, algebra.masked(s, np.array([False]), one))
