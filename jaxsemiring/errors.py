@@ -15,3 +15,11 @@ class FormatError(ValueError):
 
 class TooLargeError(ValueError):
     """The job is past a stated limit. Raised before the memory is allocated."""
+
+
+class AmbiguousError(ValueError):
+    """The machine reads some word along two paths, and the algorithm needs one path a word."""
+
+
+class NotSequentialError(ValueError):
+    """No deterministic machine gives the same weights, however many states it has."""

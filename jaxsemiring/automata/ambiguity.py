@@ -1,0 +1,34 @@
+"""Whether a machine reads some word along two paths."""
+
+import numpy as np
+
+from jaxsemiring.automata.automaton import Automaton
+from jaxsemiring.automata.constructions import host
+from jaxsemiring.automata.constructions.graphs import only, reachable, shortest_path
+from jaxsemiring.automata.constructions.host import HostMachine
+from jaxsemiring.automata.constructions.pairs import Pairs, pairs
+from jaxsemiring.automata.constructions.remove_epsilon import epsilon_free
+
+
+def ambiguity(machine: Automaton) -> list[str] | None:
+    """A word with two paths, which may be the empty one, or None if the machine is unambiguous.
+
+    Paths are counted once epsilons are removed and parallel arcs are merged. Costs O(arcs^2) at worst.
+
+    >>> ambiguity(Automaton.from_arcs([(0, 1, "a", 0.5), (0, 2, "a", 0.5)], {0: 1.0}, {1: 1.0, 2: 1.0}))
+    ['a']
+    """
+    plain = epsilon_free(host.support(host.to_host(machine, "ambiguity")))
+    return ambiguous_word(plain, pairs(plain, plain))
+
+
+def ambiguous_word(machine: HostMachine, square: Pairs) -> list[str] | None:
+    """A word that passes through two different states at once, given the pairs of an epsilon-free machine."""
+    apart = np.flatnonzero((square.left != square.right) & reachable(square.target, square.source, square.final))
+    if not len(apart):
+        return None
+    fork = only(apart[0], len(square.left))
+    halves = [
+        shortest_path(square.source, square.target, *ends) for ends in ((square.initial, fork), (fork, square.final))
+    ]
+    return host.spelled(machine, square.label[np.concatenate(halves)])

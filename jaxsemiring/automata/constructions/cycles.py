@@ -1,0 +1,54 @@
+"""The cycle with the largest mean weight, by Howard's policy iteration."""
+
+import numpy as np
+
+from jaxsemiring.automata.constructions.graphs import Floats, Ids, components, least_of_each, sum_to_root
+from jaxsemiring.errors import TooLargeError
+
+_MOST_ROUNDS = 10_000
+
+
+def heaviest_cycle(source: Ids, target: Ids, weights: Floats, size: int) -> Ids:
+    """The arcs of a cycle of largest mean, in order, or none if there is no cycle.
+
+    Each state follows one arc, and changes it while another leads to a better cycle, or to as good a one by a heavier
+    way. A round costs O(arcs log arcs), and there are few of them in practice.
+    """
+    component = components(source, target, size)
+    arcs = np.flatnonzero(component[source] == component[target])
+    if not len(arcs):
+        return arcs
+    states, source = np.unique(source[arcs], return_inverse=True)
+    target, weights = states.searchsorted(target[arcs]), weights[arcs]
+    policy = least_of_each(source, -weights)
+    for _ in range(_MOST_ROUNDS):
+        root, mean, surplus = _evaluated(target[policy], weights[policy])
+        gain = mean[target] - mean[source]
+        if gain.max() <= 1e-14 * (1 + np.abs(mean).max()):
+            gain = weights - mean[source] + surplus[target] - surplus[source]
+            gain[gain <= 1e-13 * (1 + np.abs(surplus).max() + np.abs(mean).max())] = 0
+            if not gain.any():
+                return arcs[_cycle_from(root[mean.argmax()], policy, target)]
+        best = least_of_each(source, -gain)
+        policy = np.where(gain[best] > 0, best, policy)
+    raise TooLargeError(f"the heaviest cycle was not found in {_MOST_ROUNDS:,} rounds; prune the machine")
+
+
+def _evaluated(successor: Ids, weights: Floats) -> tuple[Ids, Floats, Floats]:
+    """For each state: the least state of the cycle it falls into, that cycle's mean, and the surplus on the way."""
+    states = np.arange(len(successor))
+    least, far = states, successor
+    for _ in range(len(states).bit_length()):
+        least, far = np.minimum(least, least[far]), far[far]
+    root = least[far]
+    parent = np.where(root == states, states, successor)
+    total, steps = sum_to_root(parent, weights), sum_to_root(parent, np.ones(len(states)))
+    mean = ((weights + total[successor]) / (1 + steps[successor]))[root]
+    return root, mean, sum_to_root(parent, weights - mean)
+
+
+def _cycle_from(start: int, policy: Ids, target: Ids) -> list[int]:
+    cycle = [policy[start]]
+    while (state := target[cycle[-1]]) != start:
+        cycle.append(policy[state])
+    return cycle

@@ -1,0 +1,67 @@
+"""Whether an unambiguous machine has a deterministic form: the twins property, with a witness if it fails."""
+
+from typing import NamedTuple
+
+from jaxsemiring.automata.ambiguity import ambiguous_word
+from jaxsemiring.automata.automaton import Automaton
+from jaxsemiring.automata.constructions import algebra, host, logs
+from jaxsemiring.automata.constructions.cycles import heaviest_cycle
+from jaxsemiring.automata.constructions.graphs import only, shortest_path
+from jaxsemiring.automata.constructions.host import HostMachine
+from jaxsemiring.automata.constructions.pairs import Pairs, pairs
+from jaxsemiring.automata.constructions.remove_epsilon import epsilon_free
+from jaxsemiring.automata.constructions.reverse import mirrored
+from jaxsemiring.errors import AmbiguousError
+
+Word = list[str]
+
+
+class Sequentiality(NamedTuple):
+    holds: bool
+    drift: float
+    """How fast the weights of two paths that read the same word can move apart for ever, in nats a symbol."""
+    witness: tuple[Word, Word, Word, Word] | None
+    """Words (u, v, x, y) such that P(u v^j x) / P(u v^j y) grows geometrically in j."""
+
+
+def sequentiality(machine: Automaton, reverse: bool = False) -> Sequentiality:
+    """Whether some deterministic machine has these weights, or with `reverse`, those of the reversed machine.
+
+    A drift below 1e-5 (1e-9 in float64) is taken for rounding. With `reverse` the witness is the reversed machine's.
+    Raises `AmbiguousError` on an ambiguous machine. Costs a few passes over the O(arcs^2) pairs of arcs.
+
+    >>> arcs = [(0, 0, "a", 0.5), (1, 1, "a", 0.25), (0, 2, "b", 0.5), (1, 2, "c", 0.75)]
+    >>> sequentiality(Automaton.from_arcs(arcs, {0: 0.5, 1: 0.5}, {2: 1.0}))
+    Sequentiality(holds=False, drift=0.693..., witness=([], ['a'], ['b'], ['c']))
+    """
+    original = algebra.values(host.to_host(machine, "sequentiality"))
+    logs.addition(original.semiring, "sequentiality")
+    plain = epsilon_free(original)
+    plain = mirrored(plain) if reverse else plain
+    square = pairs(plain, plain)
+    if (word := ambiguous_word(plain, square)) is not None:
+        raise AmbiguousError(
+            "sequentiality is decided only for unambiguous machines, but two paths read "
+            f"{word[::-1] if reverse else word!r:.200}; determinize takes ambiguous ones"
+        )
+    return drift_of(plain, square, logs.Rounding.of(original).noise)
+
+
+def drift_of(machine: HostMachine, square: Pairs, noise: float) -> Sequentiality:
+    """`sequentiality`, given the pairs of an unambiguous, trim and epsilon-free machine on the host."""
+    weights = logs.to_logs(machine).weights
+    ratios = weights[square.left_arc] - weights[square.right_arc]
+    cycle = heaviest_cycle(square.source, square.target, ratios, len(square.left))
+    drift = max(float(ratios[cycle].mean()), 0.0) if len(cycle) else 0.0
+    if drift < noise:
+        return Sequentiality(True, drift, None)
+    pair = square.source[cycle[0]]
+    prefix = shortest_path(square.source, square.target, square.initial, only(pair, len(square.left)))
+    u, v = (host.spelled(machine, square.label[arcs]) for arcs in (prefix, cycle))
+    x, y = (_ending(machine, side[pair]) for side in (square.left, square.right))
+    return Sequentiality(False, drift, (u, v, x, y))
+
+
+def _ending(machine: HostMachine, state: int) -> Word:
+    arcs = shortest_path(machine.source, machine.target, only(state, machine.num_states), host.nonzero(machine).final)
+    return host.spelled(machine, machine.label[arcs])
