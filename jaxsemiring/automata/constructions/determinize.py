@@ -1,0 +1,150 @@
+"""The weighted subset construction."""
+
+import collections
+import contextlib
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxsemiring.automata.ambiguity import ambiguous_word
+from jaxsemiring.automata.automaton import Automaton
+from jaxsemiring.automata.constructions import algebra, host, logs
+from jaxsemiring.automata.constructions.graphs import Floats, Ids, Index, components, require_room, run_starts
+from jaxsemiring.automata.constructions.host import HostMachine
+from jaxsemiring.automata.constructions.pairs import pairs
+from jaxsemiring.automata.constructions.remove_epsilon import epsilon_free
+from jaxsemiring.automata.sequentiality import drift_of
+from jaxsemiring.errors import NotSequentialError, TooLargeError
+from jaxsemiring.numerics.staging import whole_number
+
+MAX_STATES = 10_000
+
+_LARGEST_SQUARE = 1_000_000  # Arcs. Past this, testing for a sequential form is slower than trying to build one.
+_MOST_MEMBERS = 50_000_000
+
+
+def determinize(machine: Automaton, max_states: int = MAX_STATES) -> Automaton:
+    """A trim machine with the same string weights, one initial state, no epsilons, and one arc a state and symbol.
+
+    The machine may be ambiguous. Its semiring must be probabilistic, or keep the best probability, as Tropical, Viterbi
+    and Boolean do. Raises `NotSequentialError` if it is unambiguous and has no such form, and `TooLargeError` past
+    `max_states`. Costs, for each state of the result, sorting the arcs of the states that it stands for.
+
+    >>> twice = Automaton.from_arcs([(0, 1, "a", 0.25), (0, 2, "a", 0.5)], {0: 1.0}, {1: 1.0, 2: 1.0})
+    >>> determinize(twice).weights.tolist()
+    [0.75]
+    """
+    original = host.to_host(machine, "determinize")
+    return host.to_device(host.rounded_like(original, determinized(original, max_states)))
+
+
+def determinized(machine: HostMachine, max_states: int, purpose: str = "determinize") -> HostMachine:
+    """`determinize`, on the host and not yet rounded. A machine that is deterministic already may be of any size."""
+    if whole_number(max_states, "max_states") < 1:
+        raise ValueError(f"max_states must be at least 1, not {max_states}")
+    logs.require_constant(machine, purpose)
+    add, rounding = logs.addition(machine.semiring, purpose), logs.Rounding.of(machine)
+    machine = epsilon_free(machine)
+    if host.nonzero(machine).initial.sum() == 1 and run_starts(machine.source, machine.label).all():
+        return machine
+    _require_sequential(machine, rounding)
+    return logs.from_logs(_subset_machine(logs.to_logs(machine), add, _Subsets(machine, rounding, max_states)))
+
+
+def _require_sequential(machine: HostMachine, rounding: logs.Rounding) -> None:
+    component, weights = components(machine.source, machine.target, machine.num_states), logs.to_logs(machine).weights
+    if not np.any(weights[component[machine.source] == component[machine.target]]):
+        return  # Only the weights on cycles can drift.
+    with contextlib.suppress(TooLargeError):
+        square = pairs(machine, machine, _LARGEST_SQUARE)
+        if ambiguous_word(machine, square) is None:
+            _, drift, witness = drift_of(machine, square, rounding.noise)
+            if witness is not None:
+                u, v, x, y = (f"{word!r:.60}" for word in witness)
+                raise NotSequentialError(
+                    f"no deterministic machine has these weights: after {u}, each repeat of {v} moves the endings {x} "
+                    f"and {y} apart, by {drift:.3g} nats a symbol; use the machine as it is, or try its reverse"
+                )
+
+
+class _Subset(NamedTuple):
+    """The states that a prefix leads to, and the logarithm of each one's share of its weight."""
+
+    states: Ids
+    residuals: Floats
+
+
+class _Subsets:
+    """Numbers the subsets. Two are one if they have the same states and every residual agrees within a tolerance.
+
+    Residuals are compared as logarithms, so a share that keeps shrinking never passes for one that has settled.
+    Taking one subset for another then changes the weight of any ending by no more than the tolerance.
+    """
+
+    def __init__(self, machine: HostMachine, rounding: logs.Rounding, max_states: int) -> None:
+        self.rounding, self.max_states, self.members = rounding, max_states, 0
+        self.found: list[_Subset] = []
+        self.cells: dict[tuple[bytes, int], list[int]] = collections.defaultdict(list)
+        self.alone = np.full(machine.num_states, -1)
+        self.mix = np.random.default_rng(0).uniform(0.5, 1.5, machine.num_states)
+
+    def number(self, subset: _Subset, tolerance: float) -> int:
+        # Subsets that agree have nearly the same weighted mean of residuals, so they are in one cell or its neighbours.
+        mix, states = self.mix[subset.states], subset.states.tobytes()
+        cell = math.floor(subset.residuals @ mix / mix.sum() / self.rounding.noise)
+        for near in (cell, cell - 1, cell + 1):
+            for number in self.cells.get((states, near), ()):
+                if np.abs(self.found[number].residuals - subset.residuals).max() <= tolerance:
+                    return number
+        self._make_room(len(mix))
+        self.cells[states, cell].append(len(self.found))
+        if len(mix) == 1:
+            self.alone[subset.states] = len(self.found)
+        self.found.append(_Subset(subset.states.copy(), subset.residuals.copy()))
+        return len(self.found) - 1
+
+    def numbers(self, members: _Subset, starts: Ids, tolerances: Floats) -> Ids:
+        """The numbers of many subsets, laid end to end."""
+        ends = np.append(starts[1:], len(members.states))
+        numbers = np.where(ends - starts == 1, self.alone[members.states[starts]], -1)
+        for index in np.flatnonzero(numbers < 0):
+            part = slice(starts[index], ends[index])
+            numbers[index] = self.number(_Subset(members.states[part], members.residuals[part]), tolerances[index])
+        return numbers
+
+    def _make_room(self, members: int) -> None:
+        self.members += members
+        if len(self.found) == self.max_states:
+            raise TooLargeError(
+                f"the deterministic machine has more than max_states={self.max_states:,} states, and may have no end "
+                "of them; raise max_states in determinize, or use the machine as it is"
+            )
+        if self.members > _MOST_MEMBERS:
+            raise TooLargeError(f"the subsets hold more than {_MOST_MEMBERS:,} states in all; use the machine as it is")
+
+
+def _subset_machine(machine: HostMachine, add: np.ufunc, subsets: _Subsets) -> HostMachine:
+    """Mohri's construction, on a machine whose weights are logarithms."""
+    by_source, starts = Index(machine.source), np.flatnonzero(np.isfinite(machine.initial))
+    total = add.reduce(machine.initial[starts])
+    subsets.number(_Subset(starts, machine.initial[starts] - total), 0)
+    arcs, final, num_arcs = [], [], 0
+    for source, subset in enumerate(subsets.found):  # The list grows as subsets are found.
+        final.append(add.reduce(subset.residuals + machine.final[subset.states]))
+        member, arc = by_source.find(subset.states)
+        order = np.lexsort((machine.target[arc], machine.label[arc]))
+        member, arc = member[order], arc[order]
+        label, target, weights = machine.label[arc], machine.target[arc], machine.weights[arc]
+        # One run of arcs for each symbol and target, and one run of those for each symbol.
+        runs = np.flatnonzero(run_starts(label, target))
+        reached, is_new_symbol = add.reduceat(subset.residuals[member] + weights, runs), run_starts(label[runs])
+        symbols = np.flatnonzero(is_new_symbol)
+        totals = add.reduceat(reached, symbols)
+        tolerances = subsets.rounding.near(np.maximum.reduceat(np.abs(weights), runs[symbols]))
+        members = _Subset(target[runs], reached - totals[is_new_symbol.cumsum() - 1])
+        targets = subsets.numbers(members, symbols, tolerances)
+        arcs.append((np.full(len(symbols), source), targets, label[runs[symbols]], totals))
+        require_room(num_arcs := num_arcs + len(symbols))
+    initial = np.where(np.arange(len(final)) == 0, total, -np.inf)
+    return machine.with_arcs(*algebra.concatenate(arcs)).with_states(initial, np.array(final))
