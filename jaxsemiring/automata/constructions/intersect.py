@@ -1,0 +1,64 @@
+"""Multiplying two machines' weights, string by string."""
+
+import numpy as np
+
+from jaxsemiring.automata.automaton import Automaton
+from jaxsemiring.automata.constructions import algebra, host
+from jaxsemiring.automata.constructions.determinize import determinized
+from jaxsemiring.automata.constructions.host import HostMachine
+from jaxsemiring.automata.constructions.pairs import pairs
+from jaxsemiring.automata.constructions.trim import trimmed
+from jaxsemiring.errors import TooLargeError
+from jaxsemiring.semirings.base import Law
+from jaxsemiring.semirings.boolean import Boolean
+
+_MAX_ACCEPTOR_STATES = 100_000
+
+
+def intersect(first: Automaton, second: Automaton) -> Automaton:
+    """The trim machine that gives each string the product of its two weights. `grad` flows through both.
+
+    The semirings must be equal and commutative, or one Boolean. That one then keeps or drops each string, however many
+    paths it has for it. Costs O(log arcs) for each reachable pair of arcs, of which there are at most arcs x arcs.
+
+    >>> halves = Automaton.from_arcs([(0, 0, "a", 0.5), (0, 0, "b", 0.25)], {0: 1.0}, {0: 1.0})
+    >>> intersect(halves, Automaton.from_arcs([(0, 0, "b", 0.5)], {0: 1.0}, {0: 1.0})).weights.tolist()
+    [0.125]
+    """
+    left, right = host.with_one_alphabet([host.to_host(machine, "intersect") for machine in (first, second)])
+    if left.semiring == right.semiring:
+        left.semiring.require(Law.COMMUTATIVE, "intersect")
+        return host.to_device(_product(trimmed(left), trimmed(right)))
+    if Boolean() not in (left.semiring, right.semiring):
+        raise ValueError(
+            f"intersect needs equal semirings, or one Boolean, but got {left.semiring!r} and {right.semiring!r}; "
+            "convert with .to()"
+        )
+    return host.to_device(restricted(left, right) if right.semiring == Boolean() else restricted(right, left))
+
+
+def restricted(machine: HostMachine, acceptor: HostMachine) -> HostMachine:
+    """On the host, the machine with only the strings of a Boolean one over the same alphabet."""
+    s, acceptor = machine.semiring, trimmed(acceptor)
+    if Law.IDEMPOTENT not in s.laws:  # Otherwise a string would count once for each of the acceptor's paths.
+        try:
+            acceptor = determinized(acceptor, _MAX_ACCEPTOR_STATES)
+        except TooLargeError as error:
+            raise TooLargeError(f"the acceptor must be determinized so that each string counts once: {error}") from None
+    params = {
+        name: algebra.masked(s, flags, algebra.ones(s, machine.initial, len(flags)))
+        for name, flags in acceptor.params._asdict().items()
+    }
+    return _product(trimmed(machine), acceptor.replace(semiring=s, **params))
+
+
+def _product(left: HostMachine, right: HostMachine) -> HostMachine:
+    s, both = left.semiring, pairs(left, right)
+    # The machine that stays has the index -1, and so takes the weight 1.
+    steps = [algebra.concatenate([side.weights, algebra.ones(s, side.initial, 1)]) for side in (left, right)]
+    weights = algebra.products(s, steps[0], both.left_arc, steps[1], both.right_arc)
+    starts = np.flatnonzero(both.initial)
+    initial = algebra.products(s, left.initial, both.left[starts], right.initial, both.right[starts])
+    final = algebra.products(s, left.final, both.left, right.final, both.right)
+    machine = left.with_arcs(both.source, both.target, both.label, weights)
+    return trimmed(machine.with_states(algebra.sums(s, initial, starts, len(both.left)), final))
