@@ -2,12 +2,22 @@
 
 from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.automata.best import best_path
+from jaxsemiring.automata.constructions.condition import condition
+from jaxsemiring.automata.constructions.determinize import determinize
+from jaxsemiring.automata.constructions.intersect import intersect
+from jaxsemiring.automata.constructions.minimize import minimize
+from jaxsemiring.automata.constructions.mixture import mixture
+from jaxsemiring.automata.constructions.remove_epsilon import remove_epsilon
+from jaxsemiring.automata.constructions.reverse import reverse
+from jaxsemiring.automata.constructions.trim import trim
 from jaxsemiring.automata.events import AnySymbol, Arcs, Event, Leaving, State, Symbol, Transition
 from jaxsemiring.automata.lift import lift
 from jaxsemiring.automata.named import named, names
 from jaxsemiring.automata.normalise import push, uniform
 from jaxsemiring.automata.random import random_pdfa
+from jaxsemiring.automata.regex import regex
 from jaxsemiring.automata.scores import log_prob, string_weight
+from jaxsemiring.automata.stack import stack
 from jaxsemiring.automata.statistics import (
     entropy,
     entropy_pathsum,
@@ -17,7 +27,14 @@ from jaxsemiring.automata.statistics import (
     state_entropy,
 )
 from jaxsemiring.automata.sums import backward, forward, pathsum
-from jaxsemiring.errors import DivergenceError, FormatError, InfeasibleError, TooLargeError
+from jaxsemiring.errors import (
+    AmbiguousError,
+    DivergenceError,
+    FormatError,
+    InfeasibleError,
+    NotSequentialError,
+    TooLargeError,
+)
 from jaxsemiring.formats.files import load, load_corpus
 from jaxsemiring.linalg.matrices import closure, matmul
 from jaxsemiring.sampling.constraints import Total
@@ -36,6 +53,7 @@ from jaxsemiring.strings.corpus import Corpus
 from jaxsemiring.strings.status import Status
 
 __all__ = [
+    "AmbiguousError",
     "AnySymbol",
     "Arcs",
     "Automaton",
@@ -49,6 +67,7 @@ __all__ = [
     "Leaving",
     "Log",
     "Marginal",
+    "NotSequentialError",
     "Real",
     "Semiring",
     "State",
@@ -62,27 +81,37 @@ __all__ = [
     "backward",
     "best_path",
     "closure",
+    "condition",
     "count_log_probs",
+    "determinize",
     "entropy",
     "entropy_pathsum",
     "expected_count",
     "expected_length",
     "expected_visits",
     "forward",
+    "intersect",
     "lift",
     "load",
     "load_corpus",
     "log_evidence",
     "log_prob",
     "matmul",
+    "minimize",
+    "mixture",
     "named",
     "names",
     "occurrences",
     "pathsum",
     "push",
     "random_pdfa",
+    "regex",
+    "remove_epsilon",
+    "reverse",
     "sample",
+    "stack",
     "state_entropy",
     "string_weight",
+    "trim",
     "uniform",
 ]
