@@ -51,15 +51,16 @@ class Distribution(NamedTuple):
         return jnp.pad(by_arc, (0, len(self.graph.source) - len(by_arc)), constant_values=fill)
 
 
-def distribution(machine: Automaton, purpose: str, *arguments: Any) -> Distribution:
+def distribution(machine: Automaton, purpose: str, *arguments: Any, differentiable: bool = True) -> Distribution:
     """Solve the machine, at the cost of one closure.
 
     If it defines no distribution this raises, unless it or the caller's other `arguments` are traced.
     """
+    differentiable &= not is_concrete(machine)
     machine, invalid = canonical(machine)
     machine.semiring.require(Law.PROBABILISTIC, purpose)
     graph, final = _exact(machine)
-    result = _solved(prepare(graph, len(final.tail)), graph, machine.label, final, invalid)
+    result = _solved(prepare(graph, len(final.tail), differentiable), graph, machine.label, final, invalid)
     if is_concrete(result.status, arguments) and (status := Status(int(result.status))) != Status.OK:
         raise InfeasibleError(NOTHING_ACCEPTED) if status == Status.INFEASIBLE else status.error()
     return result

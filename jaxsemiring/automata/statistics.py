@@ -80,7 +80,7 @@ class _Plain(NamedTuple):
 def _flow(machine: Automaton, purpose: str) -> _Flow:
     solved = distribution(machine, purpose)
     inward = _inward(solved)
-    system = prepare(inward, len(solved.final.tail))
+    system = prepare(inward, len(solved.final.tail), solved.system.differentiable)
     return _Flow(solved, inward, system, certified(machine, _visits(system, inward)))
 
 

@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool
 from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.linalg.graph import Graph
 from jaxsemiring.linalg.solve import iterates, solver
-from jaxsemiring.numerics.staging import known_true
+from jaxsemiring.numerics.staging import is_concrete, known_true
 from jaxsemiring.semirings import elements
 from jaxsemiring.semirings.base import Law
 from jaxsemiring.semirings.elements import Element
@@ -30,12 +30,14 @@ def pathsum(machine: Automaton) -> Element:
     >>> float(pathsum(Automaton.from_arcs([(0, 0, "a", 0.5)], {0: 1.0}, {0: 0.25})))
     0.5
     """
-    return certified(machine, elements.take(_backward(*canonical(machine)), START))
+    return certified(machine, elements.take(_backward(*canonical(machine), not is_concrete(machine)), START))
 
 
 def backward(machine: Automaton) -> Element:
     """For each state, the sum of the paths from it, final weights included. Costs one closure, O(states^3)."""
-    return certified(machine, elements.take(_backward(*canonical(machine)), slice(machine.num_states)))
+    return certified(
+        machine, elements.take(_backward(*canonical(machine), not is_concrete(machine)), slice(machine.num_states))
+    )
 
 
 def forward(machine: Automaton) -> Element:
@@ -95,7 +97,7 @@ def _promoted(others: list[Array], leaf: Array) -> Array:
     return leaf if elements.float_dtype(leaf) is None else leaf.astype(jnp.result_type(*floats, jnp.float32))
 
 
-@jax.jit
-def _backward(machine: Automaton, invalid: Array) -> Element:
-    graph, final = rooted(machine)
-    return machine.semiring.spoil(invalid, solver(machine.semiring, graph, machine.num_states + 1)(final))
+@functools.partial(jax.jit, static_argnames="differentiable")
+def _backward(machine: Automaton, invalid: Array, differentiable: bool) -> Element:
+    s, (graph, final) = machine.semiring, rooted(machine)
+    return s.spoil(invalid, solver(s, graph, machine.num_states + 1, differentiable=differentiable)(final))

@@ -1,5 +1,6 @@
 """The least solution of x = v + A x over any semiring, for a sparse A. The route follows from the laws and the size."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 
@@ -22,9 +23,13 @@ MAX_DENSE_STATES = 3072
 _MAX_DENSE_NUMBERS = 1 << 27
 
 
-@functools.partial(jax.jit, static_argnames="size")
-def prepare(graph: Graph, size: int) -> System:
+def prepare(graph: Graph, size: int, differentiable: bool) -> System:
     """A graph of `Fine` weights, ready for many solves."""
+    return dataclasses.replace(_prepare(graph, size), differentiable=differentiable)
+
+
+@functools.partial(jax.jit, static_argnames="size")
+def _prepare(graph: Graph, size: int) -> System:
     route = DenseSystem if size <= MAX_DENSE_STATES else SparseSystem
     return route.prepare(*without_loops(lax.stop_gradient(graph), size))
 
@@ -35,7 +40,9 @@ def iterates(s: Semiring, size: int) -> bool:
     return size > MAX_DENSE_STATES or numbers > _MAX_DENSE_NUMBERS
 
 
-def solver(s: Semiring, graph: Graph, size: int, over: Semiring | None = None) -> Callable[[Element], Element]:
+def solver(
+    s: Semiring, graph: Graph, size: int, over: Semiring | None = None, differentiable: bool = True
+) -> Callable[[Element], Element]:
     """The function from v to A* v. The weights are over `s`; if that is probabilistic, v may be over another."""
     if Law.PROBABILISTIC not in s.laws:
         if iterates(s, size):
@@ -44,7 +51,7 @@ def solver(s: Semiring, graph: Graph, size: int, over: Semiring | None = None) -
         return lambda v: elements.take(s.matmul(paths, elements.take(v, (slice(None), None))), (slice(None), 0))
     vectors = over or s
     exact = graph._replace(weights=s.to_fine(graph.weights))
-    system = prepare(exact, size)
+    system = prepare(exact, size, differentiable)
 
     def solve(v: Element) -> Element:
         if not (s.linear and vectors.linear):

@@ -18,7 +18,7 @@ from jax.scipy.sparse.linalg import gmres
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxsemiring.linalg.graph import Graph, reaching, sweep_budget
-from jaxsemiring.linalg.system import System, tolerance
+from jaxsemiring.linalg.system import System, in_units_of, tolerance
 from jaxsemiring.numerics import fine, wide
 from jaxsemiring.numerics.fine import Fine
 from jaxsemiring.numerics.staging import only_if
@@ -146,9 +146,7 @@ class SparseSystem(System):
 
         Plain steps carry a correction along paths, and GMRES removes the few slow modes that they leave.
         """
-        source, target, weights = self.graph
-        step = weights.exponent + x.exponent[target] - x.exponent[source]
-        scaled = jnp.where(jnp.isfinite(step), weights.mantissa * wide.pow2(step), 0)
+        (source, target, _), scaled = self.graph, in_units_of(self.graph, x.exponent)
 
         def times(y: Array) -> Array:
             return jax.ops.segment_sum(scaled * y[target], source, len(y))

@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Float
 from jaxsemiring.linalg.graph import Graph
 from jaxsemiring.numerics import fine, wide
 from jaxsemiring.numerics.fine import Fine
+from jaxsemiring.numerics.staging import only_if
 from jaxsemiring.numerics.wide import Wide
 
 
@@ -27,6 +28,8 @@ class System(abc.ABC):
     """D times the arcs that are not loops, with `Fine` weights."""
     loops: Fine
     """The star of each state's loops."""
+    differentiable: bool = dataclasses.field(default=True, kw_only=True, metadata={"static": True})
+    """False spares compiling the derivative's solve, where it is known that none will be asked for."""
 
     @classmethod
     @abc.abstractmethod
@@ -87,42 +90,45 @@ def solution(system: System, graph: Graph, v: Fine) -> Fine:
     return x._replace(mantissa=with_derivative(system, graph._replace(weights=graph.weights.wide), v.wide, x.wide))
 
 
-@jax.custom_jvp
-def with_derivative(system: System, graph: Graph, v: Wide, x: Wide) -> Float[Array, " states"]:
-    """The mantissa of a solution x, given the derivative dx = A* (dA x + dv) in units of its exponents.
-
-    One more linear solve serves both modes and every order, and nothing is kept from the steps that found x.
-    """
-    return x.mantissa
-
-
 class _Units(NamedTuple):
     """Plain floats that stand for multiples of 2 ** exponent. States that are zero or infinite have none."""
 
     exponent: Float[Array, " states"]
 
     def of(self, a: Wide) -> Array:
-        return jnp.where(~jnp.isfinite(self.exponent), 0, wide.in_units(a, self.exponent))
+        return jnp.where(jnp.isfinite(self.exponent), wide.in_units(a, self.exponent), 0)
 
     def times(self, multiples: Array) -> Wide:
         return wide.masked(jnp.isfinite(self.exponent), wide.normalised(multiples, self.exponent))
 
 
-@with_derivative.defjvp
-def _(primals: tuple[System, Graph, Wide, Wide], tangents: tuple[System, Graph, Wide, Wide]) -> tuple[Array, Array]:
-    system, (source, target, weights), v, x = primals
-    mantissa = with_derivative(*primals)
+def with_derivative(system: System, graph: Graph, v: Wide, x: Wide) -> Float[Array, " states"]:
+    """The mantissa of a solution x, given the derivatives of x + A* (v + A x - x), in units of its exponents.
+
+    The residual is zero, but its derivatives are not. So one more linear solve serves both modes and every order, and
+    nothing is kept from the steps that found x. A `custom_jvp` would not do: JAX drops it from a `scan` that it has
+    differentiated once, and second derivatives would be silently wrong.
+    """
+    if not system.differentiable:
+        return x.mantissa
     units, dual_units = _Units(x.exponent), _Units(-x.exponent)
-    step = weights.exponent + x.exponent[target] - x.exponent[source]
-    scale = jnp.where(jnp.isfinite(step), wide.pow2(step), 0)
+    scaled = in_units_of(graph, x.exponent)
 
-    def along_arcs(by_arc: Array, by_state: Array) -> Array:
-        return jax.ops.segment_sum(by_arc * scale * by_state[target], source, len(by_state))
+    def times(y: Array) -> Array:
+        return jax.ops.segment_sum(scaled * y[graph.target], graph.source, len(y))
 
-    return mantissa, lax.custom_linear_solve(
-        lambda change: change - along_arcs(weights.mantissa, change),
-        along_arcs(tangents[1].weights.mantissa, jnp.where(jnp.isnan(mantissa), 0, mantissa))
-        + units.of(Wide(tangents[2].mantissa, v.exponent)),
-        solve=lambda _, b: units.of(system.approximate(units.times(b))),
-        transpose_solve=lambda _, b: dual_units.of(system.approximate(dual_units.times(b), transpose=True)),
-    )
+    def solve(_: Any, b: Array) -> Array:
+        return only_if(b.any(), lambda: units.of(system.approximate(units.times(b))), b)
+
+    def solve_transposed(_: Any, b: Array) -> Array:
+        return dual_units.of(system.approximate(dual_units.times(b), transpose=True))
+
+    image = units.of(v) + times(units.of(x))
+    residual = image - lax.stop_gradient(image)
+    return x.mantissa + lax.custom_linear_solve(lambda y: y - times(y), residual, solve, solve_transposed)
+
+
+def in_units_of(graph: Graph, exponent: Float[Array, " states"]) -> Float[Array, " arcs"]:
+    """The arcs as plain floats that act on multiples of 2 ** exponent."""
+    step = graph.weights.exponent + exponent[graph.target] - exponent[graph.source]
+    return jnp.where(jnp.isfinite(step), graph.weights.mantissa * wide.pow2(jnp.where(jnp.isfinite(step), step, 0)), 0)

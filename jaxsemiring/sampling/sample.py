@@ -50,7 +50,7 @@ def sample(
     num_strings = checked_count(num_strings, "num_strings", MAX_STRINGS)
     if capacity is not None:
         capacity = checked_count(capacity, "capacity", MAX_CORPUS_ARCS)
-    solved = distribution(lax.stop_gradient(machine), "sample", key, given)
+    solved = distribution(lax.stop_gradient(machine), "sample", key, given, differentiable=False)
     plan = (
         _free(solved, num_strings)
         if given is None

@@ -71,7 +71,9 @@ def count_table(solved: Distribution, target: Target) -> CountTable:
     states = len(solved.final.tail)
     check_table(target.size, states, "states")
     counted, outside = _divided(solved, target.mask)
-    table = _filled(solved, counted, outside, prepare(outside, states), target.bound, target.size)
+    table = _filled(
+        solved, counted, outside, prepare(outside, states, solved.system.differentiable), target.bound, target.size
+    )
     if is_concrete(table.status) and int(table.status) == Status.UNCERTIFIED:
         raise Status.UNCERTIFIED.error()
     return table

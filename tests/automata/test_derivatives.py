@@ -105,3 +105,11 @@ def test_a_gradient_needs_quadratic_memory():
     m = tangle(0, states=400, arcs=2000).to(LOG)
     program = jax.jit(lambda m: gradient(js.pathsum, m)).lower(m).compile()
     assert program.memory_analysis().temp_size_in_bytes < 30 * 4 * 400**2
+
+
+def test_second_derivatives_survive_a_scan():
+    def twice(weight):
+        return jax.lax.scan(lambda w, _: (js.pathsum(loop().replace(weights=w[None])) / 2, None), weight, length=2)[0]
+
+    # It is (1 - w) / (3 - 4 w), whose second derivative is 8 / (3 - 4 w) ** 3.
+    assert jax.grad(jax.grad(twice))(jnp.float32(0.25)) == pytest.approx(1, rel=1e-5)

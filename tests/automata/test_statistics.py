@@ -23,7 +23,7 @@ def test_statistics_match_enumerated_paths(semiring):
     assert js.entropy(m) == pytest.approx(entr(list(paths.values())).sum(), rel=1e-4)
     visits = mean(lambda arcs: np.bincount([0, *plain.target[arcs]], minlength=3))
     np.testing.assert_allclose(js.expected_visits(m), visits, rtol=1e-4)
-    assert js.expected_visits(m) @ js.state_entropy(m) == pytest.approx(js.entropy(m), rel=1e-6)
+    assert js.expected_visits(m) @ js.state_entropy(m) == pytest.approx(float(js.entropy(m)), rel=1e-6)
 
     best, path = max(paths, key=paths.get), js.best_path(m)
     assert (tuple(path.arcs), path.log_prob) == (best, pytest.approx(np.log(paths[best])))
