@@ -21,7 +21,7 @@ def matmul(s: Semiring, a: Element, b: Element) -> Element:
     >>> matmul(Tropical(), jnp.array([[1.0, 2.0]]), jnp.array([[5.0], [3.0]])).tolist()
     [[5.0]]
     """
-    return _matmul(s, s.as_element(a), s.as_element(b))
+    return _matmul(s, *elements.promoted((s.as_element(a), s.as_element(b))))
 
 
 def closure(s: Semiring, a: Element) -> Element:
@@ -41,7 +41,10 @@ def _matmul(s: Semiring, a: Element, b: Element) -> Element:
     left, right = s.shape(a), s.shape(b)
     if min(len(left), len(right)) < 2 or left[-1] != right[-2]:
         raise ValueError(f"matmul needs matrices whose inner sizes agree, but the shapes are {left} and {right}")
-    batch = jnp.broadcast_shapes(left[:-2], right[:-2])
+    try:
+        batch = jnp.broadcast_shapes(left[:-2], right[:-2])
+    except ValueError:
+        raise ValueError(f"matmul needs batch axes that broadcast, but the shapes are {left} and {right}") from None
     return _batched(s.matmul, len(batch))(s.broadcast(a, batch + left[-2:]), s.broadcast(b, batch + right[-2:]))
 
 
@@ -50,8 +53,8 @@ def _closure(s: Semiring, a: Element) -> Element:
     shape = s.shape(a)
     if len(shape) < 2 or shape[-1] != shape[-2]:
         raise ValueError(f"closure needs a square matrix, but the shape is {shape}")
-    has_rule = type(s).closure_tangent is not Semiring.closure_tangent
-    return _batched(lambda matrix: (_with_rule if has_rule else lehmann)(s, matrix), len(shape) - 2)(a)
+    close = _with_rule if s.has_closure_tangent else lehmann
+    return _batched(lambda matrix: close(s, matrix), len(shape) - 2)(a)
 
 
 def _batched(function: Callable, axes: int) -> Callable:

@@ -13,8 +13,10 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxsemiring.numerics import fine
+from jaxsemiring.numerics.staging import known_true, whole_number
 from jaxsemiring.semirings import elements
 from jaxsemiring.semirings.elements import Element
+from jaxsemiring.semirings.static import Static
 
 Shape = tuple[int, ...]
 Axis = int | tuple[int, ...] | None
@@ -36,11 +38,11 @@ class Law(enum.Flag):
     """`to_log` turns add and mul into those of the non-negative reals, so weights define a distribution."""
 
 
-class Semiring(abc.ABC):
+class Semiring(Static):
     """A closed semiring. A subclass writes `add`, `mul`, `star`, `zeros` and `ones`, and inherits the rest.
 
     Elements are arrays or pytrees of arrays, and broadcast over their leading axes. `shape` and `axis` arguments
-    count those axes only. The semiring itself is a pytree without leaves: its attributes are static and hashable.
+    count those axes only. The semiring itself is a pytree without leaves: its attributes are static.
     """
 
     linear: ClassVar[bool] = False
@@ -48,30 +50,16 @@ class Semiring(abc.ABC):
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        jax.tree_util.register_pytree_node(cls, lambda self: ((), self._fields()), cls._rebuild)
-        if "add" in vars(cls) or "mul" in vars(cls):
-            # A parent's laws and fast paths were written for the parent's add and mul.
-            for name in _TIED_TO_THE_OPERATIONS:
-                if getattr(cls, name) is not getattr(Semiring, name) and name not in vars(cls):
-                    setattr(cls, name, vars(Semiring)[name])
-
-    def _fields(self) -> tuple[tuple[str, Any], ...]:
-        return tuple(vars(self).items())
+        # A parent's laws and fast paths were written for the parent's operations.
+        for name in _TIED_TO_THE_OPERATIONS:
+            author = next(parent for parent in cls.__mro__ if name in vars(parent))
+            if any(_replaces(cls, author, operation) for operation in ("add", "mul", "star")):
+                setattr(cls, name, vars(Semiring)[name])
 
     @classmethod
-    def _rebuild(cls, fields: tuple[tuple[str, Any], ...], _: Any) -> "Semiring":
-        semiring = object.__new__(cls)
-        vars(semiring).update(fields)
-        return semiring
-
-    def __eq__(self, other: object) -> bool:
-        return type(self) is type(other) and vars(self) == vars(other)
-
-    def __hash__(self) -> int:
-        return hash((type(self), frozenset(self._fields())))
-
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in self._fields())})"
+    def overrides(cls, name: str) -> bool:
+        """Whether this semiring has its own version of an optional method."""
+        return getattr(cls, name) is not getattr(Semiring, name)
 
     @abc.abstractmethod
     def add(self, a: Element, b: Element) -> Element:
@@ -125,6 +113,14 @@ class Semiring(abc.ABC):
         """The change in a matrix's closure. If a subclass leaves this out, the elimination itself is differentiated."""
         raise NotImplementedError
 
+    @property
+    def has_closure_tangent(self) -> bool:
+        return self.overrides("closure_tangent")
+
+    def blurred(self, a: Element) -> Element:
+        """`a` without the detail that this semiring's arithmetic does not keep. `check_laws` compares these."""
+        return a
+
     def is_valid(self, a: Element) -> Bool[Array, "*shape"]:
         """Which values can weigh an arc. By default, those without a NaN."""
         return self._all(jax.tree.map(lambda leaf: leaf == leaf, a))
@@ -133,6 +129,7 @@ class Semiring(abc.ABC):
 
     def sum(self, a: Element, axis: Axis = None) -> Element:
         """Add along leading axes, by default all of them."""
+        a = self.as_element(a)
         for index in sorted(self.axes(a, axis), reverse=True):
             a = elements.moveaxis(a, index, 0)
             while (size := self.shape(a)[0]) != 1:
@@ -143,11 +140,13 @@ class Semiring(abc.ABC):
 
     def power(self, a: Element, k: int | Int[Array, ""]) -> Element:
         """a * a * ... * a, k times, in O(log k) products. A traced negative k gives NaN."""
-        traced = isinstance(k, jax.core.Tracer)
-        if not traced and operator.index(k) < 0:
+        a, k = self.as_element(a), whole_number(k, "a power")
+        if known_true(k < 0):
             raise ValueError(f"a power must not be negative, but k is {k}")
-        a = self.mul(self.ones_like(a), a)
-        digits = jnp.asarray([k >> place & 1 for place in range(31 if traced else int(k).bit_length())][::-1], bool)
+        if isinstance(k, int):
+            digits = jnp.array([digit == "1" for digit in f"{k:b}"])
+        else:
+            digits = (k >> jnp.arange(jnp.iinfo(k.dtype).bits, dtype=k.dtype)[::-1] & 1) == 1
 
         def square(result: Element, digit: Array) -> tuple[Element, None]:
             result = self.mul(result, result)
@@ -172,7 +171,7 @@ class Semiring(abc.ABC):
         return elements.take(elements.reshape(product, 3, (count * chunk, columns)), slice(rows))
 
     def segment_sum(self, a: Element, ids: Int[Array, " terms"], size: int) -> Element:
-        """Add the terms of each id, along the first axis."""
+        """Add the terms of each id, along the first axis. Ids outside `range(size)` are left out."""
         result = self.zeros_like(a, (size, *self.shape(a)[1:]))
         if not len(ids):
             return result
@@ -186,7 +185,7 @@ class Semiring(abc.ABC):
 
         sums, _ = lax.scan(double_reach, elements.take(a, order), 1 << jnp.arange((len(ids) - 1).bit_length()))
         is_last = jnp.append(ids[1:] != ids[:-1], True)
-        return elements.put(result, jnp.where(is_last, ids, size), sums)
+        return elements.put(result, jnp.where(is_last & (ids >= 0), ids, size), sums)
 
     # Shapes and constants.
 
@@ -205,25 +204,13 @@ class Semiring(abc.ABC):
         chosen = range(rank) if axis is None else axis if isinstance(axis, tuple) else (axis,)
         if any(not -rank <= index < rank for index in chosen):
             raise ValueError(f"axis {axis} is out of range for {self!r} elements of shape {self.shape(a)}")
+        if len({index % rank for index in chosen}) < len(chosen):
+            raise ValueError(f"axis {axis} names an axis twice")
         return tuple(index % rank for index in chosen)
 
     def as_element(self, a: Any) -> Element:
-        """Numbers, lists or arrays as arrays, checked against the structure of this semiring's elements."""
-
-        def convert(own: Any, leaf: Any) -> Array:
-            array = jnp.asarray(leaf)
-            if array.shape[array.ndim - own.ndim :] != own.shape:
-                raise ValueError(f"elements of {self!r} end in the shape {own.shape}, but got shape {array.shape}")
-            if own.dtype == bool and array.dtype != bool:
-                return array != 0
-            return array if elements.float_dtype(array) is not None else array.astype(own.dtype)
-
-        structure = jax.tree.structure(self.template())
-        try:
-            leaves = structure.flatten_up_to(a)
-        except ValueError:
-            raise ValueError(f"elements of {self!r} have the structure {structure}, unlike {a!r:.80}") from None
-        return structure.unflatten(map(convert, jax.tree.leaves(self.template()), leaves))
+        """Numbers, lists or arrays as an element whose leaves have one leading shape and one float dtype."""
+        return elements.conformed(a, self.template(), self)
 
     def broadcast(self, a: Element, shape: Shape) -> Element:
         return jax.tree.map(lambda own, leaf: jnp.broadcast_to(leaf, shape + own.shape), self.template(), a)
@@ -262,7 +249,15 @@ class Semiring(abc.ABC):
         return functools.reduce(operator.and_, leaves)
 
 
-_TIED_TO_THE_OPERATIONS = ("laws", "linear", "sum", "matmul", "segment_sum", "closure_tangent", "is_valid")
+_TIED_TO_THE_OPERATIONS = (
+    *("laws", "linear", "sum", "power", "matmul", "segment_sum"),
+    *("closure_tangent", "has_closure_tangent", "is_valid", "to_fine", "from_fine"),
+)
+
+
+def _replaces(child: type, parent: type, operation: str) -> bool:
+    written = getattr(parent, operation, None)
+    return written not in (None, getattr(Semiring, operation), getattr(child, operation))
 
 
 @functools.lru_cache(maxsize=256)

@@ -19,13 +19,13 @@ class Boolean(Semiring):
     laws = Law.COMMUTATIVE | Law.IDEMPOTENT | Law.SELECTIVE
 
     def add(self, a: ArrayLike, b: ArrayLike) -> Bool[Array, "*shape"]:
-        return jnp.logical_or(*jnp.broadcast_arrays(a, b))
+        return jnp.logical_or(*jnp.broadcast_arrays(self.as_element(a), self.as_element(b)))
 
     def mul(self, a: ArrayLike, b: ArrayLike) -> Bool[Array, "*shape"]:
-        return jnp.logical_and(*jnp.broadcast_arrays(a, b))
+        return jnp.logical_and(*jnp.broadcast_arrays(self.as_element(a), self.as_element(b)))
 
     def star(self, a: ArrayLike) -> Bool[Array, "*shape"]:
-        return self.ones(jnp.shape(a))
+        return self.ones_like(self.as_element(a))
 
     def zeros(self, shape: Shape = (), dtype: Any = None) -> Bool[Array, "*shape"]:
         return jnp.zeros(shape, bool)
@@ -34,10 +34,10 @@ class Boolean(Semiring):
         return jnp.ones(shape, bool)
 
     def sum(self, a: Array, axis: Axis = None) -> Bool[Array, "..."]:
-        return jnp.any(a, axis)
+        return jnp.any(self.as_element(a), axis)
 
     def segment_sum(self, a: Array, ids: Int[Array, " terms"], size: int) -> Bool[Array, "size ..."]:
-        return self.zeros((size, *a.shape[1:])).at[ids].max(a)
+        return self.zeros((size, *a.shape[1:])).at[ids].max(a, wrap_negative_indices=False)
 
     def matmul(self, a: Bool[Array, "rows inner"], b: Bool[Array, "inner columns"]) -> Bool[Array, "rows columns"]:
         return dot(a.astype(jnp.float32), b.astype(jnp.float32)) > 0

@@ -54,6 +54,40 @@ def float_dtype(a: Element) -> Any:
     return next((dtype for dtype in dtypes if jnp.issubdtype(dtype, jnp.inexact)), None)
 
 
+def promoted(a: Element) -> Element:
+    """The floating-point leaves in the widest dtype among them."""
+    floating = [leaf for leaf in jax.tree.leaves(a) if float_dtype(leaf) is not None]
+    if len({leaf.dtype for leaf in floating}) < 2:
+        return a
+    return jax.tree.map(lambda leaf: leaf if float_dtype(leaf) is None else leaf.astype(jnp.result_type(*floating)), a)
+
+
+def conformed(a: Any, template: Element, semiring: object) -> Element:
+    """`a` as arrays with the structure and trailing axes of `template`, broadcast to one leading shape."""
+
+    def convert(own: Any, leaf: Any) -> Array:
+        array = jnp.asarray(leaf)
+        if array.shape[array.ndim - own.ndim :] != own.shape:
+            raise ValueError(f"elements of {semiring!r} end in the shape {own.shape}, but got shape {array.shape}")
+        if own.dtype == bool and array.dtype != bool:
+            return array != 0
+        return array if float_dtype(array) is not None else array.astype(own.dtype)
+
+    structure: Any = jax.tree.structure(template)
+    try:
+        given = structure.flatten_up_to(a)
+    except ValueError:
+        raise ValueError(f"elements of {semiring!r} have the structure {structure}, unlike {a!r:.80}") from None
+    a = structure.unflatten(map(convert, jax.tree.leaves(template), given))
+    pairs = zip(jax.tree.leaves(template), jax.tree.leaves(a), strict=True)
+    shapes = [leaf.shape[: leaf.ndim - own.ndim] for own, leaf in pairs]
+    try:
+        shape = jnp.broadcast_shapes(*shapes)
+    except ValueError:
+        raise ValueError(f"the parts of an element of {semiring!r} have the unequal shapes {shapes}") from None
+    return promoted(jax.tree.map(lambda own, leaf: jnp.broadcast_to(leaf, shape + own.shape), template, a))
+
+
 def floats(*operands: Any) -> list[Array]:
     """Numbers, lists or arrays as floating-point arrays of one shape and dtype."""
     arrays = [jnp.asarray(operand) for operand in operands]

@@ -49,7 +49,7 @@ class Real(Scalar):
         return jnp.where(a >= 1, jnp.inf, 1 / jnp.where(a >= 1, 1, 1 - a))
 
     def sum(self, a: Array, axis: Axis = None) -> Float[Array, "..."]:
-        return jnp.sum(*floats(a), axis=axis)
+        return jnp.sum(floats(a)[0], axis)
 
     def segment_sum(self, a: Array, ids: Int[Array, " terms"], size: int) -> Float[Array, "size ..."]:
         return jax.ops.segment_sum(a, ids, size)

@@ -32,7 +32,7 @@ class Viterbi(Scalar):
         return jnp.max(floats(a)[0], axis, initial=self.zero)
 
     def segment_sum(self, a: Array, ids: Int[Array, " terms"], size: int) -> Float[Array, "size ..."]:
-        return jnp.zeros((size, *a.shape[1:]), a.dtype).at[ids].max(a)
+        return jnp.zeros((size, *a.shape[1:]), a.dtype).at[ids].max(a, wrap_negative_indices=False)
 
     def is_valid(self, a: Array) -> Bool[Array, "*shape"]:
         return a >= 0
