@@ -44,8 +44,12 @@ from jaxsemiring.sampling.sample import sample
 from jaxsemiring.sampling.table import count_log_probs
 from jaxsemiring.semirings.base import Law, Semiring
 from jaxsemiring.semirings.boolean import Boolean
+from jaxsemiring.semirings.expectation import Expectation
+from jaxsemiring.semirings.kbest import KBest
+from jaxsemiring.semirings.laws import check_laws
 from jaxsemiring.semirings.log import Log
 from jaxsemiring.semirings.marginal import Marginal
+from jaxsemiring.semirings.product import Product
 from jaxsemiring.semirings.real import Real
 from jaxsemiring.semirings.tropical import Tropical
 from jaxsemiring.semirings.viterbi import Viterbi
@@ -61,13 +65,16 @@ __all__ = [
     "Corpus",
     "DivergenceError",
     "Event",
+    "Expectation",
     "FormatError",
     "InfeasibleError",
+    "KBest",
     "Law",
     "Leaving",
     "Log",
     "Marginal",
     "NotSequentialError",
+    "Product",
     "Real",
     "Semiring",
     "State",
@@ -80,6 +87,7 @@ __all__ = [
     "Viterbi",
     "backward",
     "best_path",
+    "check_laws",
     "closure",
     "condition",
     "count_log_probs",

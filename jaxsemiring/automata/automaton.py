@@ -129,7 +129,7 @@ class Automaton:
             places = ("the weight of arc", "the initial weight of state", "the final weight of state")
             for place, flags in zip(places, invalid, strict=True):
                 for index in np.argwhere(np.asarray(flags)):
-                    raise ValueError(f"{place} {index[-1]} is negative or NaN, which {self.semiring!r} does not allow")
+                    raise ValueError(f"{place} {index[-1]} is NaN, negative or otherwise outside {self.semiring!r}")
         return anywhere
 
     def require_single(self) -> None:

@@ -46,7 +46,7 @@ def stack_weights(
     except ValueError:
         raise ValueError(f"each weight must be an element of {s!r}, with the structure {structure}") from None
     typed = {leaf.dtype for group in rows for row in group for leaf in row if hasattr(leaf, "dtype")}
-    floating = [dtype for dtype in typed if jnp.issubdtype(dtype, jnp.floating)]
+    floating = [jax.dtypes.canonicalize_dtype(dtype) for dtype in typed if jnp.issubdtype(dtype, jnp.floating)]
     with jax.ensure_compile_time_eval():
         zeros = jax.tree.leaves(s.zeros((), jnp.result_type(*floating, jnp.float32) if floating else None))
     return [

@@ -39,7 +39,7 @@ def test_the_dtype_follows_the_weights():
 @pytest.mark.parametrize(
     ("build", "cause"),
     [
-        (lambda: loop(-0.5), "arc 0 is negative or NaN"),
+        (lambda: loop(-0.5), "arc 0 is NaN, negative"),
         (lambda: loop(final=np.nan), "final weight of state 0"),
         (lambda: loop(np.nan, semiring=js.Log()), "NaN"),
         (lambda: js.pathsum(loop().replace(weights=[-1.0])), "negative"),
