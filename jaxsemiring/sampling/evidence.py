@@ -11,11 +11,12 @@ from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.automata.distribution import distribution
 from jaxsemiring.numerics import wide
 from jaxsemiring.numerics.fine import Fine
+from jaxsemiring.numerics.staging import is_concrete
 from jaxsemiring.numerics.wide import Wide
 from jaxsemiring.sampling.constraints import MAX_STRINGS, Total, checked_count, target_of
 from jaxsemiring.sampling.powers import Powers, levels_for, powers
-from jaxsemiring.sampling.table import count_table
 from jaxsemiring.sampling.tilt import Tilted, tilt
+from jaxsemiring.sampling.totals import totals
 from jaxsemiring.semirings.base import Semiring
 from jaxsemiring.semirings.marginal import Marginal
 from jaxsemiring.semirings.wide import WideReal
@@ -39,14 +40,17 @@ def log_evidence(
     if given is None:
         return Semiring.spoil(solved.failed, jnp.zeros((), solved.final.tail.dtype))
     target = target_of(given, machine, max_count)
-    table = count_table(solved, target)
-    value = _log_power(table.law, num_strings, target.total, levels_for(num_strings))
+    table, tilted, laws = totals(solved, target, num_strings)
+    if is_concrete(table):
+        value = _untilted(tilted, laws, target.total)
+    else:
+        value = _log_power(table.law, num_strings, target.total, levels_for(num_strings), target.size)
     return Semiring.spoil((table.status != Status.OK.value) | (target.total > target.bound), value)
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(3,))
-def _log_power(law: Fine, num_strings: Any, total: Any, levels: int) -> Float[Array, ""]:
-    tilted = tilt(law, num_strings, total)
+@functools.partial(jax.custom_jvp, nondiff_argnums=(3, 4))
+def _log_power(law: Fine, num_strings: Any, total: Any, levels: int, size: int) -> Float[Array, ""]:
+    tilted = tilt(law, num_strings, total, size)
     return _untilted(tilted, powers(tilted.law, num_strings, total, levels), total)
 
 
@@ -57,16 +61,17 @@ def _untilted(tilted: Tilted, laws: Powers, total: Array) -> Array:
 
 
 @_log_power.defjvp
-def _(levels: int, primals: tuple[Fine, Any, Any], tangents: tuple[Fine, Any, Any]) -> tuple[Array, Array]:
+def _(levels: int, size: int, primals: tuple[Fine, Any, Any], tangents: tuple[Fine, Any, Any]) -> tuple[Array, Array]:
     law, num_strings, _ = primals
     relative = tangents[0].mantissa / jnp.where(law.mantissa == 0, 1, law.mantissa)
-    return _log_power(*primals, levels), num_strings * jnp.sum(_posterior(*primals, levels) * relative)
+    posterior = _posterior(*primals, levels, size)[: len(relative)]
+    return _log_power(*primals, levels, size), num_strings * jnp.sum(posterior * relative)
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(3,))
-def _posterior(law: Fine, num_strings: Any, total: Any, levels: int) -> Float[Array, " counts"]:
+@functools.partial(jax.custom_jvp, nondiff_argnums=(3, 4))
+def _posterior(law: Fine, num_strings: Any, total: Any, levels: int, size: int) -> Float[Array, " size"]:
     """The law of one string's count, given the total."""
-    tilted, num_strings = tilt(law, num_strings, total).law, jnp.maximum(num_strings, 1)
+    tilted, num_strings = tilt(law, num_strings, total, size).law, jnp.maximum(num_strings, 1)
     return _given_the_others(tilted, powers(tilted, num_strings, total, levels, short=1).corpus, total)
 
 
@@ -78,14 +83,14 @@ def _given_the_others(law: Wide, others: Wide, total: Array) -> Array:
 
 
 @_posterior.defjvp
-def _(levels: int, primals: tuple[Fine, Any, Any], tangents: tuple[Fine, Any, Any]) -> tuple[Array, Array]:
+def _(levels: int, size: int, primals: tuple[Fine, Any, Any], tangents: tuple[Fine, Any, Any]) -> tuple[Array, Array]:
     # Only second derivatives come here, and they take the slow product, which JAX can differentiate.
     law, num_strings, total = primals
 
     @jax.jit
     def posterior(mantissa: Array, others: Array) -> Array:
-        series = Wide(mantissa, law.exponent)
-        return _given_the_others(series, Marginal(WideReal(), len(mantissa) - 1).power(series, others), total)
+        series = WideReal().pad(Wide(mantissa, law.exponent), size)
+        return _given_the_others(series, Marginal(WideReal(), size - 1).power(series, others), total)
 
     others = jnp.maximum(num_strings - 1, 0)
     return jax.jvp(lambda mantissa: posterior(mantissa, others), (law.mantissa,), (tangents[0].mantissa,))

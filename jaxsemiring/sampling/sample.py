@@ -16,15 +16,16 @@ from jaxsemiring.sampling import walk
 from jaxsemiring.sampling.choices import Choices, choices
 from jaxsemiring.sampling.constraints import MAX_STRINGS, Total, checked_count, target_of
 from jaxsemiring.sampling.feasibility import infeasible
-from jaxsemiring.sampling.powers import levels_for, powers
+from jaxsemiring.sampling.powers import levels_for
 from jaxsemiring.sampling.split import split
-from jaxsemiring.sampling.table import check_table, count_table
-from jaxsemiring.sampling.tilt import tilt
+from jaxsemiring.sampling.table import check_table
+from jaxsemiring.sampling.totals import totals
 from jaxsemiring.strings.corpus import Corpus
 from jaxsemiring.strings.status import Status, first_failure
 
 MAX_CORPUS_ARCS = 1 << 28
 MAX_PATH_ARCS = 1 << 23  # On average. A path is walked one arc after another, so this bounds time and not memory.
+_CHEAP_SIZE = 1 << 16  # Filling so much costs far less than compiling for a smaller size.
 
 
 def sample(
@@ -50,7 +51,8 @@ def sample(
     num_strings = checked_count(num_strings, "num_strings", MAX_STRINGS)
     if capacity is not None:
         capacity = checked_count(capacity, "capacity", MAX_CORPUS_ARCS)
-    solved = distribution(lax.stop_gradient(machine), "sample", key, given, differentiable=False)
+    machine = machine if is_concrete(machine) else lax.stop_gradient(machine)
+    solved = distribution(machine, "sample", key, given, differentiable=False)
     plan = (
         _free(solved, num_strings)
         if given is None
@@ -82,14 +84,15 @@ def _conditioned(
     key: PRNGKeyArray, machine: Automaton, solved: Distribution, num_strings: int, given: Total, max_count: int | None
 ) -> _Plan:
     target = target_of(given, machine, max_count)
-    table = count_table(solved, target)
-    laws = powers(tilt(table.law, num_strings, target.total).law, num_strings, target.total, levels_for(num_strings))
+    table, _, laws = totals(solved, target, num_strings)
     if is_concrete(key, laws.feasible) and not laws.feasible:
         raise infeasible(solved, num_strings, given, target)
     counts, status = split(key, laws, num_strings, target.total), table.status
     # The walk needs choices only up to the largest count drawn, which is usually far below the total.
     most = np.max(np.asarray(counts)) if is_concrete(counts) else jnp.max(counts)
-    rows = bucket(int(most) + 1, 16) if is_concrete(counts) else target.bound + 1
+    arcs, rows = len(solved.graph.source), target.bound + 1
+    if is_concrete(counts):
+        rows = min(target.size, bucket(int(most) + 1, _CHEAP_SIZE // arcs))
     if not is_concrete(counts):
         status = first_failure(
             status,
@@ -97,7 +100,7 @@ def _conditioned(
             (~laws.feasible | (target.total < 0), Status.INFEASIBLE),
             (~laws.trusted, Status.UNCERTIFIED),
         )
-    check_table(rows, len(solved.graph.source), "arcs")
+    check_table(rows, arcs, "arcs")
     return _Plan(choices(solved, table, most, rows), counts, status)
 
 
@@ -108,7 +111,7 @@ def _room_for(sizes: walk.Sizes, capacity: int | None) -> int:
     elif not sizes.fits:
         limit = f"the limit of {MAX_CORPUS_ARCS:,}" if capacity is None else f"capacity={capacity:,}; raise it"
         raise TooLargeError(f"the corpus has more arcs than {limit}")
-    return bucket(int(np.sum(np.asarray(sizes.path_lengths))), 1024) if capacity is None else capacity
+    return bucket(int(np.sum(np.asarray(sizes.path_lengths))), _CHEAP_SIZE // 4) if capacity is None else capacity
 
 
 @jax.jit

@@ -1,6 +1,7 @@
 """The count table: for each state, the sum of the paths from it with exactly n occurrences of an event."""
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -14,7 +15,7 @@ from jaxsemiring.automata.events import Event, mask_of
 from jaxsemiring.automata.sums import START
 from jaxsemiring.errors import TooLargeError
 from jaxsemiring.linalg.graph import Graph
-from jaxsemiring.linalg.solve import prepare
+from jaxsemiring.linalg.solve import MAX_DENSE_STATES, prepare
 from jaxsemiring.linalg.system import System, solution
 from jaxsemiring.numerics import fine
 from jaxsemiring.numerics.fine import Fine
@@ -67,16 +68,26 @@ def no_event(solved: Distribution) -> CountTable:
 
 
 def count_table(solved: Distribution, target: Target) -> CountTable:
-    """With A0 the arcs outside the event and A1 those in it, b[0] = A0* final and b[n] = A0* A1 b[n - 1]."""
+    return count_tables(solved, target.mask)(target.bound, target.size)
+
+
+def count_tables(solved: Distribution, mask: Bool[Array, " arcs"]) -> Callable[[int, int], CountTable]:
+    """The function that fills a table up to a bound, in arrays of a size. All its tables share one closure.
+
+    With A0 the arcs outside the event and A1 those in it, b[0] = A0* final and b[n] = A0* A1 b[n - 1].
+    """
     states = len(solved.final.tail)
-    check_table(target.size, states, "states")
-    counted, outside = _divided(solved, target.mask)
-    table = _filled(
-        solved, counted, outside, prepare(outside, states, solved.system.differentiable), target.bound, target.size
-    )
-    if is_concrete(table.status) and int(table.status) == Status.UNCERTIFIED:
-        raise Status.UNCERTIFIED.error()
-    return table
+    counted, outside = _divided(solved, mask)
+    system = prepare(outside, states, solved.system.differentiable)
+
+    def table_up_to(bound: int, size: int) -> CountTable:
+        check_table(size, states, "states")
+        table = CountTable(counted, system, *_filled(solved, counted, outside, system, bound, size))
+        if states > MAX_DENSE_STATES and is_concrete(table.status) and int(table.status) == Status.UNCERTIFIED:
+            raise Status.UNCERTIFIED.error()
+        return table
+
+    return table_up_to
 
 
 def check_table(counts: int, columns: int, what: str) -> None:
@@ -94,7 +105,9 @@ def _divided(solved: Distribution, mask: Array) -> tuple[Array, Graph]:
 
 
 @functools.partial(jax.jit, static_argnames="size")
-def _filled(solved: Distribution, counted: Array, outside: Graph, system: System, bound: int, size: int) -> CountTable:
+def _filled(
+    solved: Distribution, counted: Array, outside: Graph, system: System, bound: int, size: int
+) -> tuple[Wide, Fine, Array]:
     source, target, weights = solved.graph
     inside, states = fine.masked(counted, weights), len(solved.final.tail)
 
@@ -112,4 +125,4 @@ def _filled(solved: Distribution, counted: Array, outside: Graph, system: System
 
     _, (backward, totals) = lax.scan(step, solved.final, jnp.arange(size))
     status = first_failure(solved.status, (~jnp.all(totals.exponent < jnp.inf), Status.UNCERTIFIED))
-    return CountTable(counted, system, backward, fine.divide(totals, solved.backward.at(slice(START, None))), status)
+    return backward, fine.divide(totals, solved.backward.at(slice(START, None))), status

@@ -1,5 +1,6 @@
 """Exponential tilting, which makes a far-off total a typical one and leaves the law given that total as it was."""
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ class Tilted(NamedTuple):
     """Proportional to the law of one string's count times 2 ** (slope * count), up to the total."""
     log_ratio: Float[Array, ""]
     """The log-probability of the total under the true law, minus that under this one."""
+    slope: Float[Array, ""]
 
 
 class _Search(NamedTuple):
@@ -30,11 +32,14 @@ class _Search(NamedTuple):
     turns: Int[Array, ""]
 
 
-@jax.jit
-def tilt(law: Fine, num_strings: Int[Array, ""], total: Int[Array, ""]) -> Tilted:
-    """Reweight the law so that its mean is near total / num_strings. Any slope is exact; a good one is well scaled."""
-    dtype, size = law.tail.dtype, len(law.tail)
-    law = fine.masked(jnp.arange(size) <= total, law)
+@functools.partial(jax.jit, static_argnames="size")
+def tilt(law: Fine, num_strings: Int[Array, ""], total: Int[Array, ""], size: int = 0) -> Tilted:
+    """Reweight the law so that its mean is near total / num_strings. Any slope is exact; a good one is well scaled.
+
+    A law that is shorter than `size` is lengthened with zeros.
+    """
+    dtype, size = law.tail.dtype, max(size, len(law.tail))
+    law = fine.masked(jnp.arange(size) <= jnp.minimum(total, len(law.tail) - 1), law.at(jnp.arange(size)))
     counts, strings, total = jnp.arange(size, dtype=dtype), jnp.asarray(num_strings, dtype), jnp.asarray(total, dtype)
     slope = _slope(wide.to_log(law.wide) / math.log(2), counts, strings, total)
     weights = fine.mul(law, fine.exp2(*fine.two_product(counts, jnp.broadcast_to(slope, counts.shape))))
@@ -44,7 +49,7 @@ def tilt(law: Fine, num_strings: Int[Array, ""], total: Int[Array, ""]) -> Tilte
     (gain, gain_tail), (loss, loss_tail) = fine.two_product(strings, exponent), fine.two_product(total, slope)
     rest = fine.to_log(Fine(jnp.where(mass.mantissa == 0, 1, mass.mantissa), mass.tail, jnp.zeros_like(exponent)))
     log_ratio = ((gain - loss) + (gain_tail - loss_tail)) * math.log(2) + strings * rest
-    return Tilted(fine.divide(weights, mass.at(None)).wide, log_ratio)
+    return Tilted(fine.divide(weights, mass.at(None)).wide, log_ratio, slope)
 
 
 def _slope(log2_law: Array, counts: Array, strings: Array, total: Array) -> Float[Array, ""]:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from jaxtyping import Array, Int
+from jaxtyping import Array, Bool, Int
 
 from jaxsemiring.semirings import elements
 from jaxsemiring.semirings.base import Axis, Law, Semiring, Shape
@@ -39,6 +39,9 @@ class Opposite(Semiring):
 
     def ones(self, shape: Shape = (), dtype: Any = None) -> Element:
         return self.base.ones(shape, dtype)
+
+    def is_valid(self, a: Element) -> Bool[Array, "*shape"]:
+        return self.base.is_valid(a)
 
     def sum(self, a: Element, axis: Axis = None) -> Element:
         return self.base.sum(a, axis)

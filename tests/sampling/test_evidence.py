@@ -5,6 +5,9 @@ import pytest
 import scipy.stats
 
 import jaxsemiring as js
+from jaxsemiring.automata.distribution import distribution
+from jaxsemiring.sampling.constraints import target_of
+from jaxsemiring.sampling.totals import totals
 from tests import reference
 from tests.machines import loop, machine, tangle
 
@@ -105,3 +108,14 @@ def test_traced_counts_share_one_program():
     np.testing.assert_allclose(evidence(jnp.array([-1, 0, 7, 12, 13])), right, rtol=1e-6)
     with pytest.raises(ValueError, match="max_count="):
         jax.jit(lambda n: js.log_evidence(loop(), 5, js.Total(A, n)))(3)
+
+
+def test_a_short_table_serves_only_when_nothing_lies_beyond_it():
+    def levels_filled(m):
+        table = totals(distribution(m, "a test"), target_of(js.Total(A, 1000), m, None), 500).table
+        return np.count_nonzero(table.law.mantissa)
+
+    assert levels_filled(loop()) < 500
+    assert levels_filled(machine(*HARD["one takes all"][:2])) == 1001
+    right = scipy.stats.nbinom.logpmf(1000, 500, 0.5)
+    assert js.log_evidence(loop(), 500, js.Total(A, 1000)) == pytest.approx(right, abs=1e-4)
