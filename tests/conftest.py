@@ -13,6 +13,24 @@ hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis.settings.load_profile("seeded")
 
 
+def is_optimised(item):
+    return item.get_closest_marker("optimised") is not None
+
+
+def pytest_collection_modifyitems(items):
+    # They go first, so that they never reuse a program that was compiled without optimisation.
+    items.sort(key=is_optimised, reverse=True)
+
+
+def pytest_runtest_protocol(item):
+    """Most of the suite's time is compilation, so XLA optimises only for tests of rounding and of big jobs."""
+    jax.config.update("jax_disable_most_optimizations", not is_optimised(item))
+    # Each program takes some of the 65,530 memory maps that Linux allows a process.
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 55_000:
+        jax.clear_caches()
+
+
 @pytest.fixture
 def x64():
     with jax.enable_x64():

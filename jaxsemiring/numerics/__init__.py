@@ -3,5 +3,5 @@
 - `logspace`: sums of logarithms whose derivatives are never NaN.
 - `wide`: floats with an exponent of their own, which cannot underflow.
 - `fine`: wide floats of twice the precision.
-- `staging`: telling concrete calls from traced ones, and rounding sizes so that programs are reused.
+- `staging`: branches and sizes that suit concrete, traced and batched calls alike.
 """

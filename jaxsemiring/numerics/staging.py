@@ -1,5 +1,6 @@
-"""Telling concrete calls from traced ones, and rounding sizes so that compiled programs are reused."""
+"""Writing one function for concrete, traced and batched calls, so that each compiles and runs no more than it must."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -65,7 +66,16 @@ def _(size: int, batched: list[bool], value: jax.Array) -> tuple[jax.Array, bool
     return batch_max(jnp.max(value, 0, initial=0) if batched[0] else value), False
 
 
-def only_if(needed: jax.Array, compute: Any, otherwise: Any) -> Any:
+def fast_unless(unsafe: jax.Array, fast: Callable, safe: Callable, *operands: Any) -> Any:
+    """`fast(*operands)`, or `safe(*operands)` if any flag is set. Differentiable in both modes.
+
+    A batch under `vmap` decides as one, where a plain `cond` would run both formulas.
+    """
+    # Without the checkpoint, reverse mode makes room for the safe formula's steps even if it does not run.
+    return jax.lax.cond(batch_max(jnp.any(unsafe)), jax.checkpoint(safe), fast, *operands)
+
+
+def only_if(needed: jax.Array, compute: Callable[[], Any], otherwise: Any) -> Any:
     """`compute()` if it is needed, else `otherwise`. Not differentiable in reverse mode.
 
     Under `vmap` a `cond` runs both branches. This loop of at most one turn runs only when some member needs it.

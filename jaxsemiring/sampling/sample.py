@@ -1,6 +1,6 @@
 """Drawing a corpus."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -53,11 +53,10 @@ def sample(
         capacity = checked_count(capacity, "capacity", MAX_CORPUS_ARCS)
     machine = machine if is_concrete(machine) else lax.stop_gradient(machine)
     solved = distribution(machine, "sample", key, given, differentiable=False)
-    plan = (
-        _free(solved, num_strings)
-        if given is None
-        else _conditioned(key, machine, solved, num_strings, given, max_count)
-    )
+    if given is None:
+        plan = _free(solved, num_strings)
+    else:
+        plan = _conditioned(key, machine, solved, num_strings, given, max_count)
     job = walk.Job(key, plan.choices, plan.counts, _strings_to_draw(num_strings, plan.status))
     if is_concrete(job):
         _check_expected_size(plan, num_strings)
@@ -87,13 +86,14 @@ def _conditioned(
     table, _, laws = totals(solved, target, num_strings)
     if is_concrete(key, laws.feasible) and not laws.feasible:
         raise infeasible(solved, num_strings, given, target)
-    counts, status = split(key, laws, num_strings, target.total), table.status
+    counts, status, arcs = split(key, laws, num_strings, target.total), table.status, len(solved.graph.source)
     # The walk needs choices only up to the largest count drawn, which is usually far below the total.
-    most = np.max(np.asarray(counts)) if is_concrete(counts) else jnp.max(counts)
-    arcs, rows = len(solved.graph.source), target.bound + 1
+    most: Any
     if is_concrete(counts):
-        rows = min(target.size, bucket(int(most) + 1, _CHEAP_SIZE // arcs))
-    if not is_concrete(counts):
+        most = int(np.max(np.asarray(counts)))
+        rows = min(target.size, bucket(most + 1, _CHEAP_SIZE // arcs))
+    else:
+        most, rows = jnp.max(counts), target.bound + 1
         status = first_failure(
             status,
             (target.total > target.bound, Status.OVERFLOW),

@@ -6,8 +6,8 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from jaxsemiring.numerics import logspace
+from jaxsemiring.numerics.staging import fast_unless
 from jaxsemiring.semirings.base import Axis, Law, Scalar
-from jaxsemiring.semirings.branches import fast_unless
 from jaxsemiring.semirings.elements import floats
 from jaxsemiring.semirings.real import dot, finite_part
 

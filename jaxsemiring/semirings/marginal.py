@@ -9,10 +9,9 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxsemiring.numerics.staging import whole_number
+from jaxsemiring.numerics.staging import fast_unless, whole_number
 from jaxsemiring.semirings import elements, fourier, series
 from jaxsemiring.semirings.base import Axis, Law, Semiring, Shape
-from jaxsemiring.semirings.branches import fast_unless
 from jaxsemiring.semirings.elements import Element
 from jaxsemiring.semirings.log import rescaled
 from jaxsemiring.semirings.real import Real

@@ -7,6 +7,8 @@ import jaxsemiring as js
 from tests import reference
 from tests.machines import epsilon_cycle, loop, machine, tangle
 
+pytestmark = pytest.mark.optimised
+
 LOG = js.Log()
 
 

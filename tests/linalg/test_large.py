@@ -11,6 +11,8 @@ from jaxsemiring.linalg.solve import MAX_DENSE_STATES
 from tests import reference
 from tests.machines import machine, tangle
 
+pytestmark = pytest.mark.optimised
+
 STATES, ARCS, LOG = MAX_DENSE_STATES + 28, 16_000, js.Log()
 
 

@@ -7,6 +7,8 @@ import pytest
 
 from jaxsemiring.numerics import fine, logspace, wide
 
+pytestmark = pytest.mark.optimised
+
 getcontext().prec = 60
 
 

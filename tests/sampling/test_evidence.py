@@ -11,6 +11,8 @@ from jaxsemiring.sampling.totals import totals
 from tests import reference
 from tests.machines import loop, machine, tangle
 
+pytestmark = pytest.mark.optimised
+
 A = js.Symbol("a")
 CHAIN = [(0, 2, "a", 0.5), *((state, state + 1, "a", 1) for state in range(2, 200)), (200, 1, "a", 1)]
 HARD = {

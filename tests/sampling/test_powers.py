@@ -12,6 +12,8 @@ from jaxsemiring.sampling.tilt import tilt
 from jaxsemiring.semirings import fourier
 from tests import reference
 
+pytestmark = pytest.mark.optimised
+
 RUNGS = (powers._by_fft, powers._directly, powers._in_wide_floats)
 
 

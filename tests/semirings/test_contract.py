@@ -16,8 +16,6 @@ import jaxsemiring as js
 from tests.semirings import examples as e
 from tests.semirings.examples import assert_close, at, cast
 
-pytestmark = pytest.mark.usefixtures("quick_compiles")
-
 MODELS = [
     e.REAL,
     e.LOG,

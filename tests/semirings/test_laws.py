@@ -8,8 +8,6 @@ from numpy import inf
 import jaxsemiring as js
 from tests.semirings.examples import Matrices, Plain, log
 
-pytestmark = pytest.mark.usefixtures("quick_compiles")
-
 STEEP = np.array([0.5, 0.1, 1e-3])[:, None] ** np.arange(1, 34)
 AWKWARD = [
     (js.Real(), [1e-9, 1 - 1e-7, 1.0, 3.0, 1e9, inf]),

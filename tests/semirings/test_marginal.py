@@ -88,7 +88,6 @@ def test_power_and_matmul(method):
     assert_close(product[0, 1], times(a[0, 0], a[0, 1]) + times(a[0, 1], a[1, 1]), 1e-5, 1e-7)
 
 
-@pytest.mark.usefixtures("quick_compiles")
 @pytest.mark.parametrize("method", ["direct", "fft"])
 def test_nested_counts_are_joint(method):
     machine = js.Automaton.from_arcs([(0, 0, "a", 0.5), (0, 0, "b", 0.25)], {0: 1.0}, {0: 0.25})

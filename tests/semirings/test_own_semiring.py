@@ -6,8 +6,6 @@ import pytest
 import jaxsemiring as js
 from tests.semirings.examples import Matrices, assert_close
 
-pytestmark = pytest.mark.usefixtures("quick_compiles")
-
 random = np.random.default_rng(0)
 SKELETON = [(0, 1, "a"), (1, 2, "b"), (2, 0, "a"), (1, 1, "a"), (0, 2, None), (2, 1, None), (1, 0, None), (0, 0, "b")]
 ARCS = [(*arc, random.random((2, 2), np.float32) / 4) for arc in SKELETON]
