@@ -4,14 +4,15 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Int
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.automata.sums import START, canonical, rooted
 from jaxsemiring.errors import InfeasibleError
 from jaxsemiring.linalg.graph import Graph
 from jaxsemiring.linalg.solve import prepare
-from jaxsemiring.linalg.system import System, solution
+from jaxsemiring.linalg.system import System, is_resolved, solution
 from jaxsemiring.numerics import fine
 from jaxsemiring.numerics.fine import Fine
 from jaxsemiring.numerics.staging import is_concrete
@@ -30,14 +31,16 @@ class Distribution(NamedTuple):
     backward: Fine
     system: System
     status: Int[Array, ""]
+    poison: Float[Array, ""]
+    """Zero, unless the status is a failure: then it is NaN, and so are its derivatives in the weights."""
 
     @property
     def pathsum(self) -> Fine:
         return self.backward.at(START)
 
-    @property
-    def failed(self) -> Bool[Array, ""]:
-        return self.status != Status.OK.value
+    def spoil(self, result: Any) -> Any:
+        """How a traced call reports that the machine defines no distribution."""
+        return jax.tree.map(lambda leaf: leaf + self.poison, result)
 
     def local(self) -> tuple[Fine, Fine]:
         """The probability of each arc given its source, and of stopping in each state."""
@@ -84,7 +87,18 @@ def _solved(system: System, graph: Graph, label: Array, final: Fine, invalid: Ar
         (total == -jnp.inf, Status.INFEASIBLE),
         (total == jnp.inf, Status.DIVERGENT),
         (jnp.isnan(total), Status.UNCERTIFIED),
+        (is_out_of_range(graph, backward.exponent), Status.OUT_OF_RANGE),
     )
+    everything = jnp.sum(graph.weights.mantissa) + jnp.sum(final.mantissa)
+    poison = (everything - lax.stop_gradient(everything)) * jnp.where(status == Status.OK.value, 0, jnp.nan)
     useful = jnp.isfinite(backward.exponent)
     graph = graph._replace(weights=fine.masked(useful[graph.source] & useful[graph.target], graph.weights))
-    return Distribution(graph, label, fine.masked(useful, final), fine.masked(useful, backward), system, status)
+    return Distribution(graph, label, fine.masked(useful, final), fine.masked(useful, backward), system, status, poison)
+
+
+def is_out_of_range(graph: Graph, exponent: Float[Array, " states"]) -> Bool[Array, ""]:
+    """Whether a string may meet a state whose sum is good only as a logarithm. An arc masked with -1e9 is not met."""
+    vague = jnp.isfinite(exponent) & ~is_resolved(exponent)
+    log2_share = graph.weights.exponent + exponent[graph.target] - exponent[graph.source]
+    entered = is_resolved(exponent)[graph.source] & vague[graph.target] & (log2_share > -(2.0**16))
+    return vague[START] | entered.any()

@@ -31,7 +31,7 @@ def _pushed(machine: Automaton, solved: Distribution) -> Params:
     (arcs, final), states = solved.local(), slice(machine.num_states)
     initial = arcs.at(slice(len(solved.label), None))
     parts = arcs.at(slice(len(machine.source))), initial.at(states), final.at(states)
-    return machine.semiring.spoil(solved.failed, Params(*map(machine.semiring.from_fine, parts)))
+    return solved.spoil(Params(*map(machine.semiring.from_fine, parts)))
 
 
 def uniform(machine: Automaton) -> Automaton:

@@ -65,4 +65,4 @@ def _from_wide(s: Semiring, weights: Wide) -> Element:
 
 @jax.jit
 def _log_ratio(weights: Wide, solved: Distribution) -> Array:
-    return Semiring.spoil(solved.failed, wide.to_log(wide.divide(weights, solved.pathsum.wide.at(None))))
+    return solved.spoil(wide.to_log(wide.divide(weights, solved.pathsum.wide.at(None))))

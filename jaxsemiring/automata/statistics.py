@@ -16,7 +16,6 @@ from jaxsemiring.linalg.system import System, solution
 from jaxsemiring.numerics import fine, wide
 from jaxsemiring.numerics.fine import Fine
 from jaxsemiring.numerics.wide import Wide
-from jaxsemiring.semirings.base import Semiring
 
 
 def expected_visits(machine: Automaton) -> Float[Array, " states"]:
@@ -99,7 +98,7 @@ def _visits(system: System, inward: Graph) -> Fine:
 def _plain(flow: _Flow) -> _Plain:
     counts = wide.mul(flow.visits.wide.at(flow.inward.target), flow.inward.weights.wide)
     plain = _Plain(wide.to_float(flow.visits.wide), wide.to_float(counts), _state_entropies(flow.solved))
-    return Semiring.spoil(flow.solved.failed, plain)
+    return flow.solved.spoil(plain)
 
 
 def _surprise(probability: Fine) -> Wide:
@@ -110,14 +109,15 @@ def _surprise(probability: Fine) -> Wide:
 
 @jax.jit
 def _state_entropies(solved: Distribution) -> Array:
-    arcs, stops = (wide.to_float(_surprise(part)) for part in solved.local())
-    return Semiring.spoil(solved.failed, stops.at[solved.graph.source].add(arcs))
+    arcs, stops = map(_surprise, solved.local())
+    leaving = fine.segment_sum(fine.from_wide(arcs), solved.graph.source, len(stops.mantissa))
+    return solved.spoil(wide.to_float(wide.add(leaving.wide, stops)))
 
 
 @jax.jit
 def _prefix_entropies(flow: _Flow) -> Array:
     """The second part of the forward sums over the expectation semiring, with weights (p, -p log p)."""
     into, out_of, weights = flow.inward
-    gained = wide.segment_sum(wide.mul(flow.visits.wide.at(out_of), _surprise(weights)), into, len(flow.visits.tail))
-    sums = solution(flow.system, flow.inward, fine.from_wide(gained))
-    return Semiring.spoil(flow.solved.failed, wide.to_float(sums.wide))
+    gained = fine.segment_dot(flow.visits.at(out_of), fine.from_wide(_surprise(weights)), into, len(flow.visits.tail))
+    sums = solution(flow.system, flow.inward, gained)
+    return flow.solved.spoil(wide.to_float(sums.wide))

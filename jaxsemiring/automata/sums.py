@@ -27,6 +27,8 @@ _FEWEST_STATES, _FEWEST_ARCS = 7, 32
 def pathsum(machine: Automaton) -> Element:
     """The sum of the weights of all paths, or infinity if it diverges. Costs one closure, O(states^3).
 
+    A cycle of several states whose weight is within the dtype's rounding of 1 counts as divergent.
+
     >>> float(pathsum(Automaton.from_arcs([(0, 0, "a", 0.5)], {0: 1.0}, {0: 0.25})))
     0.5
     """
@@ -73,7 +75,8 @@ def canonical(machine: Automaton) -> tuple[Automaton, Bool[Array, ""]]:
     It has no alphabet, and is padded if it is small, so that many machines share one program.
     """
     invalid = checked_machine(machine).check_weights()
-    machine = dataclasses.replace(machine, alphabet=Alphabet(), has_epsilon=True)
+    params = elements.promoted(machine.params, jnp.float32)
+    machine = dataclasses.replace(machine, alphabet=Alphabet(), has_epsilon=True, **params._asdict())
     sizes = max(machine.num_states, _FEWEST_STATES), max(len(machine.source), _FEWEST_ARCS)
     if Law.PROBABILISTIC in machine.semiring.laws and sizes != (machine.num_states, len(machine.source)):
         machine = _padded(machine, *sizes)
@@ -87,14 +90,7 @@ def rooted(machine: Automaton) -> tuple[Graph, Element]:
     """The arcs and final weights, with a last state whose arcs are the initial weights: its sum is the pathsum."""
     states = jnp.arange(machine.num_states, dtype=machine.source.dtype)
     starts = Graph(jnp.full_like(states, machine.num_states), states, machine.initial)
-    graph, final = elements.concatenate([machine.graph, starts]), machine.semiring.pad(machine.final, len(states) + 1)
-    return jax.tree.map(functools.partial(_promoted, jax.tree.leaves((graph, final))), (graph, final))
-
-
-def _promoted(others: list[Array], leaf: Array) -> Array:
-    """Floats in the widest precision among them, and at least single."""
-    floats = [other for other in others if elements.float_dtype(other) is not None]
-    return leaf if elements.float_dtype(leaf) is None else leaf.astype(jnp.result_type(*floats, jnp.float32))
+    return elements.concatenate([machine.graph, starts]), machine.semiring.pad(machine.final, len(states) + 1)
 
 
 @functools.partial(jax.jit, static_argnames="differentiable")

@@ -15,6 +15,7 @@ from jaxsemiring.numerics import fine, wide
 from jaxsemiring.numerics.fine import Fine
 from jaxsemiring.numerics.staging import only_if
 from jaxsemiring.numerics.wide import Wide
+from jaxsemiring.semirings import elements
 from jaxsemiring.semirings.wide import WideReal
 
 _MOST_REFINEMENTS = 40
@@ -38,8 +39,9 @@ class DenseSystem(System):
 
     @classmethod
     def prepare(cls, graph: Graph, loops: Fine) -> Self:
-        reals = WideReal()
-        closure = lehmann(reals, graph._replace(weights=graph.weights.wide).dense(reals, len(loops.tail)))
+        size = len(loops.tail)
+        matrix = fine.segment_sum(graph.weights, graph.source * size + graph.target, size**2).wide
+        closure = lehmann(WideReal(), elements.reshape(matrix, 1, (size, size)))
         return cls(graph, loops, wide.factor(wide.masked(~closure.is_infinite, closure)), closure.is_infinite)
 
     def approximate_loopless(self, v: Wide, transpose: bool) -> Wide:

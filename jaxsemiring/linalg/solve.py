@@ -14,6 +14,7 @@ from jaxsemiring.linalg.iteration import iterate
 from jaxsemiring.linalg.matrices import closure
 from jaxsemiring.linalg.sparse import SparseSystem
 from jaxsemiring.linalg.system import System, solution, with_derivative, without_loops
+from jaxsemiring.numerics import wide
 from jaxsemiring.numerics.wide import Wide
 from jaxsemiring.semirings import elements
 from jaxsemiring.semirings.base import Law, Semiring
@@ -57,9 +58,11 @@ def solver(
         if not (s.linear and vectors.linear):
             return vectors.from_fine(solution(system, exact, vectors.to_fine(v)))
         # In units of 1, and not of x, states and arcs of weight zero have derivatives too.
-        x = vectors.from_fine(system.solve(vectors.to_fine(lax.stop_gradient(v))))
-        plain = with_derivative(system, graph._replace(weights=_plain(graph.weights)), _plain(v), _plain(x))
-        return jnp.where(jnp.isfinite(x), plain, x)
+        x = system.solve(vectors.to_fine(lax.stop_gradient(v))).wide
+        unit = jnp.where((x.mantissa == 0) | (jnp.abs(x.exponent) < jnp.finfo(v.dtype).maxexp - 4), 0, x.exponent)
+        x = Wide(wide.in_units(x, unit), unit)
+        mantissa = with_derivative(system, graph._replace(weights=_plain(graph.weights)), _plain(v), x)
+        return wide.to_float(x._replace(mantissa=mantissa))
 
     return solve
 

@@ -18,7 +18,7 @@ from jax.scipy.sparse.linalg import gmres
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxsemiring.linalg.graph import Graph, reaching, sweep_budget
-from jaxsemiring.linalg.system import System, in_units_of, tolerance
+from jaxsemiring.linalg.system import System, in_units_of, is_resolved, tolerance
 from jaxsemiring.numerics import fine, wide
 from jaxsemiring.numerics.fine import Fine
 from jaxsemiring.numerics.staging import only_if
@@ -170,10 +170,11 @@ class SparseSystem(System):
         alive = probe.mantissa != 0
         # Adding u to A u keeps the iteration from oscillating on a periodic graph.
         probe = lax.fori_loop(0, _ROUND, lambda _, u: wide.masked(alive, wide.add(u, self._times(u))), probe)
-        least = probe.mantissa * (1 - 8 * jnp.finfo(probe.mantissa.dtype).eps)
+        least, nothing = -8 * jnp.finfo(probe.mantissa.dtype).eps, fine.from_wide(wide.masked(False, probe))
 
         def shrink(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-            kept = state[0] & (wide.in_units(self._times(wide.masked(state[0], probe)), probe.exponent) >= least)
+            gain = self.residual(nothing, fine.from_wide(wide.masked(state[0], probe)))
+            kept = state[0] & is_resolved(probe.exponent) & (gain >= least)
             return kept, jnp.any(kept != state[0]), state[2] + 1
 
         kept, shrinking, _ = lax.while_loop(

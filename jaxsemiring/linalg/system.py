@@ -65,8 +65,8 @@ def tolerance(dtype: Any) -> float:
     return float(jnp.finfo(dtype).eps) ** 0.75
 
 
-def is_resolved(exponent: Float[Array, " states"]) -> Bool[Array, " states"]:
-    """Whether sums of such exponents are exact. Numbers beyond, e ** 1e7 in float32, are good only as logarithms."""
+def is_resolved(exponent: Float[Array, "*shape"]) -> Bool[Array, "*shape"]:
+    """Whether sums of such exponents are exact. Numbers beyond, e ** 3e6 in float32, are good only as logarithms."""
     return jnp.abs(exponent) < 2.0 ** (jnp.finfo(exponent.dtype).nmant - 1)
 
 
@@ -74,8 +74,7 @@ def without_loops(graph: Graph, size: int) -> tuple[Graph, Fine]:
     """The two fields of a `System`."""
     is_loop = graph.source == graph.target
     loops = fine.masked(is_loop, graph.weights)
-    ones = fine.from_wide(wide.full(is_loop.shape, 1, loops.tail.dtype))
-    gap = fine.one_minus(fine.segment_dot(loops, ones, graph.source, size))
+    gap = fine.one_minus(fine.segment_sum(loops, graph.source, size))
     # Two loops of log(1/2) miss 1 only because logarithms are rounded. A gap within that rounding is no gap.
     logs = jnp.where(jnp.isinf(loops.exponent), 0, fine.to_log(loops))
     rounding = jax.ops.segment_sum(jnp.abs(logs) * jnp.exp(jnp.minimum(logs, 0)), graph.source, size)
@@ -131,4 +130,5 @@ def with_derivative(system: System, graph: Graph, v: Wide, x: Wide) -> Float[Arr
 def in_units_of(graph: Graph, exponent: Float[Array, " states"]) -> Float[Array, " arcs"]:
     """The arcs as plain floats that act on multiples of 2 ** exponent."""
     step = graph.weights.exponent + exponent[graph.target] - exponent[graph.source]
-    return jnp.where(jnp.isfinite(step), graph.weights.mantissa * wide.pow2(jnp.where(jnp.isfinite(step), step, 0)), 0)
+    scaled = wide.to_float(Wide(graph.weights.mantissa, jnp.where(jnp.isfinite(step), step, 0)))
+    return jnp.where(jnp.isfinite(step), scaled, 0)

@@ -4,6 +4,7 @@ Compilers fuse a product with the next sum, and fold (x + 1) - 1 into x. The usu
 survive that, so here every product that meets a sum is exact, and no constant is added and taken away again.
 """
 
+from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -134,9 +135,36 @@ def products_in_units(a: Fine, b: Fine, ids: Int[Array, " terms"], unit: Float[A
     a, b = lax.stop_gradient((a, b))
     scale = jnp.where((a.mantissa == 0) | (b.mantissa == 0), 0, wide.rescaling(a.exponent + b.exponent, unit[ids]))
     (a_high, a_low), (b_high, b_low) = _halves(a.mantissa), _halves(b.mantissa)
-    highs, lows = zip(*(_on_grid(x * scale) for x in (a_high * b_high, a_high * b_low, a_low * b_high)), strict=True)
-    rest = (a_low * b_low + a.mantissa * b.tail + a.tail * b.mantissa) * scale
-    return jax.ops.segment_sum(sum(highs), ids, len(unit)), jax.ops.segment_sum(sum(lows, rest), ids, len(unit))
+    rest = a_low * b_low + a.mantissa * b.tail + a.tail * b.mantissa
+    parts = a_high * b_high, a_high * b_low, a_low * b_high, rest
+    return _sum_of_parts([part * scale for part in parts], ids, len(unit))
+
+
+def _sum_of_parts(parts: Sequence[Array], ids: Int[Array, " terms"], size: int) -> Pair:
+    """For each id, the sum of up to four parts of each of its terms.
+
+    A segment sum adds one term after another, and over thousands its rounding is a bias. So it is given whole
+    multiples of ever finer steps, which add exactly, until what is left of each term is too small to matter.
+    """
+    highs, parts = zip(*map(_on_grid, parts), strict=True)
+    high = jax.ops.segment_sum(sum(highs), ids, size)
+    low, step = jnp.zeros_like(high), 2.0 ** (2 - jnp.finfo(high.dtype).nmant)
+    width = max(29 - len(ids).bit_length(), 3)  # The bits a term can have, if their sum is to fit an int32.
+    for _ in range(-(-18 // width) if len(ids) > 64 and high.dtype == jnp.float32 else 0):
+        step /= 2**width
+        multiples = [jnp.round(part / step) for part in parts]
+        parts = [part - multiple * step for part, multiple in zip(parts, multiples, strict=True)]
+        count = jax.ops.segment_sum(jnp.asarray(sum(multiples), jnp.int32), ids, size)
+        high, lost = two_sum(high, (count >> width).astype(high.dtype) * (step * 2**width))
+        low += lost + (count & (2**width - 1)).astype(high.dtype) * step
+    return high, low + jax.ops.segment_sum(sum(parts), ids, size)
+
+
+def segment_sum(a: Fine, ids: Int[Array, " terms"], size: int) -> Fine:
+    """For each id, the sum of its terms, which are not negative."""
+    rough = wide.segment_sum(a.wide, ids, size)
+    high, low = _sum_of_parts(lax.stop_gradient(on_grid(a, rough.exponent[ids])), ids, size)
+    return normalised(_with_derivative_of(high, rough.mantissa), low, rough.exponent)
 
 
 def segment_dot(a: Fine, b: Fine, ids: Int[Array, " terms"], size: int) -> Fine:

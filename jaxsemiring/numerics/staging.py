@@ -25,7 +25,7 @@ def whole_number(value: Any, what: str) -> Any:
         return int(value)
     if getattr(value, "shape", None) != () or not np.issubdtype(value.dtype, np.integer):
         raise ValueError(f"{what} must be one whole number, not {value!r:.60}")
-    return int(value) if is_concrete(value) else value
+    return int(value) if is_concrete(value) else value.astype(np.int32) if value.dtype.itemsize < 4 else value
 
 
 def bucket(size: int, least: int) -> int:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
-from jaxsemiring.automata.distribution import Distribution
+from jaxsemiring.automata.distribution import Distribution, is_out_of_range
 from jaxsemiring.automata.sums import START
 from jaxsemiring.numerics import wide
 from jaxsemiring.numerics.staging import batch_max
@@ -34,7 +34,7 @@ class Choices(NamedTuple):
     thresholds: UInt32[Array, "owed choices"]
     """Cumulative probabilities within each state."""
     expected_arcs: Float[Array, " owed"]
-    """The mean length of a path with so many occurrences."""
+    """The mean length of a path with so many occurrences. NaN if such paths are out of the dtype's range."""
 
 
 @functools.partial(jax.jit, static_argnames="rows")
@@ -69,6 +69,7 @@ def choices(solved: Distribution, table: CountTable | None, most_owed: Int[Array
         )
         steps = table.system.approximate(wide.add(table.backward.at(owed), carried))
         arcs = wide.to_float(wide.divide(steps.at(START), table.backward.at((owed, START)))) - 2
+        arcs = jnp.where(is_out_of_range(solved.graph, table.backward.exponent[owed]), jnp.nan, arcs)
         return thresholds.at[owed].set(_thresholds(weight, source, first)), expected.at[owed].set(arcs), steps
 
     dtype = weights.mantissa.dtype
@@ -82,12 +83,12 @@ def choices(solved: Distribution, table: CountTable | None, most_owed: Int[Array
 def _thresholds(
     weight: Wide, source: Int[Array, " choices"], first: Int[Array, " states+1"]
 ) -> UInt32[Array, " choices"]:
-    states, places = len(first), jnp.arange(len(source))
-    share = wide.to_float(wide.divide(weight, wide.segment_sum(weight, source, states).at(source)))
+    share = wide.to_float(wide.divide(weight, wide.segment_sum(weight, source, len(first)).at(source)))
     units = jnp.round(jnp.minimum(share, 1) * float(CERTAIN)).astype(jnp.uint32)
-    # What rounding leaves over, either way, goes to the state's likeliest choice, where it matters least.
-    is_likeliest = (units == jax.ops.segment_max(units, source, states)[source]) & (units > 0)
-    likeliest = jax.ops.segment_min(jnp.where(is_likeliest, places, len(places)), source, states)
-    units = units.at[likeliest].add(jnp.uint32(CERTAIN) - jax.ops.segment_sum(units, source, states), mode="drop")
-    running = jnp.cumsum(units)  # It wraps, and its differences are right all the same.
-    return running - (running - units).at[first[source]].get(mode="clip")
+    running = jnp.cumulative_sum(units, include_initial=True)  # It wraps, and its differences are right all the same.
+    before, after = (running[first.at[state].get(mode="clip")] for state in (source, source + 1))
+    reached, total = running[1:] - before, after - before
+    # What rounding leaves over, either way, is shared in proportion. At a wide state it outweighs any one choice.
+    left_over = (jnp.uint32(CERTAIN) - total).astype(jnp.int32)
+    extra = jnp.round(left_over.astype(share.dtype) * (reached.astype(share.dtype) / total.astype(share.dtype)))
+    return jnp.where(reached == total, jnp.uint32(CERTAIN), reached + extra.astype(jnp.int32).astype(jnp.uint32))

@@ -38,14 +38,14 @@ def log_evidence(
     solved = distribution(machine, "log_evidence", given)
     num_strings = checked_count(num_strings, "num_strings", MAX_STRINGS)
     if given is None:
-        return Semiring.spoil(solved.failed, jnp.zeros((), solved.final.tail.dtype))
+        return solved.poison
     target = target_of(given, machine, max_count)
     table, tilted, laws = totals(solved, target, num_strings)
     if is_concrete(table):
         value = _untilted(tilted, laws, target.total)
     else:
         value = _log_power(table.law, num_strings, target.total, levels_for(num_strings), target.size)
-    return Semiring.spoil((table.status != Status.OK.value) | (target.total > target.bound), value)
+    return Semiring.spoil((table.status != Status.OK.value) | (target.total > target.bound), solved.spoil(value))
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(3, 4))

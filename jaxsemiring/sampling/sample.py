@@ -59,7 +59,7 @@ def sample(
         plan = _conditioned(key, machine, solved, num_strings, given, max_count)
     job = walk.Job(key, plan.choices, plan.counts, _strings_to_draw(num_strings, plan.status))
     if is_concrete(job):
-        _check_expected_size(plan, num_strings)
+        _check_plan(plan, num_strings)
     lanes = walk.lanes_for(len(plan.counts))
     sizes = walk.measure(job, MAX_CORPUS_ARCS if capacity is None else capacity, lanes, machine.has_epsilon)
     arcs, symbols = walk.record(job, sizes, _room_for(sizes, capacity), lanes, machine.has_epsilon)
@@ -101,7 +101,14 @@ def _conditioned(
             (~laws.trusted, Status.UNCERTIFIED),
         )
     check_table(rows, arcs, "arcs")
-    return _Plan(choices(solved, table, most, rows), counts, status)
+    options = choices(solved, table, most, rows)
+    return _Plan(options, counts, _unless_out_of_range(status, options.expected_arcs, counts, num_strings))
+
+
+@jax.jit
+def _unless_out_of_range(status: Array, expected_arcs: Array, counts: Array, num_strings: int) -> Array:
+    drawn = jnp.isnan(expected_arcs)[counts] & (jnp.arange(len(counts)) < num_strings)
+    return first_failure(status, (drawn.any(), Status.OUT_OF_RANGE))
 
 
 def _room_for(sizes: walk.Sizes, capacity: int | None) -> int:
@@ -119,8 +126,10 @@ def _strings_to_draw(num_strings: Array, status: Array) -> Array:
     return jnp.where(status == Status.OK.value, num_strings, 0).astype(jnp.int32)
 
 
-def _check_expected_size(plan: _Plan, num_strings: int) -> None:
+def _check_plan(plan: _Plan, num_strings: int) -> None:
     """Refuse at once a walk that would not end in reasonable time."""
+    if (status := Status(int(plan.status))) != Status.OK:
+        raise status.error()
     expected = np.asarray(plan.choices.expected_arcs, float)[np.asarray(plan.counts)[:num_strings]]
     sizes = {"a string": (expected.max(initial=0), MAX_PATH_ARCS), "the corpus": (expected.sum(), MAX_CORPUS_ARCS)}
     for what, (size, limit) in sizes.items():

@@ -52,7 +52,7 @@ def count_log_probs(machine: Automaton, event: Event, max_count: int) -> Float[A
     """
     solved, max_count = distribution(machine, "count_log_probs", event), checked_count(max_count, "max_count")
     table = count_table(solved, Target(mask_of(event, machine), max_count, max_count))
-    return head(_logs(table.law, table.status), max_count + 1)
+    return head(solved.spoil(_logs(table.law, table.status)), max_count + 1)
 
 
 @jax.jit

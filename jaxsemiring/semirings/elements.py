@@ -54,12 +54,13 @@ def float_dtype(a: Element) -> Any:
     return next((dtype for dtype in dtypes if jnp.issubdtype(dtype, jnp.inexact)), None)
 
 
-def promoted(a: Element) -> Element:
-    """The floating-point leaves in the widest dtype among them."""
+def promoted(a: Element, *at_least: Any) -> Element:
+    """The floating-point leaves in the widest dtype among theirs and those given."""
     floating = [leaf for leaf in jax.tree.leaves(a) if float_dtype(leaf) is not None]
-    if len({leaf.dtype for leaf in floating}) < 2:
-        return a
-    return jax.tree.map(lambda leaf: leaf if float_dtype(leaf) is None else leaf.astype(jnp.result_type(*floating)), a)
+    widest = jnp.result_type(*floating, *at_least) if floating else None
+    return jax.tree.map(
+        lambda leaf: leaf if float_dtype(leaf) is None or leaf.dtype == widest else leaf.astype(widest), a
+    )
 
 
 def conformed(a: Any, template: Element, semiring: object) -> Element:

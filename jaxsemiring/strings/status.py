@@ -22,6 +22,8 @@ class Status(enum.IntEnum):
     """A weight is negative or NaN."""
     UNCERTIFIED = 5
     """The job is too large for the methods that always succeed, and the others could not vouch for a result."""
+    OUT_OF_RANGE = 6
+    """Paths are so improbable that the dtype cannot tell their weights apart."""
 
     def error(self, context: str = "") -> ValueError:
         """What a concrete call raises."""
@@ -48,6 +50,11 @@ _ERRORS = {
         "the machine is too large for a closure, and iteration did not converge to a certified sum: it has paths of "
         "many thousands of arcs, is very near divergence, or has cycles over a semiring that gives no certificate; "
         "use fewer states, or weights over Real() or Log() that stop sooner",
+    ),
+    Status.OUT_OF_RANGE: (
+        TooLargeError,
+        "the paths in question have log-weights of millions, too large to compare in this dtype; "
+        "use -inf for what is impossible, shift the weights, or turn on jax_enable_x64",
     ),
     Status.INVALID: (ValueError, "the machine has a negative or NaN weight"),
 }

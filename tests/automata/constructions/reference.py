@@ -3,11 +3,11 @@
 import itertools
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import jaxsemiring as js
+from tests.semirings.examples import Matrices
 
 # How each semiring writes a probability, and reads one.
 ENCODE = {
@@ -140,25 +140,6 @@ def is_deterministic(machine):
     choices = list(zip(machine.source.tolist(), machine.label.tolist(), strict=True))
     one_start = np.count_nonzero(DECODE[machine.semiring](np.asarray(machine.initial))) == 1
     return one_start and not machine.has_epsilon and len(set(choices)) == len(choices)
-
-
-class Matrices(js.Semiring):
-    """Real 2 x 2 matrices: a semiring that is not commutative, from the five methods alone."""
-
-    def add(self, a, b):
-        return a + b
-
-    def mul(self, a, b):
-        return jnp.einsum("...ij,...jk->...ik", a, b)
-
-    def star(self, a):
-        return jnp.linalg.inv(self.ones(a.shape[:-2], a.dtype) - a)
-
-    def zeros(self, shape=(), dtype=None):
-        return jnp.zeros((*shape, 2, 2), dtype)
-
-    def ones(self, shape=(), dtype=None):
-        return jnp.broadcast_to(jnp.eye(2, dtype=dtype), (*shape, 2, 2))
 
 
 def with_matrices(machine, seed):
