@@ -60,12 +60,13 @@ def counter(num_symbols: int) -> fst.VectorFst:
 
 def compare(machine: js.Automaton) -> dict[str, float]:
     theirs, counting, a = to_openfst(machine), counter(len(machine.alphabet)), js.Symbol("a")
+    keys = [jax.random.key(seed) for seed in range(22)]
 
     def table(_: int) -> list[fst.Weight]:
         return fst.shortestdistance(fst.compose(theirs, counting), delta=DELTA, reverse=True)
 
     def controlled(seed: int) -> js.Corpus:
-        return js.sample(jax.random.key(seed), machine, 500, js.Total(a, TOTAL))
+        return js.sample(keys[seed], machine, 500, js.Total(a, TOTAL))
 
     def randgen(_: int) -> fst.VectorFst:
         return fst.randgen(theirs, npath=10_000, seed=1, select="log_prob")

@@ -63,9 +63,11 @@ def distribution(machine: Automaton, purpose: str, *arguments: Any, differentiab
     machine, invalid = canonical(machine)
     machine.semiring.require(Law.PROBABILISTIC, purpose)
     graph, final = _exact(machine)
-    result = _solved(prepare(graph, len(final.tail), differentiable), graph, machine.label, final, invalid)
-    if is_concrete(result.status, arguments) and (status := Status(int(result.status))) != Status.OK:
-        raise InfeasibleError(NOTHING_ACCEPTED) if status == Status.INFEASIBLE else status.error()
+    system = prepare(graph, len(final.tail), differentiable)
+    weights, final, backward, status, poison = _solved(system, graph, final, invalid)
+    result = Distribution(graph._replace(weights=weights), machine.label, final, backward, system, status, poison)
+    if is_concrete(result.status, arguments) and (failure := Status(int(status))) != Status.OK:
+        raise InfeasibleError(NOTHING_ACCEPTED) if failure == Status.INFEASIBLE else failure.error()
     return result
 
 
@@ -78,7 +80,7 @@ def _exact(machine: Automaton) -> tuple[Graph, Fine]:
 
 
 @jax.jit
-def _solved(system: System, graph: Graph, label: Array, final: Fine, invalid: Array) -> Distribution:
+def _solved(system: System, graph: Graph, final: Fine, invalid: Array) -> tuple[Fine, Fine, Fine, Array, Array]:
     backward = solution(system, graph, final)
     total = backward.exponent[START]
     status = first_failure(
@@ -92,8 +94,8 @@ def _solved(system: System, graph: Graph, label: Array, final: Fine, invalid: Ar
     everything = jnp.sum(graph.weights.mantissa) + jnp.sum(final.mantissa)
     poison = (everything - lax.stop_gradient(everything)) * jnp.where(status == Status.OK.value, 0, jnp.nan)
     useful = jnp.isfinite(backward.exponent)
-    graph = graph._replace(weights=fine.masked(useful[graph.source] & useful[graph.target], graph.weights))
-    return Distribution(graph, label, fine.masked(useful, final), fine.masked(useful, backward), system, status, poison)
+    weights = fine.masked(useful[graph.source] & useful[graph.target], graph.weights)
+    return weights, fine.masked(useful, final), fine.masked(useful, backward), status, poison
 
 
 def is_out_of_range(graph: Graph, exponent: Float[Array, " states"]) -> Bool[Array, ""]:

@@ -1,7 +1,8 @@
-"""Solving by one Lehmann closure in wide floats, and iterative refinement."""
+"""Solving by one Lehmann closure, and iterative refinement."""
 
 import dataclasses
-from typing import NamedTuple, Self
+import functools
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,12 +11,14 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxsemiring.linalg.graph import Graph
 from jaxsemiring.linalg.matrices import lehmann
-from jaxsemiring.linalg.system import System, tolerance
+from jaxsemiring.linalg.system import System, tolerance, without_loops
 from jaxsemiring.numerics import fine, wide
 from jaxsemiring.numerics.fine import Fine
 from jaxsemiring.numerics.staging import only_if
 from jaxsemiring.numerics.wide import Wide
 from jaxsemiring.semirings import elements
+from jaxsemiring.semirings.boolean import Boolean
+from jaxsemiring.semirings.real import Real
 from jaxsemiring.semirings.wide import WideReal
 
 _MOST_REFINEMENTS = 40
@@ -38,11 +41,9 @@ class DenseSystem(System):
     diverges: Bool[Array, "states states"]
 
     @classmethod
-    def prepare(cls, graph: Graph, loops: Fine) -> Self:
-        size = len(loops.tail)
-        matrix = fine.segment_sum(graph.weights, graph.source * size + graph.target, size**2).wide
-        closure = lehmann(WideReal(), elements.reshape(matrix, 1, (size, size)))
-        return cls(graph, loops, wide.factor(wide.masked(~closure.is_infinite, closure)), closure.is_infinite)
+    def prepare(cls, graph: Graph, size: int) -> "DenseSystem":
+        graph, loops, matrix, closure, suspect = _in_plain_floats(graph, size)
+        return cls(graph, loops, *only_if(suspect, lambda: _in_wide_floats(matrix), closure))
 
     def approximate_loopless(self, v: Wide, transpose: bool) -> Wide:
         closure = wide.factor(self.closure.matrix.T) if transpose else self.closure
@@ -83,3 +84,27 @@ class DenseSystem(System):
 
         ones = jnp.ones_like(v.tail)
         return lax.while_loop(unsettled, turn, _Refinement(fine.from_wide(guess), ones, ones[0], jnp.int32(0)))
+
+
+@functools.partial(jax.jit, static_argnames="size")
+def _in_plain_floats(graph: Graph, size: int) -> tuple[Graph, Fine, Wide, tuple[wide.Factor, Array], Array]:
+    """The loopless matrix and its closure, which is suspect unless underflow can have taken nothing that matters."""
+    graph, loops = without_loops(graph, size)
+    matrix = fine.segment_sum(graph.weights, graph.source * size + graph.target, size**2).wide
+    matrix = elements.reshape(matrix, 1, (size, size))
+    closure = lehmann(Real(), wide.to_float(matrix))
+    support = closure != 0
+    complete = jnp.all(support | ~((matrix.mantissa != 0) | Boolean().matmul(support, support)))
+    # A lost term is below the smallest float, and a closure on each side carries it into an entry.
+    lost = 2 * jnp.log2(size * closure.max()) + jnp.finfo(closure.dtype).minexp
+    trusted = complete & (jnp.log2(jnp.min(closure, where=support, initial=1)) > lost + 24)
+    return graph, loops, matrix, _fields(wide.from_float(closure)), ~trusted
+
+
+@jax.jit
+def _in_wide_floats(matrix: Wide) -> tuple[wide.Factor, Array]:
+    return _fields(lehmann(WideReal(), matrix))
+
+
+def _fields(closure: Wide) -> tuple[wide.Factor, Array]:
+    return wide.factor(wide.masked(~closure.is_infinite, closure)), closure.is_infinite

@@ -13,8 +13,9 @@ from jaxsemiring.linalg.graph import Graph
 from jaxsemiring.linalg.iteration import iterate
 from jaxsemiring.linalg.matrices import closure
 from jaxsemiring.linalg.sparse import SparseSystem
-from jaxsemiring.linalg.system import System, solution, with_derivative, without_loops
+from jaxsemiring.linalg.system import System, solution, with_derivative
 from jaxsemiring.numerics import wide
+from jaxsemiring.numerics.staging import is_concrete
 from jaxsemiring.numerics.wide import Wide
 from jaxsemiring.semirings import elements
 from jaxsemiring.semirings.base import Law, Semiring
@@ -26,13 +27,9 @@ _MAX_DENSE_NUMBERS = 1 << 27
 
 def prepare(graph: Graph, size: int, differentiable: bool) -> System:
     """A graph of `Fine` weights, ready for many solves."""
-    return dataclasses.replace(_prepare(graph, size), differentiable=differentiable)
-
-
-@functools.partial(jax.jit, static_argnames="size")
-def _prepare(graph: Graph, size: int) -> System:
     route = DenseSystem if size <= MAX_DENSE_STATES else SparseSystem
-    return route.prepare(*without_loops(lax.stop_gradient(graph), size))
+    graph = graph if is_concrete(graph) else lax.stop_gradient(graph)
+    return dataclasses.replace(route.prepare(graph, size), differentiable=differentiable)
 
 
 def iterates(s: Semiring, size: int) -> bool:

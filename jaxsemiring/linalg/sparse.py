@@ -9,7 +9,7 @@ A state with neither, once the budget of work is spent, is NaN.
 """
 
 import dataclasses
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +18,7 @@ from jax.scipy.sparse.linalg import gmres
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxsemiring.linalg.graph import Graph, reaching, sweep_budget
-from jaxsemiring.linalg.system import System, in_units_of, is_resolved, tolerance
+from jaxsemiring.linalg.system import System, in_units_of, is_resolved, tolerance, without_loops
 from jaxsemiring.numerics import fine, wide
 from jaxsemiring.numerics.fine import Fine
 from jaxsemiring.numerics.staging import only_if
@@ -57,8 +57,8 @@ class SparseSystem(System):
     """Costs O(arcs) memory, and O(arcs) time for each sweep. It needs at least as many as the graph's diameter."""
 
     @classmethod
-    def prepare(cls, graph: Graph, loops: Fine) -> Self:
-        return cls(graph, loops)
+    def prepare(cls, graph: Graph, size: int) -> "SparseSystem":
+        return cls(*without_loops(graph, size))
 
     def approximate_loopless(self, v: Wide, transpose: bool) -> Wide:
         system = SparseSystem(self.graph.reversed(), self.loops) if transpose else self
@@ -88,7 +88,7 @@ class SparseSystem(System):
 
         def improving(last: _Estimate) -> Array:
             error = last.errors.max()
-            as_good_as_it_gets = (error < tolerance(eps.dtype)) & (error > last.earlier_error / 2)
+            as_good_as_it_gets = (error < tolerance(eps.dtype)) & (error >= last.earlier_error)
             return (error > eps / 4) & ~as_good_as_it_gets & (last.sweeps < 2 * budget)
 
         first = estimate(fine.from_wide(lower), jnp.full((), jnp.inf, eps.dtype), bounds.sweeps)

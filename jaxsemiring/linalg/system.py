@@ -2,7 +2,8 @@
 
 import abc
 import dataclasses
-from typing import Any, NamedTuple, Self
+import functools
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -33,7 +34,8 @@ class System(abc.ABC):
 
     @classmethod
     @abc.abstractmethod
-    def prepare(cls, graph: Graph, loops: Fine) -> Self: ...
+    def prepare(cls, graph: Graph, size: int) -> "System":
+        """The system of a graph with `Fine` weights."""
 
     @abc.abstractmethod
     def solve_loopless(self, v: Fine) -> Fine:
@@ -70,6 +72,7 @@ def is_resolved(exponent: Float[Array, "*shape"]) -> Bool[Array, "*shape"]:
     return jnp.abs(exponent) < 2.0 ** (jnp.finfo(exponent.dtype).nmant - 1)
 
 
+@functools.partial(jax.jit, static_argnames="size")
 def without_loops(graph: Graph, size: int) -> tuple[Graph, Fine]:
     """The two fields of a `System`."""
     is_loop = graph.source == graph.target

@@ -85,7 +85,7 @@ def _thresholds(
 ) -> UInt32[Array, " choices"]:
     share = wide.to_float(wide.divide(weight, wide.segment_sum(weight, source, len(first)).at(source)))
     units = jnp.round(jnp.minimum(share, 1) * float(CERTAIN)).astype(jnp.uint32)
-    running = jnp.cumulative_sum(units, include_initial=True)  # It wraps, and its differences are right all the same.
+    running = jnp.cumulative_sum(units, dtype=jnp.uint32, include_initial=True)  # It wraps; its differences are right.
     before, after = (running[first.at[state].get(mode="clip")] for state in (source, source + 1))
     reached, total = running[1:] - before, after - before
     # What rounding leaves over, either way, is shared in proportion. At a wide state it outweighs any one choice.

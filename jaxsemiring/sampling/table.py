@@ -17,11 +17,12 @@ from jaxsemiring.errors import TooLargeError
 from jaxsemiring.linalg.graph import Graph
 from jaxsemiring.linalg.solve import MAX_DENSE_STATES, prepare
 from jaxsemiring.linalg.system import System, solution
-from jaxsemiring.numerics import fine
+from jaxsemiring.numerics import fine, wide
 from jaxsemiring.numerics.fine import Fine
 from jaxsemiring.numerics.staging import head, is_concrete
 from jaxsemiring.numerics.wide import Wide
 from jaxsemiring.sampling.constraints import Target, checked_count
+from jaxsemiring.semirings import elements
 from jaxsemiring.semirings.base import Semiring
 from jaxsemiring.strings.status import Status, first_failure
 
@@ -123,6 +124,15 @@ def _filled(
         owed, sums = lax.cond(count <= bound, level, skip, owed)
         return owed, (sums.wide, sums.at(START))
 
-    _, (backward, totals) = lax.scan(step, solved.final, jnp.arange(size))
+    def write(count: Array, filled: tuple[Fine, Any]) -> tuple[Fine, Any]:
+        owed, sums = level(filled[0])
+        return owed, elements.put(filled[1], count, (sums.wide, sums.at(START)))
+
+    if system.differentiable:  # Reverse mode needs a loop of fixed length, which pays for the levels that it skips.
+        _, (backward, totals) = lax.scan(step, solved.final, jnp.arange(size))
+    else:
+        dtype = solved.poison.dtype
+        blank = wide.full((size, states), 0, dtype), fine.from_wide(wide.full((size,), 0, dtype))
+        _, (backward, totals) = lax.fori_loop(0, bound + 1, write, (solved.final, blank))
     status = first_failure(solved.status, (~jnp.all(totals.exponent < jnp.inf), Status.UNCERTIFIED))
     return backward, fine.divide(totals, solved.backward.at(slice(START, None))), status

@@ -17,7 +17,6 @@ from jaxsemiring.sampling.powers import Powers, levels_for, powers
 from jaxsemiring.sampling.table import CountTable, count_tables
 from jaxsemiring.sampling.tilt import Tilted, tilt
 
-_LOG_NEGLIGIBLE = math.log(1e-16)
 _SHARED_SIZE = 4096  # Shorter tables are laid out for the whole total, so that they share one program.
 
 
@@ -31,8 +30,9 @@ def totals(solved: Distribution, target: Target, num_strings: int) -> Totals:
     """Only the table is differentiable.
 
     One string seldom holds much of the total. So a concrete call tries short tables first, and stops at one for which
-    the chance that any string has a larger count, given the total, is proven to be under 1e-16.
+    the chance that any string has a larger count, given the total, is proven to be far below rounding.
     """
+    log_negligible = math.log(1e-10 if solved.poison.dtype == jnp.float32 else 1e-16)
     table_up_to = count_tables(solved, target.mask)
 
     def attempt(bound: int) -> tuple[CountTable, Tilted]:
@@ -44,13 +44,13 @@ def totals(solved: Distribution, target: Target, num_strings: int) -> Totals:
         return Totals(table, tilted, powers(tilted.law, num_strings, target.total, levels_for(num_strings)))
 
     # The status is concrete under `grad` too, where the weights are not.
-    bound = max(32, 32 * target.bound // max(num_strings, 1)) if is_concrete(solved.status, target) else target.bound
+    bound = 20 + 32 * target.bound // max(num_strings, 1) if is_concrete(solved.status, target) else target.bound
     while 2 * bound < target.bound:
         table, tilted = attempt(bound)
         log_beyond = float(_log_mass_beyond(table.backward, tilted, bound)) + math.log(num_strings or 1)
-        if log_beyond < _LOG_NEGLIGIBLE:
+        if log_beyond < log_negligible:
             result = completed(table, tilted)
-            if log_beyond - float(_log_probability(result.laws, target.total)) < _LOG_NEGLIGIBLE:
+            if log_beyond - float(_log_probability(result.laws, target.total)) < log_negligible:
                 return result
         bound *= 4
     return completed(*attempt(target.bound))

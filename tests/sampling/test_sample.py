@@ -10,8 +10,6 @@ from jaxsemiring.sampling import walk
 from tests import reference
 from tests.machines import loop, machine, tangle
 
-pytestmark = pytest.mark.optimised
-
 A, ONE, KEY = js.Symbol("a"), js.Symbol("1"), jax.random.key(0)
 KEYS = jax.random.split(KEY, 40_000)
 
