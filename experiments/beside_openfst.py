@@ -58,38 +58,45 @@ def counter(num_symbols: int) -> fst.VectorFst:
     return result.arcsort()
 
 
-def compare(machine: js.Automaton) -> dict[str, float]:
+def exact_count(machine: js.Automaton) -> dict[str, float]:
     theirs, counting, a = to_openfst(machine), counter(len(machine.alphabet)), js.Symbol("a")
-    keys = [jax.random.key(seed) for seed in range(22)]
+    keys = [jax.random.key(seed) for seed in range(101)]
 
     def table(_: int) -> list[fst.Weight]:
         return fst.shortestdistance(fst.compose(theirs, counting), delta=DELTA, reverse=True)
 
-    def controlled(seed: int) -> js.Corpus:
+    def corpus(seed: int) -> js.Corpus:
         return js.sample(keys[seed], machine, 500, js.Total(a, TOTAL))
 
-    def randgen(_: int) -> fst.VectorFst:
-        return fst.randgen(theirs, npath=10_000, seed=1, select="log_prob")
-
-    def ancestral(_: int) -> js.Corpus:
-        return js.sample(jax.random.key(1), machine, 100_000)
-
     # Both sides must be right before their times mean anything.
-    np.testing.assert_allclose(
-        -float(table(0)[0]), np.logaddexp.reduce(js.count_log_probs(machine, a, TOTAL)), atol=5e-3
-    )
-    assert js.occurrences(machine, a, controlled(0)).sum() == TOTAL
-    paths = randgen(0)
-    their_symbols = sum(arc.ilabel != 0 for state in paths.states() for arc in paths.arcs(state))
-    our_symbols = int(ancestral(0).lengths.sum())
-    np.testing.assert_allclose([their_symbols / 10_000, our_symbols / 100_000], js.expected_length(machine), rtol=0.06)
+    at_most = np.logaddexp.reduce(js.count_log_probs(machine, a, TOTAL))
+    np.testing.assert_allclose(-float(table(0)[0]), at_most, atol=5e-3)
+    assert js.occurrences(machine, a, corpus(0)).sum() == TOTAL
 
-    their_time, our_time = seconds(table, 3), seconds(controlled, 21)
-    their_rate, our_rate = their_symbols / seconds(randgen, 3), our_symbols / seconds(ancestral, 5)
+    their_time, our_time = seconds(table, 5), seconds(corpus, 100)
     return {
         "Total(a, 100): OpenFst's table, ms": their_time * 1e3,
         "Total(a, 100): 500 strings, ms": our_time * 1e3,
         "Total(a, 100): ratio": their_time / our_time,
+    }
+
+
+def ancestral(machine: js.Automaton) -> dict[str, float]:
+    theirs = to_openfst(machine)
+
+    def randgen(_: int) -> fst.VectorFst:
+        return fst.randgen(theirs, npath=10_000, seed=1, select="log_prob")
+
+    def corpus(_: int) -> js.Corpus:
+        return js.sample(jax.random.key(1), machine, 100_000)
+
+    paths = randgen(0)
+    their_symbols = sum(arc.ilabel != 0 for state in paths.states() for arc in paths.arcs(state))
+    our_symbols = int(corpus(0).lengths.sum())
+    np.testing.assert_allclose([their_symbols / 10_000, our_symbols / 100_000], js.expected_length(machine), rtol=0.06)
+
+    their_rate, our_rate = their_symbols / seconds(randgen, 3), our_symbols / seconds(corpus, 5)
+    return {
         "ancestral: randgen, M symbols/s": their_rate / 1e6,
         "ancestral: sample, M symbols/s": our_rate / 1e6,
         "ancestral: ratio": our_rate / their_rate,
@@ -108,7 +115,8 @@ def whole_command(path: str) -> None:
 if __name__ == "__main__":
     for model in sys.argv[1:]:
         whole_command(model)
-    rows = [compare(js.random_pdfa(jax.random.key(seed))) for seed in range(5)]
-    for name in rows[0]:
-        values = [row[name] for row in rows]
-        print(f"{name:<36} median {statistics.median(values):7.1f}   from {min(values):7.1f} to {max(values):7.1f}")
+    for compare in (exact_count, ancestral):
+        rows = [compare(js.random_pdfa(jax.random.key(seed))) for seed in range(5)]
+        for name in rows[0]:
+            values = [row[name] for row in rows]
+            print(f"{name:<36} median {np.median(values):7.1f}   from {min(values):7.1f} to {max(values):7.1f}")
