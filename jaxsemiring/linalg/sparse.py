@@ -47,7 +47,6 @@ class _Estimate(NamedTuple):
     residual: Float[Array, " states"]
     errors: Float[Array, " states"]
     """Proven, and relative to x."""
-    earlier_error: Float[Array, ""]
     sweeps: Int[Array, ""]
 
 
@@ -77,21 +76,21 @@ class SparseSystem(System):
         active = jnp.isfinite(bounds.lower.exponent) & ~unproven
         v, lower, upper = fine.masked(active, v), wide.masked(active, bounds.lower), bounds.upper
 
-        def estimate(x: Fine, earlier_error: Array, sweeps: Array) -> _Estimate:
+        def estimate(x: Fine, sweeps: Array) -> _Estimate:
             residual, ratio = self.residual(v, x), wide.rescaling(upper.exponent, x.exponent)
             worst = jnp.max((jnp.abs(residual) + eps**2) / (bounds.slack * ratio), where=active, initial=0)
             errors = jnp.where(active, worst * upper.mantissa * ratio / x.mantissa, 0)
-            return _Estimate(x, residual, errors, earlier_error, sweeps)
+            return _Estimate(x, residual, errors, sweeps)
 
         def improve(last: _Estimate) -> _Estimate:
-            return estimate(self._improved(last.x, last.residual, lower), last.errors.max(), last.sweeps + _ROUND)
+            return estimate(self._improved(last.x, last.residual, lower), last.sweeps + _ROUND)
 
         def improving(last: _Estimate) -> Array:
             error = last.errors.max()
-            as_good_as_it_gets = (error < tolerance(eps.dtype)) & (error >= last.earlier_error)
+            as_good_as_it_gets = (error < tolerance(eps.dtype)) & (jnp.abs(last.residual).max() < 1024 * eps**2)
             return (error > eps / 4) & ~as_good_as_it_gets & (last.sweeps < 2 * budget)
 
-        first = estimate(fine.from_wide(lower), jnp.full((), jnp.inf, eps.dtype), bounds.sweeps)
+        first = estimate(fine.from_wide(lower), bounds.sweeps)
         last, infinite = lax.while_loop(improving, improve, first), bounds.lower.is_infinite
         failed = (unproven | ~(last.errors < tolerance(eps.dtype))) & ~infinite
         return jax.tree.map(lambda part: jnp.where(failed, jnp.nan, part), fine.infinite_where(infinite, last.x))
