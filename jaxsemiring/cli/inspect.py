@@ -10,21 +10,14 @@ from jaxsemiring.cli import options
 from jaxsemiring.strings.alphabet import EPSILON
 
 
+@options.expand(machine=options.open_machine)
 def inspect(
-    name: options.Machine,
-    symbols: options.Symbols = None,
-    weights: options.Weights = "cost",
-    acceptor: options.Acceptor = None,
-    side: options.Side = None,
-    epsilon: options.Epsilon = None,
+    machine: js.Automaton,
 ) -> None:
     """Show a machine's sizes and its pathsum.
 
     Example: jaxsemiring inspect parity
     """
-    machine = options.open_machine(
-        name, symbols=symbols, weights=weights, acceptor=acceptor, side=side, epsilon=epsilon
-    )
     machine = machine.to(js.Log())
     log_pathsum = float(js.pathsum(machine))
     facts = {

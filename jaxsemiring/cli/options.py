@@ -1,6 +1,9 @@
-"""The arguments that name a machine, which every command shares."""
+"""The arguments that commands share."""
 
+import functools
+import inspect
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,30 +11,87 @@ import typer
 
 import jaxsemiring as js
 from jaxsemiring.formats import att
+from jaxsemiring.formats.symbols import is_epsilon
+
+Command = Callable[..., None]
 
 
 def _reading(*flags: str, help: str) -> Any:
     return typer.Option(*flags, help=help, rich_help_panel="Reading the machine")
 
 
-Machine = Annotated[str, typer.Argument(metavar="MACHINE", help="An AT&T text file, or the name of a built-in.")]
+Machine = Annotated[str, typer.Argument(metavar="MACHINE", help="A file, the name of a built-in, or - for stdin.")]
 Symbols = Annotated[Path | None, _reading(help="A symbol table. By default, NAME.syms beside the file.")]
 Weights = Annotated[att.Weights, _reading(help="Whether numbers are -ln p, +ln p (k2) or p.")]
 Acceptor = Annotated[bool | None, _reading("--acceptor/--no-acceptor", help="Whether arcs have one label, not two.")]
 Side = Annotated[att.Side | None, _reading(help="Which label to keep, if the two differ.")]
 Epsilon = Annotated[str | None, _reading(help="The label that is epsilon, or '' if none is.")]
+Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="The same seed gives the same draw.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 
 
-def open_machine(name: str, **reading: Any) -> js.Automaton:
+def expand(**makers: Callable) -> Callable[[Command], Command]:
+    """Replace each of these parameters of a command by the flags of the function that makes its value.
+
+    A maker may take the value of an earlier one: `@expand(machine=open_machine, event=target)`.
+    """
+
+    def decorate(command: Command) -> Command:
+        wanted = {name: inspect.signature(maker).parameters for name, maker in makers.items()}
+        own = inspect.signature(command).parameters
+        flags = [flag for name in own for flag in wanted.get(name, {name: own[name]}).values()]
+
+        @functools.wraps(command)
+        def run(**values: Any) -> None:
+            for name, maker in makers.items():
+                values[name] = maker(**{flag: values[flag] for flag in wanted[name]})
+            command(**{name: values[name] for name in own})
+
+        flags = [flag.replace(kind=flag.KEYWORD_ONLY) for flag in flags if flag.name not in makers]
+        run.__signature__ = inspect.Signature(flags)  # type: ignore[attr-defined]
+        run.__annotations__ = {flag.name: flag.annotation for flag in flags}
+        return run
+
+    return decorate
+
+
+def open_machine(
+    name: Machine,
+    symbols: Symbols = None,
+    weights: Weights = "cost",
+    acceptor: Acceptor = None,
+    side: Side = None,
+    epsilon: Epsilon = None,
+) -> js.Automaton:
     """The file of that name, or else the built-in."""
     if name in js.names() and not Path(name).is_file():
         return js.named(name)
     if not Path(name).exists():
         raise ValueError(f"{name} is neither a file nor a built-in machine ({', '.join(js.names())})")
-    return js.load(name, **reading)
+    return js.load(name, symbols=symbols, weights=weights, acceptor=acceptor, side=side, epsilon=epsilon)
+
+
+def target(
+    machine: js.Automaton,
+    symbol: Annotated[str | None, typer.Option(help="Count this symbol.")] = None,
+    state: Annotated[int | None, typer.Option(help="Count the arcs taken into this state.")] = None,
+    transition: Annotated[
+        tuple[int, int, str] | None, typer.Option(metavar="FROM TO SYMBOL", help="Count this transition.")
+    ] = None,
+) -> js.Event | None:
+    """The event that the flags name, if they name one."""
+    if sum(flag is not None for flag in (symbol, state, transition)) > 1:
+        raise ValueError("a target is exactly one of --symbol, --state and --transition")
+    if transition is None:
+        return js.Symbol(symbol) if symbol is not None else js.State(state) if state is not None else None
+    source, end, label = transition
+    event = js.Transition(source, end, None if is_epsilon(label) and label not in machine.alphabet else label)
+    if not event.mask(machine).any():
+        raise ValueError(f"the machine has no arc from {source} to {end} that reads {label!r}")
+    return event
 
 
 def as_flags(message: str) -> str:
     """Advice about `load`'s keywords, in the words of the command line."""
     message = message.replace("acceptor=True", "--acceptor").replace("acceptor=False", "--no-acceptor")
-    return re.sub(r"\b(side|weights|epsilon)=(?=')", r"--\1 ", message)
+    return re.sub(r"\b(side|weights|epsilon|format)=(?=')", r"--\1 ", message)
