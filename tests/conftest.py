@@ -9,8 +9,22 @@ import jax
 import pytest
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
+jax.config.update("jax_num_cpu_devices", 4)
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
+
+
+def compile_quickly(quickly):
+    """Most of the suite's time is compilation, so only tests of rounding and of big jobs compile as users do."""
+    jax.config.update("jax_disable_most_optimizations", quickly)
+    if jax.__version__.startswith("0.10."):  # XLA aborts on a flag that it does not know.
+        os.environ["XLA_FLAGS"] = (
+            "--xla_flags_reset=true --xla_cpu_parallel_codegen_split_count=1 "
+            f"--xla_cpu_use_fusion_emitters={str(not quickly).lower()}"
+        )
+
+
+compile_quickly(True)
 
 
 def is_optimised(item):
@@ -23,8 +37,7 @@ def pytest_collection_modifyitems(items):
 
 
 def pytest_runtest_protocol(item):
-    """Most of the suite's time is compilation, so XLA optimises only for tests of rounding and of big jobs."""
-    jax.config.update("jax_disable_most_optimizations", not is_optimised(item))
+    compile_quickly(not is_optimised(item))
     # Each program takes some of the 65,530 memory maps that Linux allows a process.
     maps = Path("/proc/self/maps")
     if maps.exists() and maps.read_bytes().count(b"\n") > 55_000:
