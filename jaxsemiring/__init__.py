@@ -10,7 +10,7 @@ from jaxsemiring.automata.constructions.mixture import mixture
 from jaxsemiring.automata.constructions.remove_epsilon import remove_epsilon
 from jaxsemiring.automata.constructions.reverse import reverse
 from jaxsemiring.automata.constructions.trim import trim
-from jaxsemiring.automata.events import AnySymbol, Arcs, Event, Leaving, State, Symbol, Transition
+from jaxsemiring.automata.events import AnySymbol, Arcs, Event, Leaving, State, Stop, Symbol, Transition
 from jaxsemiring.automata.lift import lift
 from jaxsemiring.automata.named import named, names
 from jaxsemiring.automata.normalise import push, uniform
@@ -35,6 +35,11 @@ from jaxsemiring.errors import (
     NotSequentialError,
     TooLargeError,
 )
+from jaxsemiring.evaluation.counts import fit_counts, fit_unigram
+from jaxsemiring.evaluation.exact import exact_kl
+from jaxsemiring.evaluation.kl import kl
+from jaxsemiring.evaluation.prediction import next_log_probs
+from jaxsemiring.evaluation.result import KL
 from jaxsemiring.formats.files import load, load_corpus
 from jaxsemiring.linalg.matrices import closure, matmul
 from jaxsemiring.sampling.constraints import Total
@@ -57,6 +62,7 @@ from jaxsemiring.strings.corpus import Corpus
 from jaxsemiring.strings.status import Status
 
 __all__ = [
+    "KL",
     "AmbiguousError",
     "AnySymbol",
     "Arcs",
@@ -79,6 +85,7 @@ __all__ = [
     "Semiring",
     "State",
     "Status",
+    "Stop",
     "Symbol",
     "TooLargeError",
     "Total",
@@ -94,11 +101,15 @@ __all__ = [
     "determinize",
     "entropy",
     "entropy_pathsum",
+    "exact_kl",
     "expected_count",
     "expected_length",
     "expected_visits",
+    "fit_counts",
+    "fit_unigram",
     "forward",
     "intersect",
+    "kl",
     "lift",
     "load",
     "load_corpus",
@@ -109,6 +120,7 @@ __all__ = [
     "mixture",
     "named",
     "names",
+    "next_log_probs",
     "occurrences",
     "pathsum",
     "push",

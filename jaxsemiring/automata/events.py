@@ -2,18 +2,28 @@
 
 import abc
 import dataclasses
-from typing import Any, TypeVar, dataclass_transform
+from typing import Any, NamedTuple, TypeVar, dataclass_transform
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool
+from jaxtyping import Array, ArrayLike, Bool, Int
 
 from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.numerics.staging import is_concrete, whole_number
 from jaxsemiring.strings.alphabet import EPSILON
 
 _Class = TypeVar("_Class", bound=type)
+
+
+class Moves(NamedTuple):
+    """What may happen next in a string, whether or not the machine allows it. The fields broadcast."""
+
+    source: Int[Any, "..."]
+    label: Int[Any, "..."]
+    """An index into the alphabet, or its length for stopping."""
+    arc: Int[Any, "..."]
+    """The arc taken, or -1 for stopping and for a symbol that the state forbids."""
 
 
 class Event(abc.ABC):
@@ -34,6 +44,16 @@ class Event(abc.ABC):
         """
         return self.matches(machine) & machine.present
 
+    def includes(self, machine: Automaton, moves: Moves) -> Bool[Any, "..."]:
+        """The event as a predicate on moves. By default it holds of those that take one of its arcs."""
+        mask = self.mask(machine)
+        return (np if is_concrete(mask, moves) else jnp).append(mask, False)[moves.arc]
+
+    @property
+    def names_states(self) -> bool:
+        """Whether it takes more than a move's symbol to tell if it is in the event."""
+        return True
+
     def __or__(self, other: "Event") -> "Event":
         return _Either(self, other) if isinstance(other, Event) else NotImplemented
 
@@ -44,11 +64,16 @@ class Event(abc.ABC):
         return _Not(self)
 
 
-def mask_of(event: Event, machine: Automaton) -> Bool[Array, " arcs"]:
-    """`event.mask(machine)`, for an argument that may be no event at all."""
+def checked_event(event: Event) -> Event:
+    """The argument, if it is an event."""
     if not isinstance(event, Event):
         raise ValueError(f"expected an event such as Symbol('a') or State(3), but got {event!r:.60}")
-    return event.mask(machine)
+    return event
+
+
+def mask_of(event: Event, machine: Automaton) -> Bool[Array, " arcs"]:
+    """`event.mask(machine)`, for an argument that may be no event at all."""
+    return checked_event(event).mask(machine)
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
@@ -57,8 +82,12 @@ def _pytree(cls: _Class) -> _Class:
     return cls
 
 
+class _OfSymbols(Event):
+    names_states = False
+
+
 @_pytree
-class Symbol(Event):
+class Symbol(_OfSymbols):
     """The arcs that read a symbol, given by name or as `index=` into the alphabet."""
 
     name: str | None = dataclasses.field(default=None, metadata={"static": True})
@@ -75,19 +104,42 @@ class Symbol(Event):
     def matches(self, machine: Automaton) -> Bool[Array, " arcs"]:
         return machine.label == self.label(machine)
 
+    def includes(self, machine: Automaton, moves: Moves) -> Bool[Any, "..."]:
+        return _reads(machine, moves) & (moves.label == self.label(machine))
+
     def __repr__(self) -> str:
         return f"Symbol({self.name!r})" if self.index is None else f"Symbol(index={self.index})"
 
 
 @_pytree
-class AnySymbol(Event):
+class AnySymbol(_OfSymbols):
     """Every arc but the epsilons. Its count is a string's length."""
 
     def matches(self, machine: Automaton) -> Bool[Array, " arcs"]:
         return machine.label != EPSILON
 
+    def includes(self, machine: Automaton, moves: Moves) -> Bool[Any, "..."]:
+        return _reads(machine, moves)
+
     def __repr__(self) -> str:
         return "AnySymbol()"
+
+
+@_pytree
+class Stop(_OfSymbols):
+    """The end of a string, as a part of a KL divergence. It is no arc, and is in no other event, not even `~e`."""
+
+    def matches(self, machine: Automaton) -> Bool[Array, " arcs"]:
+        raise ValueError(
+            "Stop() is not a set of arcs: every string stops exactly once, so there is nothing to count. "
+            "It serves only in the divergence and log_ratio of a KL result"
+        )
+
+    def includes(self, machine: Automaton, moves: Moves) -> Bool[Any, "..."]:
+        return ~_reads(machine, moves)
+
+    def __repr__(self) -> str:
+        return "Stop()"
 
 
 @_pytree
@@ -111,6 +163,9 @@ class Leaving(Event):
 
     def matches(self, machine: Automaton) -> Bool[Array, " arcs"]:
         return machine.source == _checked(self.state, "state", machine.num_states)
+
+    def includes(self, machine: Automaton, moves: Moves) -> Bool[Any, "..."]:
+        return _reads(machine, moves) & (moves.source == _checked(self.state, "state", machine.num_states))
 
     def __repr__(self) -> str:
         return f"Leaving({self.state})"
@@ -158,24 +213,34 @@ class Arcs(Event):
 
 
 @_pytree
-class _Either(Event):
+class _Pair(Event):
     first: Event
     second: Event
 
+    @property
+    def names_states(self) -> bool:
+        return self.first.names_states or self.second.names_states
+
+
+@_pytree
+class _Either(_Pair):
     def matches(self, machine: Automaton) -> Bool[Array, " arcs"]:
         return self.first.matches(machine) | self.second.matches(machine)
+
+    def includes(self, machine: Automaton, moves: Moves) -> Bool[Any, "..."]:
+        return self.first.includes(machine, moves) | self.second.includes(machine, moves)
 
     def __repr__(self) -> str:
         return f"({self.first} | {self.second})"
 
 
 @_pytree
-class _Both(Event):
-    first: Event
-    second: Event
-
+class _Both(_Pair):
     def matches(self, machine: Automaton) -> Bool[Array, " arcs"]:
         return self.first.matches(machine) & self.second.matches(machine)
+
+    def includes(self, machine: Automaton, moves: Moves) -> Bool[Any, "..."]:
+        return self.first.includes(machine, moves) & self.second.includes(machine, moves)
 
     def __repr__(self) -> str:
         return f"({self.first} & {self.second})"
@@ -188,8 +253,19 @@ class _Not(Event):
     def matches(self, machine: Automaton) -> Bool[Array, " arcs"]:
         return ~self.event.matches(machine)
 
+    def includes(self, machine: Automaton, moves: Moves) -> Bool[Any, "..."]:
+        return _reads(machine, moves) & ~self.event.includes(machine, moves)
+
+    @property
+    def names_states(self) -> bool:
+        return self.event.names_states
+
     def __repr__(self) -> str:
         return f"~{self.event}"
+
+
+def _reads(machine: Automaton, moves: Moves) -> Bool[Any, "..."]:
+    return moves.label != len(machine.alphabet)
 
 
 def _checked(index: Any, what: str, size: int) -> Any:

@@ -1,0 +1,143 @@
+"""Baselines that learn by counting."""
+
+import dataclasses
+import functools
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Int
+
+from jaxsemiring.automata.automaton import Automaton, Params
+from jaxsemiring.automata.normalise import uniform
+from jaxsemiring.automata.sums import canonical, checked_machine
+from jaxsemiring.evaluation.table import Table, checked_corpus, ended, labels_of, require_possible, tabulate, walk
+from jaxsemiring.numerics import fine, wide
+from jaxsemiring.numerics.staging import bucket, is_concrete, known_true, padded
+from jaxsemiring.strings.alphabet import EPSILON, Alphabet
+from jaxsemiring.strings.corpus import Corpus
+from jaxsemiring.strings.status import Status
+
+
+def fit_counts(machine: Automaton, corpus: Corpus, smoothing: ArrayLike = 0.5) -> Automaton:
+    """The machine's arcs, weighted by how often the corpus takes each out of its state. Costs O(1) a symbol.
+
+    Every choice that `uniform` allows, stopping included, counts `smoothing` more times, and a state with no counts at
+    all is uniform. A nondeterministic machine needs a corpus that was sampled from it, and so records its arcs.
+
+    >>> loop = Automaton.from_arcs([(0, 0, "a", 0.5)], {0: 1.0}, {0: 0.5})
+    >>> fit_counts(loop, Corpus.from_strings([["a"] * 5]), smoothing=1.0).weights.tolist()
+    [0.75]
+    """
+    checked_corpus(corpus, "fit_counts")
+    if np.ndim(smoothing) or (is_concrete(smoothing) and not 0 <= np.asarray(smoothing) < np.inf):
+        raise ValueError(f"smoothing must be one finite number that is not negative, but is {smoothing!r:.60}")
+    even = uniform(checked_machine(machine))
+    shared = canonical(even)[0]
+    table = _table(shared, len(machine.alphabet))
+    if known_true(table.deterministic):
+        counts, valid = _by_symbols(table, corpus, machine.alphabet)
+    elif is_concrete(table):
+        counts, valid = _by_arcs(shared, machine, corpus)
+    else:
+        counts, valid = _by_symbols(table, corpus, machine.alphabet)
+        valid &= table.deterministic
+        if corpus.arcs is not None:
+            pick = functools.partial(jnp.where, table.deterministic)
+            counts, valid = jax.tree.map(pick, (counts, valid), _by_arcs(shared, machine, corpus))
+    return _smoothed(even, counts, smoothing, valid, corpus.status)
+
+
+def fit_unigram(corpus: Corpus, smoothing: ArrayLike = 0.5, alphabet: Iterable[str] | None = None) -> Automaton:
+    """`fit_counts` for a machine of one state, with a loop for each symbol of the alphabet, by default the corpus's.
+
+    >>> fit_unigram(Corpus.from_strings([["a", "b", "a"]]), smoothing=0.0).weights.tolist()
+    [0.5, 0.25]
+    """
+    alphabet = checked_corpus(corpus, "fit_unigram").alphabet if alphabet is None else Alphabet(alphabet)
+    with jax.ensure_compile_time_eval():
+        loops = Automaton.from_arcs([(0, 0, symbol, 1.0) for symbol in alphabet], {0: 1.0}, {0: 1.0}, alphabet=alphabet)
+    return fit_counts(loops, corpus, smoothing)
+
+
+@functools.partial(jax.jit, static_argnames="end")
+def _table(machine: Automaton, end: int) -> Table:
+    logs = Params(*map(machine.semiring.to_log, (machine.graph.weights, machine.initial, machine.final)))
+    return tabulate(machine.source, machine.target, machine.label, logs, end)
+
+
+def _by_symbols(table: Table, corpus: Corpus, alphabet: Alphabet) -> tuple[Params, Any]:
+    """The counts of a deterministic machine, and whether it can produce the corpus."""
+    moves, size = walk(table, ended(corpus, alphabet)).moves, len(table.target)
+    if is_concrete(moves):
+        counts, valid = np.bincount(moves, minlength=size).astype(np.int32), np.True_
+        require_possible(corpus, table, moves, counts)
+    else:
+        real = jnp.arange(len(moves)) < corpus.lengths.sum() + len(corpus)
+        counts = jnp.zeros(size, jnp.int32).at[moves].add(real.astype(jnp.int32))  # type: ignore[assignment]
+        valid = ~jnp.any((counts > 0) & (table.log_prob == -jnp.inf))  # type: ignore[assignment]
+    arcs = table.forbidden(0) - table.num_states
+    stops = counts[arcs : arcs + table.num_states - 1]
+    return Params(counts[:arcs], 0 * stops, stops), valid
+
+
+def _by_arcs(shared: Automaton, machine: Automaton, corpus: Corpus) -> tuple[Params, Any]:
+    """The counts of the arcs that a corpus records, and whether those are paths of the machine that spell it."""
+    advice = "the machine is nondeterministic, so fit_counts needs the arcs of a corpus that was sampled from it"
+    if corpus.arcs is None or corpus.path_lengths is None:
+        raise ValueError(f"{advice}; determinize it to count other strings")
+    xp: Any = np if is_concrete(corpus) else jnp
+    labels = xp.asarray(labels_of(corpus, machine.alphabet))[xp.asarray(corpus.symbols)]
+    size = bucket(max(len(corpus.arcs), len(labels)) + 1, 64)
+    arcs, labels = padded(corpus.arcs, size, -1), padded(labels, size, 0)
+    lengths = padded(corpus.path_lengths, bucket(len(corpus), 16), -1)
+    counts, valid = _count_paths(shared, arcs, lengths, labels)
+    if is_concrete(valid) and not valid:
+        raise ValueError(f"{advice}, but this one took arcs of another machine")
+    return counts, valid
+
+
+@jax.jit
+def _count_paths(
+    machine: Automaton, arcs: Int[Array, " size"], lengths: Int[Array, " strings"], labels: Int[Array, " size"]
+) -> tuple[Params, Bool[Array, ""]]:
+    def tally(size: int, ids: Array, counted: Array) -> Array:
+        return jnp.zeros(size, jnp.int32).at[ids].add(counted.astype(jnp.int32))
+
+    zero = Params(*map(machine.semiring.is_zero, (machine.graph.weights, machine.initial, machine.final)))
+    source, target, label = machine.source[arcs], machine.target[arcs], machine.label[arcs]
+    ends, moved, real = jnp.cumsum(jnp.maximum(lengths, 0)), lengths > 0, arcs >= 0
+    starts, stops = (
+        tally(machine.num_states, source[ends - lengths], moved),
+        tally(machine.num_states, target[ends - 1], moved),
+    )
+    counts = Params(tally(len(machine.source), arcs, real), starts, stops)
+    last, reads = tally(len(arcs), ends - 1, moved) > 0, real & (label != EPSILON)
+    faults = real & ((arcs >= len(machine.source)) | (~last & (target != jnp.roll(source, -1))))
+    faults |= reads & (label != labels[jnp.cumsum(reads) - 1])
+    # A path without arcs does not record its state, so it is shared equally by those that could have been.
+    both, empty = ~zero.initial & ~zero.final, jnp.sum(lengths == 0)
+    share = jnp.where(both, empty / jnp.maximum(both.sum(), 1), 0)
+    forbidden = jnp.stack([jnp.any((count > 0) & flags) for count, flags in zip(counts, zero, strict=True)])
+    valid = ~faults.any() & ~forbidden.any() & (both.any() | (empty == 0))
+    return Params(counts.weights, starts + share, stops + share), valid
+
+
+@jax.jit
+def _smoothed(even: Automaton, counts: Params, smoothing: Array, valid: Array, status: Array) -> Automaton:
+    s, states = even.semiring, jnp.arange(even.num_states)
+    allowed = Params(*(~s.is_zero(part) for part in even.params))
+    dtype = s.to_log(even.final).dtype
+    # The initial weights are the choices of one more state.
+    chooser = jnp.concatenate([even.source, jnp.full_like(states, len(states)), states])
+    counted = jnp.concatenate([count[: len(flags)].astype(dtype) for count, flags in zip(counts, allowed, strict=True)])
+    unseen = jax.ops.segment_sum(counted, chooser, len(states) + 1)[chooser] == 0
+    smoothed = jnp.where(unseen, 1, counted + jnp.asarray(smoothing, dtype))
+    weights = fine.from_wide(wide.from_float(jnp.where(jnp.concatenate(allowed), smoothed, 0)))
+    shares = s.from_fine(fine.divide(weights, fine.segment_sum(weights, chooser, len(states) + 1).at(chooser)))
+    bounds = [0, len(even.source), len(even.source) + len(states), None]
+    params = Params(*(jax.tree.map(lambda leaf, i=i: leaf[bounds[i] : bounds[i + 1]], shares) for i in range(3)))
+    failed = ~valid | (status != Status.OK.value) | ~(smoothing >= 0) | jnp.isnan(s.to_log(even.final)).any()
+    return dataclasses.replace(even, **s.spoil(failed, params)._asdict())

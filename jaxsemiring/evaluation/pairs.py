@@ -1,0 +1,98 @@
+"""Between two deterministic machines, the divergence at a position depends only on the pair of their states."""
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Float
+from scipy import sparse
+
+from jaxsemiring.automata.automaton import Automaton
+from jaxsemiring.automata.constructions.graphs import Floats, Ids, Index
+from jaxsemiring.evaluation.result import KL, MOST_CELLS, Sums, sampled
+from jaxsemiring.evaluation.table import Table, ended, require_possible, walk
+from jaxsemiring.evaluation.terms import divergence_terms
+from jaxsemiring.strings.corpus import Corpus
+
+_MOVES_AT_ONCE = 1 << 20
+
+
+class Side:
+    """A table on the host, with its moves of nonzero probability by state and label."""
+
+    def __init__(self, table: Table) -> None:
+        self.table, (self.source, self.label, _) = table, jax.device_get(table.moves)
+        self.target, self.log_prob = np.asarray(table.target, int), np.asarray(table.log_prob, float)
+        self.live = np.flatnonzero(self.log_prob > -np.inf)
+        self.columns = table.end + 1
+        self.index = Index(self.source[self.live].astype(int) * self.columns + self.label[self.live])
+
+    def leaving(self, states: Ids) -> tuple[Ids, Ids]:
+        """Every move out of some states, with the place of its state among them."""
+        at, found = self.index.find(states * self.columns, self.columns)
+        return at, self.live[found]
+
+    def reading(self, states: Ids, labels: Ids) -> Ids:
+        moves = self.table.forbidden(labels)
+        at, found = self.index.find(states * self.columns + labels)
+        moves[at] = self.live[found]
+        return moves
+
+
+class PairSums(NamedTuple):
+    sums: Sums
+    """Its counts and log-ratios are the expected ones."""
+    by_pair: Floats
+
+
+def pair_sums(p: Side, r: Side, pairs: Ids, visits: Floats) -> PairSums:
+    """The sums of so many visits to each pair, `p state * r states + r state`. Costs O(arcs of its p state) a pair."""
+    left, right = np.divmod(pairs, r.table.num_states)
+    states, rows = np.unique(left, return_inverse=True)
+    by_state = len(states) * p.columns <= MOST_CELLS
+    rows, height = (rows, len(states)) if by_state else (0 * rows, 1)
+    shape = r.table.num_states, r.columns
+    law = sparse.csr_array((np.exp(r.log_prob[r.live]), (r.source[r.live], r.label[r.live])), shape)
+    # Where p is 0 a term is r. So begin with all of r, and exchange it for the true term on each of p's moves.
+    spare: Float[np.ndarray, " cells"] = (sparse.csr_array((visits, (rows, right)), (height, shape[0])) @ law).toarray()
+    spare, spare_by_pair, by_pair = spare.ravel(), law.sum(1)[right], np.zeros(len(pairs))
+    size = len(p.target)
+    on_moves, counts, log_ratios = np.zeros((3, size))
+    cell_of = np.zeros(size, int)
+    work = p.index.count(left * p.columns, p.columns).cumsum() // _MOVES_AT_ONCE
+    for some in np.split(np.arange(len(pairs)), np.flatnonzero(np.diff(work)) + 1):
+        at, moves = p.leaving(left[some])
+        at = some[at]
+        log_p, log_r = p.log_prob[moves], r.log_prob[r.reading(right[at], p.label[moves])]
+        terms, cell_of[moves] = divergence_terms(log_p, log_r, np), rows[at] * p.columns + p.label[moves]
+        taken = np.maximum(visits[at] * np.exp(log_p), np.finfo(float).tiny)
+        np.subtract.at(spare, cell_of[moves], visits[at] * np.exp(log_r))
+        spare_by_pair -= np.bincount(at, np.exp(log_r), len(pairs))
+        by_pair += np.bincount(at, terms, len(pairs))
+        on_moves += np.bincount(moves, visits[at] * terms, size)
+        counts += np.bincount(moves, taken, size)
+        log_ratios += np.bincount(moves, taken * (log_p - log_r), size)
+    divergence = np.maximum(spare, 0, out=spare)
+    np.add.at(divergence, cell_of, on_moves)
+    sums = Sums(states if by_state else None, divergence.reshape(height, -1), counts, log_ratios)
+    return PairSums(sums, by_pair + np.maximum(spare_by_pair, 0))
+
+
+def by_pairs(machine: Automaton, table: Table, model: Table, test: Corpus) -> KL:
+    """`kl`, from a walk of the corpus through each table. Costs O(1) a token."""
+    p, r, text = Side(table), Side(model), ended(test, machine.alphabet)
+    ours, theirs = walk(table, text), walk(model, text)
+    counts = np.bincount(ours.moves, minlength=len(p.target))
+    require_possible(test, table, ours.moves, counts)
+    codes = ours.states * model.num_states + theirs.states
+    if table.num_states * model.num_states <= 4 * len(text):
+        pairs = np.arange(table.num_states * model.num_states)
+    else:
+        pairs, codes = np.unique(codes, return_inverse=True)
+    visits = np.bincount(codes, minlength=len(pairs))
+    by_pair, seen = np.zeros(len(pairs)), visits > 0
+    sums, by_pair[seen] = pair_sums(p, r, pairs[seen], visits[seen].astype(float))
+    log_r = np.bincount(ours.moves, r.log_prob.take(theirs.moves), len(counts))
+    sums = sums._replace(counts=counts, log_ratios=counts * np.where(counts > 0, p.log_prob, 0) - log_r)
+    tokens = np.asarray(test.lengths, int) + 1
+    return sampled(machine, table, sums, np.add.reduceat(by_pair.take(codes), tokens.cumsum() - tokens))
