@@ -1,0 +1,22 @@
+"""Small neural language models in Flax, trained many at a time."""
+
+from jaxsemiring.neural.config import Config, Layout
+from jaxsemiring.neural.dropout import Dropout
+from jaxsemiring.neural.lstm import LSTMConfig
+from jaxsemiring.neural.model import Model
+from jaxsemiring.neural.storage import load, save
+from jaxsemiring.neural.training import train, train_many
+from jaxsemiring.neural.transformer import TransformerConfig
+
+__all__ = [
+    "Config",
+    "Dropout",
+    "LSTMConfig",
+    "Layout",
+    "Model",
+    "TransformerConfig",
+    "load",
+    "save",
+    "train",
+    "train_many",
+]

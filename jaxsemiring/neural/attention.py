@@ -1,0 +1,107 @@
+"""Attention: under any mask, and causally within strings that lie end to end in a row."""
+
+import functools
+import math
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxsemiring.numerics.staging import batch_max
+
+Heads = Float[Array, "*batch tokens heads size"]
+_Tiles = Float[Array, "tiles heads tile size"]
+
+
+def masked_attention(query: Heads, key: Heads, value: Heads, mask: Bool[Array, "*#batch #queries keys"]) -> Heads:
+    """Each query attends to the keys that the mask allows, of which there must be one. Costs O(queries x keys)."""
+    scores = jnp.einsum("...qhd,...khd->...hqk", query, key) / math.sqrt(query.shape[-1])
+    weights = jax.nn.softmax(jnp.where(mask[..., None, :, :], scores, -jnp.inf))
+    return jnp.einsum("...hqk,...khd->...qhd", weights, value)
+
+
+def packed_attention(query: Heads, key: Heads, value: Heads, positions: Int[Array, "rows tokens"]) -> Heads:
+    """Each token attends to itself and to the `positions` tokens before it. Differentiable in reverse mode.
+
+    Scores are made a tile at a time, and only where a string reaches (Dao et al., 2022), so time goes with the sum of
+    the strings' squared lengths, and memory with the width of the row.
+    """
+    tile = math.gcd(positions.shape[1], 64 if jax.default_backend() == "cpu" else 256)
+
+    def row(query: Heads, key: Heads, value: Heads, positions: Int[Array, " tokens"]) -> Heads:
+        tiles = (x.reshape(-1, tile, *x.shape[1:]).swapaxes(1, 2) for x in (query, key, value))
+        first = jnp.arange(len(positions), dtype=jnp.int32) - jnp.maximum(positions, 0)
+        return _attend(*tiles, first.reshape(-1, tile)).swapaxes(1, 2).reshape(query.shape)
+
+    return jax.vmap(row)(query / math.sqrt(query.shape[-1]), key, value, positions)
+
+
+def _scores(query: Array, key: Array, first: Int[Array, " tile"], at: Array, back: Array) -> Array:
+    """Between the tile of queries `at` and the tile of keys that lies `back` before it."""
+    offsets = jnp.arange(len(first), dtype=jnp.int32)
+    queries, keys = (at * len(first) + offsets)[:, None], ((at - back) * len(first) + offsets)[None]
+    seen = (first[:, None] <= keys) & (keys <= queries)
+    return jnp.where(seen[None], jnp.einsum("hqd,hkd->hqk", query, key), -jnp.inf)
+
+
+def _reach(first: Int[Array, " tile"], at: Array) -> Array:
+    """How many tiles of keys a tile of queries sees."""
+    return batch_max(at + 1 - first[0] // len(first))
+
+
+@jax.custom_vjp
+def _attend(query: _Tiles, key: _Tiles, value: _Tiles, first: Int[Array, "tiles tile"]) -> _Tiles:
+    return _forward(query, key, value, first)[0]
+
+
+def _forward(query: _Tiles, key: _Tiles, value: _Tiles, first: Array) -> tuple[_Tiles, tuple[Array, ...]]:
+    def tile(at: Array) -> tuple[Array, Array]:
+        # The first turn holds each token's score with itself, so from then on the peak is finite.
+        def absorb(back: Array, sums: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            old_peak, total, output = sums
+            scores = _scores(query[at], key[at - back], first[at], at, back)
+            peak = jnp.maximum(old_peak, scores.max(-1, keepdims=True))
+            weights, decay = jnp.exp(scores - peak), jnp.exp(old_peak - peak)
+            return peak, decay * total + weights.sum(-1, keepdims=True), decay * output + weights @ value[at - back]
+
+        zero = jnp.zeros_like(query[0])
+        start = zero[..., :1] - jnp.inf, zero[..., :1], zero
+        peak, total, output = lax.fori_loop(jnp.int32(0), _reach(first[at], at), absorb, start)
+        return output / total, peak + jnp.log(total)
+
+    output, log_totals = lax.map(tile, jnp.arange(len(first), dtype=jnp.int32))
+    return output, (query, key, value, first, output, log_totals)
+
+
+def _backward(saved: tuple[Array, ...], d_output: _Tiles) -> tuple[_Tiles, _Tiles, _Tiles, None]:
+    query, key, value, first, output, log_totals = saved
+    mean = jnp.sum(d_output * output, -1, keepdims=True)
+
+    def absorb(at: Array, back: Array, sums: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        d_query, d_key, d_value = sums
+        weights = jnp.exp(_scores(query[at], key[at - back], first[at], at, back) - log_totals[at])
+        d_scores = weights * (jnp.einsum("hqd,hkd->hqk", d_output[at], value[at - back]) - mean[at])
+        return (
+            d_query + d_scores @ key[at - back],
+            _add_at(d_key, at - back, jnp.einsum("hqk,hqd->hkd", d_scores, query[at])),
+            _add_at(d_value, at - back, jnp.einsum("hqk,hqd->hkd", weights, d_output[at])),
+        )
+
+    def tile(sums: tuple[Array, Array], at: Array) -> tuple[tuple[Array, Array], Array]:
+        start = jnp.zeros_like(query[0]), *sums
+        d_query, d_key, d_value = lax.fori_loop(
+            jnp.int32(0), _reach(first[at], at), functools.partial(absorb, at), start
+        )
+        return (d_key, d_value), d_query
+
+    zeros = jnp.zeros_like(key)
+    (d_key, d_value), d_query = lax.scan(tile, (zeros, zeros), jnp.arange(len(first), dtype=jnp.int32))
+    return d_query, d_key, d_value, None
+
+
+def _add_at(tiles: _Tiles, at: Array, tile: Array) -> _Tiles:
+    return lax.dynamic_update_index_in_dim(tiles, tiles[at] + tile, at, 0)
+
+
+_attend.defvjp(_forward, _backward)

@@ -1,0 +1,71 @@
+"""The parts that networks are made of."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, Float, Int
+
+from jaxsemiring.neural.attention import Heads
+from jaxsemiring.neural.dropout import Dropout
+
+Features = Float[Array, "*tokens size"]
+
+
+def linear(inputs: int, outputs: int, std: float, rngs: nnx.Rngs) -> nnx.Linear:
+    """Weights drawn from a normal distribution, and biases of zero."""
+    return nnx.Linear(inputs, outputs, kernel_init=nnx.initializers.normal(std), rngs=rngs)
+
+
+def embedding(num_tokens: int, size: int, std: float, rngs: nnx.Rngs) -> nnx.Embed:
+    return nnx.Embed(num_tokens, size, embedding_init=nnx.initializers.normal(std), rngs=rngs)
+
+
+def sinusoids(positions: Int[Array, "*tokens"], size: int) -> Features:
+    """The position code of Vaswani et al. (2017), which has no longest string."""
+    features = np.arange(size).reshape((1,) * positions.ndim + (size,))
+    rates, phases = 1e4 ** (-(features // 2 * 2) / size), features % 2 * np.pi / 2
+    return jnp.sin(positions[..., None] * rates.astype(np.float32) + phases.astype(np.float32))
+
+
+def stacked(build: Callable[[nnx.Rngs], Any], count: int, rngs: nnx.Rngs) -> Any:
+    """`count` layers as one module, whose parameters have a leading axis."""
+    return jax.vmap(lambda key: build(nnx.Rngs(key)))(jax.random.split(rngs.params(), count))
+
+
+def through(layers: Any, apply: Callable, x: Features, states: Any = None) -> tuple[Features, Any]:
+    """Apply stacked layers in turn, compiling one: `x, state = apply(layer, index, x, state)`."""
+    indices = jnp.arange(len(jax.tree.leaves(layers)[0]), dtype=jnp.int32)
+    return jax.lax.scan(lambda x, each: apply(each[0], each[1], x, each[2]), x, (layers, indices, states))
+
+
+class Block(nnx.Module):
+    """A Transformer layer that normalises before each half. The caller says who attends to whom."""
+
+    def __init__(self, size: int, heads: int, feed_forward: int, rate: float, std: float, rngs: nnx.Rngs) -> None:
+        self.heads, self.rate = heads, rate
+        self.attention_norm = nnx.LayerNorm(size, rngs=rngs)
+        self.attention_in = linear(size, 3 * size, std, rngs)
+        self.attention_out = linear(size, size, std, rngs)
+        self.feed_norm = nnx.LayerNorm(size, rngs=rngs)
+        self.feed_in = linear(size, feed_forward, std, rngs)
+        self.feed_out = linear(feed_forward, size, std, rngs)
+
+    def __call__(
+        self, x: Features, attend: Callable[[Heads, Heads, Heads], Heads], dropout: Dropout, index: Any = 0
+    ) -> Features:
+        """`attend(query, key, value)` is `masked_attention` with its mask, say. Dropout sites start from 1."""
+        return self.finish(x, attend(*self.project(x)), dropout, index)
+
+    def project(self, x: Features) -> tuple[Heads, Heads, Heads]:
+        """The queries, keys and values."""
+        heads = self.attention_in(self.attention_norm(x)).reshape(*x.shape[:-1], 3, self.heads, -1)
+        return heads[..., 0, :, :], heads[..., 1, :, :], heads[..., 2, :, :]
+
+    def finish(self, x: Features, attended: Heads, dropout: Dropout, index: Any = 0) -> Features:
+        """All that follows the attention."""
+        x += dropout(self.attention_out(attended.reshape(x.shape)), self.rate, 2 * index + 1)
+        return x + dropout(self.feed_out(jax.nn.relu(self.feed_in(self.feed_norm(x)))), self.rate, 2 * index + 2)

@@ -1,0 +1,153 @@
+"""A trained network, as a distribution over strings."""
+
+import dataclasses
+import functools
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from jaxsemiring.errors import InfeasibleError
+from jaxsemiring.neural.config import Config, Params, checked_layout, network
+from jaxsemiring.neural.generate import draw
+from jaxsemiring.neural.packing import Text, longest_string
+from jaxsemiring.neural.predict import flat_log_probs
+from jaxsemiring.numerics.staging import is_concrete, whole_number
+from jaxsemiring.strings.alphabet import UNKNOWN, Alphabet, translation
+from jaxsemiring.strings.corpus import Corpus
+from jaxsemiring.strings.status import Status, first_failure
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    """A network with its alphabet and the record of its training. It is a pytree; with a leading axis, a batch."""
+
+    params: Params
+    config: Config = dataclasses.field(metadata={"static": True})
+    alphabet: Alphabet = dataclasses.field(metadata={"static": True})
+    losses: Float[Array, " epochs"]
+    """Nats a token on the training corpus in each epoch, with dropout on."""
+    validation_losses: Float[Array, " epochs"] | None
+    epoch: Int[Array, ""]
+    """How many epochs `params` had been trained for."""
+    failed: Bool[Array, ""]
+    """Whether training met a loss or a parameter that was not finite. If so, `params` are NaN."""
+
+    @property
+    def network(self) -> Any:
+        """The Flax module."""
+        return network(self.config, len(self.alphabet) + 1, self.params)
+
+    def next_log_probs(self, corpus: Corpus, width: int | None = None) -> Float[Array, "strings width+1 symbols+1"]:
+        """Position `t` predicts symbol `t` from all before it. Rows past a string's end are 0.
+
+        The columns are the corpus's alphabet, matched by name, and then the end of the string. A symbol that the model
+        lacks scores -inf, and may not occur. Those that only the model has keep their probability, without a column.
+        Besides the result, memory is that of a few rows of the longest string. A traced call must give `width`.
+        """
+        self._require_usable("next_log_probs")
+        if not isinstance(corpus, Corpus):
+            raise ValueError(
+                "next_log_probs takes a Corpus; make one with Corpus.from_strings(strings, model.alphabet)"
+            )
+        corpus.require_single("next_log_probs")
+        if is_concrete(corpus):
+            corpus.check()
+        width = longest_string(corpus, width)
+        longest = longest_string(corpus, None) if is_concrete(corpus) else width
+        text, marker = Text.of(corpus, self.alphabet, width), len(self.alphabet)
+        roomy = jax.device_put(text.roomy((1 << 20) // max(marker, 16)))
+        table = flat_log_probs(self.config, checked_layout(self.config, longest), marker, self.params, roomy)
+
+        # On the host, the shape of the result compiles nothing.
+        xp: Any = np if is_concrete(table) else jnp
+        table = jax.device_get(table)[: text.sizes.sum() + 1] if xp is np else table
+        columns = np.append(translation(corpus.alphabet, self.alphabet)[:-1], marker)
+        table = xp.where((columns == UNKNOWN)[None], -np.inf, table[:, np.maximum(columns, 0)])
+        table = xp.where(text.usable, xp.pad(table, ((0, 1), (0, 0))), np.nan)
+        places, sizes = xp.arange(width + 1, dtype=np.int32)[None], text.sizes[:, None]
+        return jax.device_put(table[xp.where(places < sizes, xp.cumsum(sizes, 0, np.int32) - sizes + places, -1)])
+
+    def sample(self, key: PRNGKeyArray, num_strings: int, max_length: int = 256) -> Corpus:
+        """Strings from the model's distribution, given that they have at most `max_length` symbols. None is cut.
+
+        A longer one is drawn again. If fewer than about one in a hundred is short enough, that is an `InfeasibleError`.
+        """
+        self._require_usable("sample")
+        count, longest = whole_number(num_strings, "num_strings"), whole_number(max_length, "max_length")
+        if min(count, longest) < 0:
+            raise ValueError(f"num_strings and max_length must not be negative, but are {count} and {longest}")
+        key, width = jax.device_put(key), (longest // 32 + 1) * 32
+        side_by_side = 16 if jax.default_backend() == "cpu" else 256
+        firsts = np.arange(0, max(count, 1), side_by_side, dtype=np.int32)
+        lanes = functools.partial(draw, self.config, len(self.alphabet), (side_by_side, width), self.params, key)
+
+        if not is_concrete(self, key):
+            rows, lengths, sound = jax.lax.map(lambda first: lanes(first, count, longest), firsts)
+            rows, lengths = rows.reshape(-1, width)[:count], lengths.ravel()[:count]
+            status = first_failure(0, (~sound.all(), Status.INVALID), (jnp.any(lengths < 0), Status.INFEASIBLE))
+            lengths = jnp.where(status == Status.OK.value, lengths, 0)
+            kept = (jnp.arange(width)[None] < lengths[:, None]).ravel()
+            return Corpus(jnp.extract(kept, rows, size=count * longest, fill_value=-1), lengths, self.alphabet, status)
+
+        parts = []
+        for first in firsts:
+            rows, lengths, sound = jax.device_get(lanes(*jax.device_put((first, np.int32(count), np.int32(longest)))))
+            if not sound:
+                raise ValueError("the network gave a probability that is not a number; check its parameters")
+            if lengths.min() < 0:
+                raise InfeasibleError(f"hardly any of the model's strings ends within max_length={longest}; raise it")
+            parts.append((rows[np.arange(width)[None] < lengths[:, None]], lengths))
+        symbols, lengths = map(np.concatenate, zip(*parts, strict=True))
+        return jax.device_put(Corpus(symbols, lengths[:count], self.alphabet, np.int32(Status.OK)))  # type: ignore[arg-type]
+
+    def check(self) -> "Model":
+        """Raise if training failed, for any member of a batch, or return the model."""
+        failed = jax.device_get(self.failed)
+        if failed.any():
+            which = f" of model {', '.join(map(str, np.flatnonzero(failed)[:20]))}" if failed.ndim else ""
+            raise ValueError(
+                f"the training{which} failed: its loss is NaN or infinite, as model.losses shows; "
+                "lower the learning rate, and under jit check the corpus's status and width="
+            )
+        return self
+
+    def require_single(self, purpose: str) -> None:
+        if self.failed.ndim:
+            raise ValueError(f"{purpose} takes one model, but this is a batch of {len(self)}; index it, or use vmap")
+
+    def _require_usable(self, purpose: str) -> None:
+        self.require_single(purpose)
+        if is_concrete(self.failed):
+            self.check()
+
+    def __len__(self) -> int:
+        """The number of models in a batch."""
+        if not self.failed.ndim:
+            raise TypeError("this is one model, not a batch")
+        return len(self.failed)
+
+    def __bool__(self) -> bool:
+        return not self.failed.ndim or len(self) > 0
+
+    def __getitem__(self, index: int) -> "Model":
+        if not -len(self) <= operator.index(index) < len(self):
+            raise IndexError(f"index {index} is out of range for a length of {len(self)}")
+        return _member(self, jax.device_put(np.int32(index % len(self))))
+
+    def __iter__(self) -> Iterator["Model"]:
+        return (self[index] for index in range(len(self)))
+
+    def __repr__(self) -> str:
+        batch = "".join(f"{size} x " for size in np.shape(self.failed))
+        return f"Model({batch}{self.config} over {len(self.alphabet)} symbols)"
+
+
+@jax.jit
+def _member(models: Model, index: Array) -> Model:
+    return jax.tree.map(lambda leaf: leaf[index], models)

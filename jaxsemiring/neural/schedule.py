@@ -1,0 +1,76 @@
+"""Sharing models among programs, chunks and devices."""
+
+import collections
+import dataclasses
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+
+from jaxsemiring.neural.model import Model
+from jaxsemiring.neural.progress import progress_bar
+from jaxsemiring.neural.trainer import Job, Trainer
+from jaxsemiring.numerics import batches
+
+
+@dataclasses.dataclass(frozen=True)
+class _Call:
+    """A method of a trainer, in the form that `batches` maps. Equal ones share a compiled program."""
+
+    trainer: Trainer
+    method: str
+    constants: tuple = ()
+
+    def __call__(self, arguments: tuple, _: None) -> Any:
+        return getattr(self.trainer, self.method)(*arguments, *self.constants)
+
+
+def fit_traced(trainer: Trainer, jobs: Job, epochs: int, mesh: Mesh | None, chunk_size: int | None) -> Model:
+    """All epochs of all models as one loop on the devices."""
+    layout = _layout(trainer, jobs, mesh, chunk_size)
+    whole = -(-len(jobs.seed) // layout.chunk) * layout.chunk
+    return batches.map_members(_Call(trainer, "fit", (epochs,)), (jobs,), None, layout._replace(chunk=whole))
+
+
+def fit_in_chunks(
+    trainers: list[Trainer], jobs: Job, epochs: int, mesh: Mesh | None, chunk_size: int | None, progress: bool
+) -> Model:
+    """The same from the host, an epoch of a chunk a call. Between calls, everything stays on the devices.
+
+    Models go with others whose rows are as wide, and then by size, so that none pays for a neighbour's long strings.
+    """
+    groups = collections.defaultdict(list)
+    for index in np.argsort(jobs.text.sizes.sum(1), kind="stable"):
+        groups[trainers[index]].append(index)
+
+    results = []
+    with progress_bar("Training", len(trainers) * epochs, progress) as advance:
+        for trainer, members in groups.items():
+            layout = _layout(trainer, _taken(jobs, members), mesh, chunk_size)
+            for first in range(0, len(members), layout.chunk):
+                real = members[first : first + layout.chunk]
+                chunk = jax.device_put(_taken(jobs, np.pad(real, (0, layout.chunk - len(real)), "edge")))
+                state, losses = batches.run(_Call(trainer, "start"), (chunk,), None, layout), []
+                for _ in range(epochs):
+                    state, loss = batches.run(_Call(trainer, "epoch"), (chunk, state), None, layout)
+                    losses.append(loss)
+                    advance(len(real), loss)
+                best, failed, losses = jax.device_get(batches.collected((state.best, state.failed, losses), layout))
+                history = jax.tree.map(lambda *epochs: np.stack(epochs, 1), *losses)
+                results.append(_taken(trainer.model(best, failed, history), slice(len(real))))
+
+    order = np.argsort(np.concatenate(list(groups.values())))
+    return jax.tree.map(lambda *parts: jax.device_put(np.concatenate(parts)[order]), *results)
+
+
+def _taken(tree: Any, members: Any) -> Any:
+    return jax.tree.map(lambda leaf: leaf[members], tree)
+
+
+def _layout(trainer: Trainer, jobs: Job, mesh: Mesh | None, chunk_size: int | None) -> batches.Layout:
+    devices = batches.layout_for(1, 1, mesh).chunk
+    if chunk_size is None and (jax.devices() if mesh is None else mesh.local_devices)[0].platform != "cpu":
+        return batches.layout_for(len(jobs.seed), trainer.memory(jobs), mesh)
+    # A CPU is fastest with one model in its cache, and then one program serves any number of them.
+    return batches.Layout((chunk_size or 1) * devices, chunk_size or 1, mesh)

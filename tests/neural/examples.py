@@ -1,0 +1,58 @@
+"""Tiny networks and corpora that the tests share, and so compile once."""
+
+import dataclasses
+import functools
+
+import jax
+import numpy as np
+from flax import nnx
+
+import jaxsemiring as js
+from jaxsemiring import neural
+
+ALPHABET = ("a", "b", "c")
+LSTM = neural.LSTMConfig(num_layers=2, hidden_size=16, init_std=0.3)
+TRANSFORMER = neural.TransformerConfig(num_layers=2, hidden_size=16, num_heads=2, feed_forward_size=32)
+BUILT_IN = {"lstm": LSTM, "transformer": TRANSFORMER}
+
+
+@dataclasses.dataclass(frozen=True)
+class Bigram(neural.Config):
+    """A network of one's own, which compiles at once."""
+
+    dropout: float = 0.0
+
+    def build(self, num_tokens, rngs):
+        return BigramNetwork(num_tokens, self.dropout, rngs)
+
+
+class BigramNetwork(nnx.Module):
+    def __init__(self, num_tokens, rate, rngs):
+        self.table, self.rate = nnx.Param(0.1 * jax.random.normal(rngs.params(), (num_tokens, num_tokens))), rate
+
+    def __call__(self, tokens, positions, dropout):
+        return dropout(self.table[tokens], self.rate)
+
+
+def strings_of(lengths, seed=0):
+    random = np.random.default_rng(seed)
+    return [random.choice(ALPHABET, length, p=[0.6, 0.3, 0.1]).tolist() for length in lengths]
+
+
+def corpus_of(lengths, seed=0):
+    return js.Corpus.from_strings(strings_of(lengths, seed), ALPHABET)
+
+
+def random_corpus(num_strings, seed=0, longest=15):
+    return corpus_of(np.random.default_rng(seed).integers(0, longest + 1, num_strings), seed)
+
+
+@functools.cache
+def trained(config):
+    return neural.train(jax.random.key(0), config, random_corpus(70), epochs=2, learning_rate=0.01)
+
+
+def assert_close(first, second, atol=1e-5):
+    assert jax.tree.structure(first) == jax.tree.structure(second)
+    for one, other in zip(jax.tree.leaves(first), jax.tree.leaves(second), strict=True):
+        np.testing.assert_allclose(one, other, rtol=0, atol=atol, equal_nan=False)

@@ -1,0 +1,63 @@
+"""The two networks from their textbook formulas, on padded strings, with no Flax and no custom derivative."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxsemiring import neural
+
+
+def affine(params, name, x):
+    return x @ params[f"{name}.kernel"] + params[f"{name}.bias"][None]
+
+
+def norm(params, name, x):
+    x = (x - x.mean(1, keepdims=True)) / jnp.sqrt(x.var(1, keepdims=True) + 1e-6)
+    return x * params[f"{name}.scale"][None] + params[f"{name}.bias"][None]
+
+
+def layers(config, params):
+    for index in range(config.num_layers):
+        yield {name[7:]: array[index] for name, array in params.items() if name.startswith("layers.")}
+
+
+def lstm(config, params, tokens):
+    x = params["embed.embedding"][tokens]
+    for layer in layers(config, params):
+
+        def step(state, inputs, layer=layer):
+            i, f, g, o = jnp.split(inputs + state[0] @ layer["recurrent"], 4)
+            cell = jax.nn.sigmoid(f) * state[1] + jax.nn.sigmoid(i) * jnp.tanh(g)
+            hidden = jax.nn.sigmoid(o) * jnp.tanh(cell)
+            return (hidden, cell), hidden
+
+        x = jax.lax.scan(step, (0 * x[0], 0 * x[0]), affine(layer, "input", x))[1]
+    return affine(params, "output", x)
+
+
+def transformer(config, params, tokens):
+    length, size = len(tokens), config.hidden_size
+    angles = np.outer(np.arange(length), 1e4 ** (-np.arange(0, size, 2) / size))
+    code = np.stack([np.sin(angles), np.cos(angles)], -1).reshape(length, size).astype(np.float32)
+    x = params["embed.embedding"][tokens] * size**0.5 + code
+    for layer in layers(config, params):
+        parts = jnp.split(affine(layer, "attention_in", norm(layer, "attention_norm", x)), 3, 1)
+        q, k, v = (part.reshape(length, config.num_heads, -1) for part in parts)
+        scores = jnp.einsum("qhd,khd->hqk", q, k) / q.shape[-1] ** 0.5
+        weights = jax.nn.softmax(jnp.where(np.tri(length, dtype=bool)[None], scores, -jnp.inf))
+        x += affine(layer, "attention_out", jnp.einsum("hqk,khd->qhd", weights, v).reshape(length, size))
+        x += affine(layer, "feed_out", jnp.maximum(affine(layer, "feed_in", norm(layer, "feed_norm", x)), 0))
+    return affine(params, "output", norm(params, "norm", x))
+
+
+def padded_loss(config, params, corpus):
+    """The mean loss a token, and the table that `next_log_probs` should give."""
+    marker, lengths = len(corpus.alphabet), np.asarray(corpus.lengths)
+    targets = np.full((len(corpus), lengths.max() + 1), marker)
+    for row, string in zip(targets, corpus.strings(), strict=True):
+        row[: len(string)] = [corpus.alphabet.index(symbol) for symbol in string]
+    real = np.arange(targets.shape[1])[None] <= lengths[:, None]
+    network = lstm if isinstance(config, neural.LSTMConfig) else transformer
+    logits = jax.vmap(lambda tokens: network(config, params, tokens))(np.roll(targets, 1, 1))
+    table = jax.nn.log_softmax(logits) * real[..., None]
+    return -jnp.take_along_axis(table, targets[..., None], 2).sum() / real.sum(), table

@@ -1,0 +1,151 @@
+import collections
+import dataclasses
+import itertools
+import json
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+import safetensors.numpy
+import scipy.stats
+
+import jaxsemiring as js
+from jaxsemiring import neural
+from tests.neural.examples import ALPHABET, BUILT_IN, LSTM, Bigram, assert_close, corpus_of, random_corpus, trained
+
+KEY = jax.random.key(0)
+SAVED = Path(__file__).parent
+
+
+def bigram(probs):
+    with np.errstate(divide="ignore"):
+        return dataclasses.replace(trained(Bigram()), params={"table": np.log(np.array(probs, np.float32))})
+
+
+def test_columns_follow_the_corpus_by_name():
+    model, strings = trained(Bigram()), [["c", "a"], []]
+    own = np.asarray(model.next_log_probs(js.Corpus.from_strings(strings, ALPHABET), width=3))
+    assert own.shape == (2, 4, 4)
+    np.testing.assert_allclose(np.exp(own).sum(2), [[1, 1, 1, 4], [1, 4, 4, 4]], rtol=1e-6)
+
+    other = np.asarray(model.next_log_probs(js.Corpus.from_strings(strings, ["z", "c", "a"]), width=3))
+    np.testing.assert_array_equal(other[..., 1:], own[..., [2, 0, 3]])
+    np.testing.assert_array_equal(other[..., 0], [[-np.inf] * 3 + [0], [-np.inf, 0, 0, 0]])
+
+
+def test_what_cannot_be_read_raises_or_under_jit_is_nan():
+    model, traced = trained(Bigram()), jax.jit(lambda model, corpus: model.next_log_probs(corpus, width=2))
+    good, unknown, long = (
+        js.Corpus.from_strings(strings, "abz") for strings in ([[*"ab"], ["a"]], [[*"az"], ["a"]], [[*"aba"], []])
+    )
+    np.testing.assert_allclose(traced(model, good), model.next_log_probs(good), rtol=1e-6)
+    failed = dataclasses.replace(good, status=np.int32(js.Status.OVERFLOW))
+    for corpus, message in [(unknown, "symbol 'z'"), (long, "would cut"), (failed, "does not fit")]:
+        assert np.isnan(traced(model, corpus)).all()
+        with pytest.raises(ValueError, match=message):
+            model.next_log_probs(corpus, width=2)
+
+
+def test_corpora_of_no_strings_and_of_empty_ones():
+    model = trained(Bigram())
+    assert model.next_log_probs(corpus_of([])).shape == (0, 1, 4)
+    np.testing.assert_allclose(np.exp(model.next_log_probs(corpus_of([0] * 300))).sum(2), 1, rtol=1e-6)
+    assert model.sample(KEY, 0, max_length=3).strings() == []
+
+
+def test_double_precision_changes_nothing():
+    expected = trained(LSTM)
+    corpus = random_corpus(70)
+    with jax.enable_x64():
+        model = neural.train(KEY, LSTM, corpus, epochs=2, learning_rate=0.01)
+        assert_close(model.next_log_probs(corpus), expected.next_log_probs(corpus))
+        assert len(model.sample(KEY, 3)) == 3
+
+
+@pytest.mark.parametrize("config", [*BUILT_IN.values(), Bigram()], ids=[*BUILT_IN, "own"])
+def test_samples_follow_the_model_given_their_length(config):
+    model = trained(config)
+    strings = [string for length in range(3) for string in itertools.product(ALPHABET, repeat=length)]
+    table = np.asarray(model.next_log_probs(js.Corpus.from_strings(strings, ALPHABET)), np.float64)
+    columns = [[*map(ALPHABET.index, string), 3] for string in strings]
+    probs = np.exp([rows[np.arange(len(each)), each].sum() for rows, each in zip(table, columns, strict=True)])
+    assert probs.sum() < 0.7  # So cutting the longer ones would show.
+
+    corpus = model.sample(KEY, 1000, max_length=2)
+    counts = collections.Counter(map(tuple, corpus.strings()))
+    assert scipy.stats.chisquare([counts[string] for string in strings], 1000 * probs / probs.sum()).pvalue > 0.001
+    assert model.sample(KEY, 21, max_length=2).strings() == corpus.strings()[:21]
+
+
+def test_sampling_under_jit_and_from_a_model_that_never_stops():
+    traced = jax.jit(lambda model: model.sample(KEY, 20, max_length=3))
+    assert traced(trained(Bigram())).check().strings() == trained(Bigram()).sample(KEY, 20, max_length=3).strings()
+    for model, status, message in [
+        (bigram([[1, 0, 0, 0]] * 4), js.Status.INFEASIBLE, "max_length=3"),
+        (bigram([[np.nan] * 4] * 4), js.Status.INVALID, "not a number"),
+    ]:
+        assert (traced(model).status, traced(model).strings()) == (status, [[]] * 20)
+        with pytest.raises(ValueError, match=message):
+            model.sample(KEY, 20, max_length=3)
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_a_saved_model_reloads_to_the_same_outputs(name, tmp_path):
+    model, corpus = trained(BUILT_IN[name]), random_corpus(5)
+    neural.save(tmp_path / "model", model)
+    loaded = neural.load(tmp_path / "model")
+    assert_close(loaded, model, atol=0)
+    np.testing.assert_array_equal(loaded.next_log_probs(corpus), model.next_log_probs(corpus))
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_files_of_version_1_still_open(name):
+    model = neural.load(SAVED / f"{name}-1.safetensors")
+    expected = json.loads((SAVED / "predictions-1.json").read_text())[name]
+    np.testing.assert_allclose(
+        model.next_log_probs(js.Corpus.from_strings([["b", "a"]], ALPHABET))[0], expected, atol=1e-5
+    )
+
+
+def test_a_batch_of_ones_own_networks_loads_with_its_config(tmp_path):
+    path, one = tmp_path / "models", trained(Bigram())
+    odd = dataclasses.replace(
+        one, alphabet=js.Corpus.from_strings([['"', "é ", ""]]).alphabet, validation_losses=one.losses
+    )
+    models = jax.tree.map(lambda leaf: np.stack([leaf, leaf]), odd)
+    neural.save(path, models)
+    assert_close(neural.load(path, Bigram()), models, atol=0)
+    with pytest.raises(js.FormatError, match="pass its Bigram as config="):
+        neural.load(path)
+    with pytest.raises(js.FormatError, match="it holds Bigram with"):
+        neural.load(path, Bigram(dropout=0.5))
+    with pytest.raises(ValueError, match="a batch of 2"):
+        models.next_log_probs(random_corpus(5))
+
+
+def test_other_files_are_refused(tmp_path):
+    path, good = tmp_path / "model", (SAVED / "lstm-1.safetensors").read_bytes()
+    for content, message in [
+        (b"", "damaged"),
+        (good[:-4], "damaged"),
+        (safetensors.numpy.save({"weights": np.zeros(2)}), "not written by neural.save"),
+        (good.replace(rb"version\": 1", rb"version\": 2"), "version 2.*upgrade"),
+        (good.replace(rb"num_layers\": 2", rb"num_layers\": 3"), "do not fit"),
+    ]:
+        path.write_bytes(content)
+        with pytest.raises(js.FormatError, match=message):
+            neural.load(path)
+
+
+def test_a_failed_save_leaves_what_was_there(tmp_path, monkeypatch):
+    def half_written(path, content):
+        path.write_text("half")
+        raise OSError(28, "No space left on device")
+
+    path = tmp_path / "model"
+    path.write_text("earlier")
+    monkeypatch.setattr(Path, "write_bytes", half_written)
+    with pytest.raises(OSError, match="No space"):
+        neural.save(path, trained(Bigram()))
+    assert [(each, each.read_text()) for each in tmp_path.iterdir()] == [(path, "earlier")]

@@ -1,0 +1,120 @@
+import dataclasses
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxsemiring as js
+from jaxsemiring import neural
+from jaxsemiring.neural.packing import Text, fold_rows
+from jaxsemiring.neural.trainer import Trainer
+from tests.neural.examples import ALPHABET, BUILT_IN, assert_close, corpus_of, strings_of, trained
+from tests.neural.reference import padded_loss
+
+# More than one turn of either network, with strings across tiles and stretches, and one that fills a row.
+LENGTHS = [0, 255, 1, 63, 64, 130, 200, 0, 140, 150, 160, 170, 180, 190, 31, 32, 5]
+
+
+@pytest.fixture(params=BUILT_IN)
+def model(request):
+    return trained(BUILT_IN[request.param])
+
+
+def gradient(config, layout, params, corpus):
+    trainer, text = Trainer(config, layout, corpus.alphabet, 32, None), Text.of(corpus, corpus.alphabet, 255)
+    return jax.jit(trainer.gradient)(params, text, np.arange(32, dtype=np.int32), jax.random.key(1))
+
+
+def test_packed_outputs_loss_and_gradient_equal_the_padded_ones(model):
+    corpus, config = corpus_of(LENGTHS), dataclasses.replace(model.config, dropout=0.0)
+    reference = jax.value_and_grad(functools.partial(padded_loss, config, corpus=corpus), has_aux=True)
+    (loss, table), expected = jax.jit(reference)(model.params)
+    np.testing.assert_allclose(model.next_log_probs(corpus), table, atol=3e-5)
+    total, found = gradient(config, config.layout(255), model.params, corpus)
+    np.testing.assert_allclose(total / (sum(LENGTHS) + len(LENGTHS)), loss, rtol=1e-5)
+    assert_close(found, expected, atol=2e-6)
+    assert all(np.abs(leaf).max() > 1e-4 for leaf in map(np.asarray, expected.values()))
+
+
+def test_no_network_sees_the_future_or_a_neighbour(model):
+    strings = strings_of(LENGTHS)
+    before = np.asarray(model.next_log_probs(js.Corpus.from_strings(strings, ALPHABET)))
+    changed = strings_of(LENGTHS, seed=1)
+    changed[3], changed[5] = strings[3], strings[5][:70] + ["b" if x == "a" else "a" for x in strings[5][70:]]
+    after = np.asarray(model.next_log_probs(js.Corpus.from_strings(changed, ALPHABET)))
+    np.testing.assert_array_equal(after[3], before[3])
+    np.testing.assert_array_equal(after[5, :71], before[5, :71])
+    assert np.abs(after[5, 71] - before[5, 71]).max() > 1e-3
+
+
+def test_reading_a_token_at_a_time_gives_the_same_predictions(model):
+    corpus = corpus_of([20, 20])
+    tokens = np.pad(np.asarray(corpus.symbols).reshape(2, 20), ((0, 0), (1, 0)), constant_values=3).T
+
+    @jax.jit
+    def twice(model, tokens):
+        network, steps = model.network, (jnp.tile(tokens, (2, 1)), jnp.arange(42) % 21)
+        logits = jax.lax.scan(lambda state, each: network.step(state, *each), network.start(2, 32), steps)[1]
+        return jax.nn.log_softmax(logits).swapaxes(0, 1)
+
+    np.testing.assert_allclose(twice(model, tokens), np.tile(model.next_log_probs(corpus), (1, 2, 1)), atol=1e-5)
+
+
+@pytest.mark.parametrize("layout", [(1, 256, True), (8, 256, True), (3, 256, False)])
+def test_every_string_is_laid_out_once_and_whole(layout):
+    layout, strings = neural.Layout(*layout), strings_of(LENGTHS)
+    text = Text.of(js.Corpus.from_strings(strings, ALPHABET), js.Corpus.from_strings([ALPHABET]).alphabet, 255)
+
+    def record(state, rows):
+        turn, all_rows = state
+        return turn + 1, all_rows.at[turn].set(jnp.stack(rows, -1))
+
+    start = 0, np.full((12, layout.rows, layout.width, 4), -1, np.int32)
+    _, rows = jax.jit(lambda text: fold_rows(record, start, text, jnp.arange(32), layout, 3))(text)
+    rows = np.asarray(rows).reshape(-1, layout.width, 4)
+    found = []
+    for row in rows:
+        row = row[: np.sum(row[:, 2] >= 0)]
+        pieces = np.split(row, np.flatnonzero(row[:, 2] == 0))[1:]
+        assert layout.packed or len(pieces) <= 1
+        found += [piece.T.tolist() for piece in pieces]
+
+    expected, first = [], 0
+    for string in ([ALPHABET.index(symbol) for symbol in string] for string in strings):
+        places = range(len(string) + 1)
+        expected.append([[3, *string], [*string, 3], list(places), [first + place for place in places]])
+        first += len(places)
+    assert sorted(found) == sorted(expected)
+
+
+def test_dropout_keeps_the_mean_and_is_independent_across_tokens_features_sites_and_keys():
+    @jax.jit
+    def masks(key, ids):
+        dropout = neural.Dropout.of(key, ids)
+        return jnp.stack([dropout(jnp.ones((*ids.shape, 64)), 0.2, site) for site in range(2)])
+
+    ids = np.arange(4000, dtype=np.int32)
+    first, second = np.asarray(masks(jax.random.key(0), ids)), np.asarray(masks(jax.random.key(1), ids))
+    assert set(np.unique(first)) == {0, 1.25}
+    assert abs(first.mean() - 1) < 0.003
+    for one, other in [first, (first, second), (first[:, 1:], first[:, :-1]), (first[..., 1:], first[..., :-1])]:
+        assert abs(np.corrcoef(one.ravel(), other.ravel())[0, 1]) < 0.008
+    np.testing.assert_array_equal(masks(jax.random.key(0), ids[::-1]), first[:, ::-1])
+
+
+def test_the_defaults_are_those_of_the_paper():
+    shared = {"num_layers": 6, "hidden_size": 64, "dropout": 0.2, "init_std": 0.1}
+    assert dataclasses.asdict(neural.LSTMConfig()) == shared
+    assert dataclasses.asdict(neural.TransformerConfig()) == shared | {"num_heads": 4, "feed_forward_size": 256}
+    assert (neural.LSTMConfig.epochs, neural.TransformerConfig.epochs) == (4, 10)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "message"),
+    [({"num_layers": 0}, "num_layers"), ({"num_heads": 5}, "multiple"), ({"dropout": 1}, r"\[0, 1\)")],
+)
+def test_bad_sizes_are_refused(sizes, message):
+    with pytest.raises(ValueError, match=message):
+        neural.TransformerConfig(**sizes)
