@@ -17,7 +17,7 @@ from jaxsemiring.neural.generate import draw
 from jaxsemiring.neural.packing import Text, longest_string
 from jaxsemiring.neural.predict import flat_log_probs
 from jaxsemiring.numerics.staging import is_concrete, whole_number
-from jaxsemiring.strings.alphabet import UNKNOWN, Alphabet, translation
+from jaxsemiring.strings.alphabet import Alphabet
 from jaxsemiring.strings.corpus import Corpus
 from jaxsemiring.strings.status import Status, first_failure
 
@@ -46,8 +46,8 @@ class Model:
     def next_log_probs(self, corpus: Corpus, width: int | None = None) -> Float[Array, "strings width+1 symbols+1"]:
         """Position `t` predicts symbol `t` from all before it. Rows past a string's end are 0.
 
-        The columns are the corpus's alphabet, matched by name, and then the end of the string. A symbol that the model
-        lacks scores -inf, and may not occur. Those that only the model has keep their probability, without a column.
+        The columns are the model's alphabet, and then the end of the string. The corpus may have another alphabet,
+        which is matched by name, but a network cannot read a symbol that it has no embedding for.
         Besides the result, memory is that of a few rows of the longest string. A traced call must give `width`.
         """
         self._require_usable("next_log_probs")
@@ -67,8 +67,6 @@ class Model:
         # On the host, the shape of the result compiles nothing.
         xp: Any = np if is_concrete(table) else jnp
         table = jax.device_get(table)[: text.sizes.sum() + 1] if xp is np else table
-        columns = np.append(translation(corpus.alphabet, self.alphabet)[:-1], marker)
-        table = xp.where((columns == UNKNOWN)[None], -np.inf, table[:, np.maximum(columns, 0)])
         table = xp.where(text.usable, xp.pad(table, ((0, 1), (0, 0))), np.nan)
         places, sizes = xp.arange(width + 1, dtype=np.int32)[None], text.sizes[:, None]
         return jax.device_put(table[xp.where(places < sizes, xp.cumsum(sizes, 0, np.int32) - sizes + places, -1)])

@@ -23,15 +23,19 @@ def bigram(probs):
         return dataclasses.replace(trained(Bigram()), params={"table": np.log(np.array(probs, np.float32))})
 
 
-def test_columns_follow_the_corpus_by_name():
+def test_a_corpus_is_matched_by_name_and_the_columns_are_the_models():
     model, strings = trained(Bigram()), [["c", "a"], []]
     own = np.asarray(model.next_log_probs(js.Corpus.from_strings(strings, ALPHABET), width=3))
     assert own.shape == (2, 4, 4)
     np.testing.assert_allclose(np.exp(own).sum(2), [[1, 1, 1, 4], [1, 4, 4, 4]], rtol=1e-6)
+    np.testing.assert_array_equal(model.next_log_probs(js.Corpus.from_strings(strings, "zca"), width=3), own)
 
-    other = np.asarray(model.next_log_probs(js.Corpus.from_strings(strings, ["z", "c", "a"]), width=3))
-    np.testing.assert_array_equal(other[..., 1:], own[..., [2, 0, 3]])
-    np.testing.assert_array_equal(other[..., 0], [[-np.inf] * 3 + [0], [-np.inf, 0, 0, 0]])
+
+@pytest.mark.parametrize("alphabet", ["cba", "ca"])
+def test_kl_from_a_machine_with_another_alphabet(alphabet):
+    machine = js.Automaton.from_arcs([(0, 0, "a", 0.5), (0, 0, "c", 0.25)], {0: 1.0}, {0: 0.25}, alphabet=alphabet)
+    result = js.kl(machine, js.Corpus.from_strings([["a", "c"], []]), bigram([[0.4, 0.3, 0.2, 0.1]] * 4))
+    np.testing.assert_allclose(result.total, 2 * scipy.stats.entropy([2, 0, 1, 1], [4, 3, 2, 1]), rtol=1e-5)
 
 
 def test_what_cannot_be_read_raises_or_under_jit_is_nan():
