@@ -70,7 +70,7 @@ def _table(machine: Automaton, end: int) -> Table:
 
 def _by_symbols(table: Table, corpus: Corpus, alphabet: Alphabet) -> tuple[Params, Any]:
     """The counts of a deterministic machine, and whether it can produce the corpus."""
-    moves, size = walk(table, ended(corpus, alphabet)).moves, len(table.target)
+    moves, size = walk(table, ended(corpus, alphabet)), len(table.target)
     if is_concrete(moves):
         counts, valid = np.bincount(moves, minlength=size).astype(np.int32), np.True_
         require_possible(corpus, table, moves, counts)

@@ -27,7 +27,7 @@ def exact_kl(machine: Automaton, other: Automaton) -> KL:
     >>> exact_kl(p, q), exact_kl(q, p)
     (KL(total=0.6931..., stderr=0.0), KL(total=inf, stderr=0.0))
     """
-    alphabet = united(checked_machine(machine).alphabet, checked_machine(other))
+    alphabet = united(checked_machine(machine).alphabet, checked_machine(other).alphabet)
     machine, other = over(machine, alphabet), over(other, alphabet)
     first, second = predictor(machine, "exact_kl"), predictor(other, "exact_kl")
     if not is_concrete(first, second):

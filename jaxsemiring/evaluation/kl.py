@@ -2,20 +2,18 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.automata.sums import checked_machine
-from jaxsemiring.evaluation.models import Chunk, Model, as_model, chunks, united
+from jaxsemiring.evaluation.models import Chunk, Model, as_model, chunks, translated, united
 from jaxsemiring.evaluation.pairs import by_pairs
 from jaxsemiring.evaluation.prediction import Predictor, predictor, rows_of, width_of
 from jaxsemiring.evaluation.result import KL, Sums, sampled
-from jaxsemiring.evaluation.table import cannot_produce, checked_corpus, labels_of, over
+from jaxsemiring.evaluation.table import cannot_produce, checked_corpus, over
 from jaxsemiring.evaluation.terms import Terms, chunk_terms, keeps_states
 from jaxsemiring.numerics.staging import is_concrete
-from jaxsemiring.strings.alphabet import Alphabet
 from jaxsemiring.strings.corpus import Corpus
 from jaxsemiring.strings.status import Status
 
@@ -35,7 +33,8 @@ def kl(machine: Automaton, test: Corpus, model: Any, *, width: int | None = None
     if not len(checked_corpus(test, "kl")):
         raise ValueError("kl needs at least one test string")
     width = width_of(test, width)
-    machine = over(machine, alphabet := united(checked_machine(machine).alphabet, model))
+    alphabet = united(checked_machine(machine).alphabet, getattr(model, "alphabet", ()))
+    machine = over(machine, alphabet)
     truth = predictor(machine, "kl", test)
     if isinstance(model, Automaton):
         model = predictor(over(checked_machine(model), alphabet), "kl", test)
@@ -51,55 +50,40 @@ def _tolerance(dtype: Any) -> float:
     return max(1e-3, 8 * float(jnp.finfo(dtype).eps))
 
 
-def _translated(test: Corpus, alphabet: Alphabet) -> Corpus:
-    """The same strings over another alphabet. A symbol outside it raises, or under a trace sets the status."""
-    if test.alphabet == alphabet:
-        return test
-    xp: Any = np if is_concrete(test) else jnp
-    labels = xp.asarray(labels_of(test, alphabet))[xp.asarray(test.symbols)]
-    unknown = labels > len(alphabet)
-    if is_concrete(test) and unknown.any():
-        starts = np.cumulative_sum(np.asarray(test.lengths), include_initial=True)
-        string = int(starts.searchsorted(unknown.argmax(), "right")) - 1
-        raise cannot_produce(test, string, int(unknown.argmax() - starts[string]))
-    status = xp.where(unknown.any(), Status.INFEASIBLE.value, test.status)
-    return Corpus(xp.where(labels < len(alphabet), labels, -1), test.lengths, alphabet, status)
-
-
 def _at_once(machine: Automaton, truth: Predictor, test: Corpus, model: Model, width: int) -> KL:
-    test = _translated(test, machine.alphabet)
+    test = translated(test, machine.alphabet)
     rows = rows_of(test, machine.alphabet, width)
     log_r = model(Chunk(np.arange(len(test)), test, rows))
-    sums, by_string, impossible, log_mass = chunk_terms(truth, rows, log_r)
+    sums, divergence, impossible, log_mass = chunk_terms(truth, rows, log_r)
     normalised = jnp.all(jnp.abs(log_mass) <= _tolerance(log_r.dtype))
-    valid = normalised & jnp.all((impossible < 0) & (test.lengths <= width)) & (test.status == Status.OK.value)
-    return sampled(machine, truth.table, sums, by_string + jnp.where(valid, truth.poison, jnp.nan))
+    valid = normalised & ~impossible.any() & jnp.all(test.lengths <= width) & (test.status == Status.OK.value)
+    return sampled(machine, truth.table, sums, divergence.sum(1) + jnp.where(valid, truth.poison, jnp.nan))
 
 
 def _in_chunks(machine: Automaton, truth: Predictor, test: Corpus, model: Model) -> KL:
     table, by_state = truth.table, keeps_states(truth)
     divergence = np.zeros((table.num_states if by_state else 1, table.end + 1))
     by_string, (counts, log_ratios) = np.zeros(len(test)), np.zeros((2, len(table.target)))
-    for chunk in chunks(_translated(test, machine.alphabet), machine.alphabet, table.end + 1):
+    for chunk in chunks(translated(test, machine.alphabet), machine.alphabet, table.end + 1):
         log_r = model(chunk)
         terms = chunk_terms(truth, chunk.rows, log_r)
         if not is_concrete(terms):  # The model closes over traced parameters.
             return _at_once(machine, truth, test, model, width_of(test, None))
-        terms = _checked(jax.device_get(terms), test, chunk, _tolerance(log_r.dtype))
+        _check(terms, test, chunk, _tolerance(log_r.dtype))
         states = terms.sums.states if by_state else np.zeros(1, int)
         divergence[states] += terms.sums.divergence  # Only the dead state, whose rows are 0, may be there twice.
         counts += terms.sums.counts
         log_ratios += terms.sums.log_ratios
-        by_string[chunk.places] = terms.by_string[: len(chunk.places)]
+        by_string[chunk.places] = terms.divergence[: len(chunk.places)].sum(1, float)
     visited = np.unique(np.asarray(table.moves.source)[counts > 0]) if by_state else None
     return sampled(
         machine, table, Sums(visited, divergence[visited] if by_state else divergence, counts, log_ratios), by_string
     )
 
 
-def _checked(terms: Terms, test: Corpus, chunk: Chunk, tolerance: float) -> Terms:
-    for row in np.flatnonzero(terms.impossible >= 0):
-        raise cannot_produce(test, int(chunk.places[row]), int(terms.impossible[row]))
+def _check(terms: Terms, test: Corpus, chunk: Chunk, tolerance: float) -> None:
+    for row, position in np.argwhere(terms.impossible):
+        raise cannot_produce(test, int(chunk.places[row]), int(position))
     for row, position in np.argwhere(~(np.abs(terms.log_mass) <= tolerance)):
         where, log_mass = f"at position {position} of string {chunk.places[row]}", float(terms.log_mass[row, position])
         if np.isnan(log_mass):
@@ -108,4 +92,3 @@ def _checked(terms: Terms, test: Corpus, chunk: Chunk, tolerance: float) -> Term
             f"the model's prediction {where} is not normalised: the logarithm of its sum is {log_mass:.4g}, not 0. "
             "Give natural log-probabilities, such as a float32 log_softmax over the symbols and end-of-string"
         )
-    return terms

@@ -1,7 +1,8 @@
 """Handing a corpus to a model in chunks, and checking what comes back."""
 
+import dataclasses
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -10,7 +11,8 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxsemiring.evaluation.prediction import Predictor, predict, rows_of
-from jaxsemiring.numerics.staging import bucket, is_concrete, padded
+from jaxsemiring.evaluation.table import cannot_produce, labels_of
+from jaxsemiring.numerics.staging import bucket, head, is_concrete, padded
 from jaxsemiring.strings.alphabet import UNKNOWN, Alphabet, translation
 from jaxsemiring.strings.corpus import Corpus
 from jaxsemiring.strings.status import Status
@@ -30,10 +32,25 @@ class Chunk(NamedTuple):
 Model = Callable[[Chunk], Float[Any, "height positions symbols"]]
 
 
-def united(alphabet: Alphabet, model: Any) -> Alphabet:
-    """The alphabet, then the symbols that only the model has."""
-    extra = [symbol for symbol in getattr(model, "alphabet", ()) if symbol not in alphabet.ids]
+def united(alphabet: Alphabet, more: Iterable[str]) -> Alphabet:
+    """The alphabet, then the symbols that it lacks."""
+    extra = [symbol for symbol in more if symbol not in alphabet.ids]
     return Alphabet([*alphabet, *extra]) if extra else alphabet
+
+
+def translated(corpus: Corpus, alphabet: Alphabet) -> Corpus:
+    """The same strings over another alphabet. A symbol outside it raises, or under a trace sets the status."""
+    if corpus.alphabet == alphabet:
+        return corpus
+    xp: Any = np if is_concrete(corpus) else jnp
+    labels = xp.asarray(labels_of(corpus, alphabet))[xp.asarray(corpus.symbols)]
+    unknown = labels > len(alphabet)
+    if is_concrete(corpus) and unknown.any():
+        starts = np.cumulative_sum(np.asarray(corpus.lengths), include_initial=True)
+        string = int(starts.searchsorted(unknown.argmax(), "right")) - 1
+        raise cannot_produce(corpus, string, int(unknown.argmax() - starts[string]))
+    status = xp.where(unknown.any(), Status.INFEASIBLE.value, corpus.status)
+    return Corpus(xp.where(labels < len(alphabet), labels, -1), corpus.lengths, alphabet, status)
 
 
 def chunks(corpus: Corpus, alphabet: Alphabet, columns: int) -> Iterator[Chunk]:
@@ -53,7 +70,7 @@ def chunks(corpus: Corpus, alphabet: Alphabet, columns: int) -> Iterator[Chunk]:
             part = Corpus(padded(symbols[at], height * width, -1), padded(sizes, height, 0), alphabet, status)  # type: ignore[arg-type]
             rows = rows_of(part, alphabet, width)
             rows[len(places) :] = -1
-            yield Chunk(places, jax.device_put(part), rows)
+            yield Chunk(places, part, rows)
 
 
 def as_model(model: Any, test: Corpus, alphabet: Alphabet) -> Model:
@@ -68,26 +85,30 @@ def as_model(model: Any, test: Corpus, alphabet: Alphabet) -> Model:
             "the model must be a machine, an object with next_log_probs, a function of a Corpus or an array of "
             f"log-probabilities, but is {model!r:.60}"
         )
-    own, takes_width = Alphabet(getattr(model, "alphabet", alphabet)), "width" in inspect.signature(function).parameters
+    takes_width = "width" in inspect.signature(function).parameters
+    # A model with an alphabet gets chunks that begin with it, so that its columns mean the same by either.
+    own = Alphabet(getattr(model, "alphabet", alphabet))
+    given = united(own, alphabet)
 
     def call(chunk: Chunk) -> Any:
-        corpus, count = chunk.corpus, len(chunk.places)
+        corpus = jax.device_put(translated(chunk.corpus, given))
         if takes_width:
             logs = function(corpus, width=chunk.rows.shape[1] - 1)
         else:
-            corpus = corpus if count == len(corpus) else _first(corpus, count)
-            logs = function(corpus)
-        logs = _fitted(logs, corpus, chunk.rows.shape, len(own) + 1)
-        if own == alphabet:
+            logs = function(corpus := _first(corpus, len(chunk.places)))
+        named = own if np.shape(logs)[-1:] == (len(own) + 1,) else given
+        logs = _fitted(logs, corpus, chunk.rows.shape, len(named) + 1)
+        if named == alphabet:
             return logs
-        columns = np.append(translation(alphabet, own)[:-1], len(own))
-        return jnp.where((columns == UNKNOWN)[None, None], -jnp.inf, logs[..., np.maximum(columns, 0)])
+        xp: Any = np if is_concrete(logs) else jnp
+        columns = np.append(translation(alphabet, named)[:-1], len(named))
+        return xp.where((columns == UNKNOWN)[None, None], -np.inf, xp.asarray(logs)[..., np.maximum(columns, 0)])
 
     return call
 
 
 def _first(corpus: Corpus, count: int) -> Corpus:
-    return Corpus(corpus.symbols, jax.device_put(np.asarray(corpus.lengths)[:count]), corpus.alphabet, corpus.status)
+    return dataclasses.replace(corpus, lengths=head(corpus.lengths, count))
 
 
 def _fitted(logs: Any, corpus: Corpus, shape: tuple[int, ...], columns: int) -> Float[Any, "height positions symbols"]:

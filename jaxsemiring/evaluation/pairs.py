@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import jax
 import numpy as np
 from jaxtyping import Float
 from scipy import sparse
@@ -21,11 +20,11 @@ class Side:
     """A table on the host, with its moves of nonzero probability by state and label."""
 
     def __init__(self, table: Table) -> None:
-        self.table, (self.source, self.label, _) = table, jax.device_get(table.moves)
-        self.target, self.log_prob = np.asarray(table.target, int), np.asarray(table.log_prob, float)
+        self.table, self.log_prob = table, np.asarray(table.log_prob, float)
+        self.source, self.label, self.target = (np.asarray(ids, int) for ids in (*table.moves[:2], table.target))
         self.live = np.flatnonzero(self.log_prob > -np.inf)
         self.columns = table.end + 1
-        self.index = Index(self.source[self.live].astype(int) * self.columns + self.label[self.live])
+        self.index = Index(self.source[self.live] * self.columns + self.label[self.live])
 
     def leaving(self, states: Ids) -> tuple[Ids, Ids]:
         """Every move out of some states, with the place of its state among them."""
@@ -81,18 +80,32 @@ def pair_sums(p: Side, r: Side, pairs: Ids, visits: Floats) -> PairSums:
 def by_pairs(machine: Automaton, table: Table, model: Table, test: Corpus) -> KL:
     """`kl`, from a walk of the corpus through each table. Costs O(1) a token."""
     p, r, text = Side(table), Side(model), ended(test, machine.alphabet)
-    ours, theirs = walk(table, text), walk(model, text)
-    counts = np.bincount(ours.moves, minlength=len(p.target))
-    require_possible(test, table, ours.moves, counts)
-    codes = ours.states * model.num_states + theirs.states
-    if table.num_states * model.num_states <= 4 * len(text):
-        pairs = np.arange(table.num_states * model.num_states)
+    moves, size = walk(table, text), len(p.target)
+    counts = np.bincount(moves, minlength=size)
+    require_possible(test, table, moves, counts)
+    taken = np.flatnonzero(counts)
+    # A step is a move of the machine's, with the state that the model is in. `kinds` gives each token's.
+    if _in_step(p, r, taken):
+        steps, kinds, repeats = np.arange(size) * model.num_states + p.source, moves, counts
     else:
-        pairs, codes = np.unique(codes, return_inverse=True)
-    visits = np.bincount(codes, minlength=len(pairs))
-    by_pair, seen = np.zeros(len(pairs)), visits > 0
-    sums, by_pair[seen] = pair_sums(p, r, pairs[seen], visits[seen].astype(float))
-    log_r = np.bincount(ours.moves, r.log_prob.take(theirs.moves), len(counts))
-    sums = sums._replace(counts=counts, log_ratios=counts * np.where(counts > 0, p.log_prob, 0) - log_r)
-    tokens = np.asarray(test.lengths, int) + 1
-    return sampled(machine, table, sums, np.add.reduceat(by_pair.take(codes), tokens.cumsum() - tokens))
+        kinds = moves * model.num_states + np.roll(r.target.take(walk(model, text)), 1)
+        if size * model.num_states <= 4 * len(text):
+            steps = np.arange(size * model.num_states)
+        else:
+            steps, kinds = np.unique(kinds, return_inverse=True)
+        repeats = np.bincount(kinds, minlength=len(steps))
+    seen, by_step = repeats > 0, np.zeros(len(steps))
+    ours, right = np.divmod(steps[seen], model.num_states)
+    pairs, pair_of = np.unique(p.source[ours] * model.num_states + right, return_inverse=True)
+    sums, by_pair = pair_sums(p, r, pairs, np.bincount(pair_of, repeats[seen]))
+    ratios = p.log_prob[ours] - r.log_prob[r.reading(right, p.label[ours])]
+    sums = sums._replace(counts=counts, log_ratios=np.bincount(ours, repeats[seen] * ratios, size))
+    by_step[seen], tokens = by_pair[pair_of], np.asarray(test.lengths, int) + 1
+    return sampled(machine, table, sums, np.add.reduceat(by_step.take(kinds), tokens.cumsum() - tokens))
+
+
+def _in_step(p: Side, r: Side, moves: Ids) -> bool:
+    """Whether these moves keep both machines in states of one number, as after `fit_counts`. That spares a walk."""
+    if p.table.num_states != r.table.num_states or int(p.table.start) != int(r.table.start):
+        return False
+    return np.array_equal(r.target[r.reading(p.source[moves], p.label[moves])], p.target[moves])

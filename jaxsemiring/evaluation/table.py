@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -130,46 +130,41 @@ def ended(corpus: Corpus, alphabet: Alphabet) -> Int[Any, " tokens"]:
     return jnp.asarray(labels)[symbols]
 
 
-class Walk(NamedTuple):
-    states: Int[Any, " tokens"]
-    moves: Int[Any, " tokens"]
-
-
-def walk(table: Table, text: Int[Any, " tokens"]) -> Walk:
-    """The state before each token, and the move that reads it. Blocks of one size let one program read any text."""
+def walk(table: Table, text: Int[Any, " tokens"]) -> Int[Any, " tokens"]:
+    """The move that reads each token. Blocks of one size let one program read any text."""
     concrete = is_concrete(table, text)
     lanes = _LANES if concrete else min(_LANES, len(text) // _SPAN + 1)
     size = (len(text) // (lanes * _SPAN) + 1) * lanes * _SPAN
     blocks = padded(text, size, table.end).reshape(-1, lanes, _SPAN)
     if not concrete:
-        _, walks = lax.scan(functools.partial(_walk_block, table), table.start, blocks)
-        return Walk(*(part.ravel()[: len(text)] for part in walks))
+        return lax.scan(functools.partial(_walk_block, table), table.start, blocks)[1].ravel()[: len(text)]
     state, found = table.start, []
     for block in blocks:
-        state, part = _walk_block(table, state, block)
-        found.append(part)
-    return Walk(*(np.concatenate(parts, None, dtype=np.intp)[: len(text)] for parts in zip(*found, strict=True)))
+        state, moves = _walk_block(table, state, block)
+        found.append(moves)
+    return np.concatenate(found, None, dtype=np.intp)[: len(text)]
 
 
 @jax.jit
-def _walk_block(table: Table, state: Array, block: Int[Array, "lanes span"]) -> tuple[Array, Walk]:
+def _walk_block(table: Table, state: Array, block: Int[Array, "lanes span"]) -> tuple[Array, Int[Array, "lanes span"]]:
     """Lanes are read side by side from a guessed state, and again until each begins where the one before it ended.
 
     A lane forgets its guess at the first `end`, so two passes are usually enough.
     """
 
     def step(states: Array, labels: Array) -> tuple[Array, Array]:
-        return table.target[table.find(states, labels)], states
+        moves = table.find(states, labels)
+        return table.target[moves], moves
 
     def read(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        ends, states = lax.scan(step, carry[0][:-1], labels)
+        ends, moves = lax.scan(step, carry[0][:-1], labels)
         bounds = jnp.concatenate([state[None], ends])
-        return bounds, states, batch_max(jnp.any(bounds[:-1] != carry[0][:-1]))
+        return bounds, moves, batch_max(jnp.any(bounds[:-1] != carry[0][:-1]))
 
     labels = block.T
     guess = jnp.full(len(block) + 1, state), jnp.zeros_like(labels), jnp.bool(True)
-    bounds, states, _ = lax.while_loop(lambda carry: carry[2], read, guess)
-    return bounds[-1], Walk(states.T, table.find(states.T, block))
+    bounds, moves, _ = lax.while_loop(lambda carry: carry[2], read, guess)
+    return bounds[-1], moves.T
 
 
 def require_possible(corpus: Corpus, table: Table, moves: Int[np.ndarray, " tokens"], counts: np.ndarray) -> None:

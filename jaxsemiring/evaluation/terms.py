@@ -5,21 +5,32 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxsemiring.evaluation.prediction import Predictor, predict, states_of
 from jaxsemiring.evaluation.result import MOST_CELLS, Sums
 from jaxsemiring.numerics import wide
 from jaxsemiring.numerics.logspace import logsumexp
+from jaxsemiring.numerics.staging import is_concrete
 
 
 class Terms(NamedTuple):
     sums: Sums
-    by_string: Float[Array, " strings"]
-    impossible: Int[Array, " strings"]
-    """The first position at which the machine cannot produce each string, or -1."""
-    log_mass: Float[Array, "strings positions"]
+    divergence: Float[Any, "strings positions"]
+    impossible: Bool[Any, "strings positions"]
+    """Where the machine cannot produce what comes next."""
+    log_mass: Float[Any, "strings positions"]
     """The logarithm of the sum of each of the model's rows, which should be 0."""
+
+
+class _Tokens(NamedTuple):
+    real: Bool[Array, " tokens"]
+    labels: Int[Array, " tokens"]
+    states: Int[Array, " tokens"]
+    excused: Bool[Array, " tokens"]
+    """After a prefix that it gave no probability, a model need not have an opinion."""
+    log_p: Float[Array, "tokens symbols"]
+    log_r: Float[Array, "tokens symbols"]
 
 
 def divergence_terms(log_p: Float[Any, "*shape"], log_r: Float[Any, "*shape"], xp: Any = jnp) -> Float[Any, "*shape"]:
@@ -38,40 +49,59 @@ def keeps_states(machine: Predictor) -> bool:
     return machine.deterministic is not False and machine.table.num_states * (machine.table.end + 1) <= MOST_CELLS
 
 
-@jax.jit
 def chunk_terms(
     machine: Predictor, rows: Int[Array, "strings positions"], log_r: Float[Array, "strings positions symbols"]
 ) -> Terms:
-    """Pure, and of fixed shapes. It costs O(symbols) a position, beside the machine's own prediction."""
-    table, real, log_p = machine.table, rows >= 0, predict(machine, rows)
-    labels = jnp.where(real, rows, table.end)
+    """Pure, and of fixed shapes. A position costs O(symbols), beside the machine's own prediction.
 
-    def taken(logs: Array) -> Array:
-        return jnp.take_along_axis(logs, labels[..., None], -1, mode="fill", fill_value=-jnp.inf)[..., 0]
+    A concrete result is on the host.
+    """
+    terms = _reduced(machine, _flattened(machine, rows, log_r))
+    sums, *by_token = jax.device_get(terms) if is_concrete(terms) else terms
+    return Terms(sums, *(part[: rows.size].reshape(rows.shape) for part in by_token))
 
-    log_r = jnp.where(real[..., None], log_r, 0).astype(log_p.dtype)
-    log_mass, missed = logsumexp(log_r, -1), taken(log_r) == -jnp.inf
-    # After a prefix that it gave no probability, a model need not have an opinion.
-    silent = (jnp.cumsum(missed, 1) > missed) & ~jnp.isfinite(log_mass)
+
+def _taken(logs: Float[Array, "*shape symbols"], labels: Int[Array, "*shape"]) -> Float[Array, "*shape"]:
+    return jnp.take_along_axis(logs, labels[..., None], -1, mode="fill", fill_value=-jnp.inf)[..., 0]
+
+
+@jax.jit
+def _flattened(machine: Predictor, rows: Array, log_r: Array) -> _Tokens:
+    """Chunks of one area come out in one size, whatever their width from 16 up, and so share the costly program."""
+    real, log_p, (height, positions) = rows >= 0, predict(machine, rows), rows.shape
+    labels, log_r = jnp.where(real, rows, machine.table.end), log_r.astype(log_p.dtype)
+    places = jnp.arange(positions)[None]
+    excused = places > jnp.where(_taken(log_r, labels) == -jnp.inf, places, positions).min(1, keepdims=True)
+    spare = max(height * (positions - 1) // 16 - height, 0)
+
+    def flat(leaf: Array) -> Array:
+        return jnp.pad(lax.collapse(leaf, 0, 2), [(0, spare)] + [(0, 0)] * (leaf.ndim - 2))
+
+    return jax.tree.map(flat, _Tokens(real, labels, states_of(machine.table, rows), excused, log_p, log_r))
+
+
+@jax.jit
+def _reduced(machine: Predictor, tokens: _Tokens) -> Terms:
+    table, (real, labels, states, excused, log_p, log_r) = machine.table, tokens
+    log_r = jnp.where(real[:, None], log_r, 0)
+    log_mass = logsumexp(log_r, -1)
+    silent = excused & ~jnp.isfinite(log_mass)
     log_mass = jnp.where(real & ~silent, log_mass, 0)
-    log_r = jnp.where(silent[..., None], -jnp.inf, log_r - log_mass[..., None])
-    terms = jnp.where(real[..., None], divergence_terms(log_p, log_r), 0)
-    impossible = real & (taken(log_p) == -jnp.inf)
+    log_r = jnp.where(silent[:, None], -jnp.inf, log_r - log_mass[:, None])
+    terms = jnp.where(real[:, None], divergence_terms(log_p, log_r), 0)
 
-    states = states_of(table, rows)
-    moves, size = table.find(states, labels).ravel(), len(table.target)
-    counts = jnp.zeros(size, jnp.int32).at[moves].add(real.ravel().astype(jnp.int32)).astype(terms.dtype)
-    log_ratios = _segment_sum(jnp.where(real, taken(log_p) - taken(log_r), 0).ravel(), moves, size)
-    flat = terms.reshape(rows.size, table.end + 1)
+    moves, size = table.find(states, labels), len(table.target)
+    counts = jax.ops.segment_sum(real.astype(jnp.int32), moves, size).astype(terms.dtype)
+    log_ratios = _segment_sum(jnp.where(real, _taken(log_p, labels) - _taken(log_r, labels), 0), moves, size)
     if not keeps_states(machine):
-        visited, divergence = None, flat.sum(0, keepdims=True)
+        visited, divergence = None, terms.sum(0, keepdims=True)
     else:
-        visited, ids = jnp.arange(table.num_states, dtype=jnp.int32), states.ravel()
-        if table.num_states > rows.size:
-            visited, ids = jnp.unique(ids, return_inverse=True, size=rows.size, fill_value=table.num_states - 1)
-        divergence = _segment_sum(flat, ids, len(visited))
-    first = jnp.where(impossible.any(1), impossible.argmax(1), -1)
-    return Terms(Sums(visited, divergence, counts, log_ratios), terms.sum(2).sum(1), first, log_mass)
+        visited = jnp.arange(table.num_states, dtype=jnp.int32)
+        if table.num_states > len(states):
+            visited, states = jnp.unique(states, return_inverse=True, size=len(states), fill_value=len(visited) - 1)
+        divergence = _segment_sum(terms, states, len(visited))
+    impossible = real & (_taken(log_p, labels) == -jnp.inf)
+    return Terms(Sums(visited, divergence, counts, log_ratios), terms.sum(1), impossible, log_mass)
 
 
 def _segment_sum(terms: Float[Array, "terms ..."], ids: Int[Array, " terms"], size: int) -> Float[Array, "size ..."]:

@@ -40,9 +40,19 @@ class Network:
 
     alphabet = ("b", "a")
 
+    def columns(self, chunk):
+        return self.alphabet
+
     def next_log_probs(self, chunk, width=None):
-        logs = np.asarray(js.next_log_probs(other(), chunk, width=width))[..., [1, 0, 2]]
-        return np.where(logs == 0, np.nan, logs)
+        logs = np.asarray(js.next_log_probs(other(), chunk, width=width))
+        return np.where(logs == 0, np.nan, logs)[..., [*map("ab".index, self.columns(chunk)), 2]]
+
+
+class Obliging(Network):
+    """Has its own alphabet, but answers in the chunk's."""
+
+    def columns(self, chunk):
+        return chunk.alphabet
 
 
 def flat():
@@ -62,8 +72,8 @@ def check(result, m, test, model, events):
 
 @pytest.mark.parametrize(
     "model",
-    [other, lambda: as_function(other()), Network, lambda: reference.next_log_probs(other(), corpus()), flat],
-    ids=["machine", "function", "object", "padded", "flat"],
+    [other, lambda: as_function(other()), Network, Obliging, lambda: reference.next_log_probs(other(), corpus()), flat],
+    ids=["machine", "function", "own columns", "the chunk's columns", "padded", "flat"],
 )
 def test_every_kind_of_model_and_event(model):
     check(js.kl(truth(), corpus(), model()), truth(), corpus(), other(), OF_SYMBOLS + OF_STATES)
@@ -166,6 +176,11 @@ def test_traced_calls_agree_and_fail_as_nan():
     np.testing.assert_allclose(gradient, (np.exp(logits) - laws).sum(0) / len(test), atol=1e-5)
     assert np.isnan(evaluate(truth(), test, logits + 1)[1][1])
     assert np.isnan(evaluate(truth().replace(final=np.float32([1, 0, 0])), test, logits)[1][0].total)
+
+
+def test_a_machine_with_more_states_than_a_chunk_has_tokens():
+    test = js.Corpus.from_strings([list("aaba"), list("b")])
+    check(js.kl(truth().padded(300, 32), test, Network()), truth(), test, other(), OF_STATES[:-1])
 
 
 def test_chunks_are_few_in_shape_and_little_padded():
