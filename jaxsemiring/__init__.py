@@ -40,7 +40,7 @@ from jaxsemiring.evaluation.exact import exact_kl
 from jaxsemiring.evaluation.kl import kl
 from jaxsemiring.evaluation.prediction import next_log_probs
 from jaxsemiring.evaluation.result import KL
-from jaxsemiring.formats.files import load, load_corpus
+from jaxsemiring.formats.files import load, load_corpus, save
 from jaxsemiring.linalg.matrices import closure, matmul
 from jaxsemiring.sampling.constraints import Total
 from jaxsemiring.sampling.evidence import log_evidence
@@ -129,6 +129,7 @@ __all__ = [
     "remove_epsilon",
     "reverse",
     "sample",
+    "save",
     "stack",
     "state_entropy",
     "string_weight",

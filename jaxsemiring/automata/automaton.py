@@ -1,6 +1,7 @@
 """The weighted finite-state automaton, as a pytree."""
 
 import dataclasses
+import itertools
 import operator
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int
 
-from jaxsemiring.automata.literals import stack_weights, state_numbers
+from jaxsemiring.automata.literals import MAX_ARCS, require_size, stack_weights, state_numbers
 from jaxsemiring.linalg.graph import Graph
 from jaxsemiring.numerics.staging import is_concrete, known_true
 from jaxsemiring.semirings.base import Semiring
@@ -68,11 +69,12 @@ class Automaton:
         Weights are elements of `semiring`, by default `Real()`. The alphabet defaults to the sorted symbols.
         """
         s = _as_semiring(Real() if semiring is None else semiring)
-        arcs = list(arcs)
+        arcs = list(itertools.islice(arcs, MAX_ARCS + 1))
+        require_size(num_arcs=len(arcs))
         for index, arc in enumerate(arcs):
             if len(arc) != 4:
                 raise ValueError(f"arc {index} should be (source, target, symbol, weight), but is {arc!r}")
-        source, target, symbols, weights = zip(*arcs, strict=True) if arcs else ((), (), (), ())
+        source, target, symbols, weights = (list[Any](arc[field] for arc in arcs) for field in range(4))
         used = (symbol for symbol in symbols if symbol is not None)
         alphabet = Alphabet.of(used) if alphabet is None else Alphabet(alphabet)
         label = np.array([EPSILON if symbol is None else alphabet.id_of(symbol) for symbol in symbols], np.int32)
@@ -179,6 +181,12 @@ class Automaton:
         *batch, arcs = np.shape(self.source) or (0,)
         sizes = f"{self.num_states} states, {arcs} arcs, {len(self.alphabet)} symbols"
         return f"Automaton({''.join(f'{size} x ' for size in batch)}{sizes}, {self.semiring!r})"
+
+    def _repr_svg_(self) -> str | None:
+        """The picture that a notebook shows."""
+        from jaxsemiring.formats.drawing import preview  # Formats are built on this module.
+
+        return preview(self)
 
 
 def _as_semiring(semiring: Any) -> Semiring:

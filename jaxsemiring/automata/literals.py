@@ -9,12 +9,21 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Int
 
+from jaxsemiring.automata.constructions.graphs import MAX_ARCS
 from jaxsemiring.errors import TooLargeError
 from jaxsemiring.numerics.staging import is_concrete
 from jaxsemiring.semirings.base import Semiring
 from jaxsemiring.semirings.elements import Element
 
 MAX_STATES = 10_000_000
+_MOST_NUMBERS = 1 << 28
+
+
+def require_size(num_states: int = 0, num_arcs: int = 0) -> None:
+    if num_states > MAX_STATES:
+        raise TooLargeError(f"{num_states:,} states are past the limit of {MAX_STATES:,}; they are numbered from 0")
+    if num_arcs > MAX_ARCS:
+        raise TooLargeError(f"the machine would have more arcs than the limit of {MAX_ARCS:,}; use fewer")
 
 
 def state_numbers(groups: Sequence[Sequence[Any]], num_states: int | None) -> tuple[list[Int[np.ndarray, " _"]], int]:
@@ -28,8 +37,7 @@ def state_numbers(groups: Sequence[Sequence[Any]], num_states: int | None) -> tu
     num_states = largest + 1 if num_states is None else num_states
     if num_states <= largest:
         raise ValueError(f"num_states={num_states} leaves no room for state {largest}")
-    if num_states > MAX_STATES:
-        raise TooLargeError(f"state {num_states - 1:,} is past the limit of {MAX_STATES:,}; number the states from 0")
+    require_size(num_states)
     return [np.array(group, np.int32) for group in groups], num_states
 
 
@@ -40,26 +48,36 @@ def stack_weights(
 
     All get one dtype: that of the weights that have one, or else JAX's default.
     """
+    if (numbers := sum(sizes) * sum(leaf.size for leaf in jax.tree.leaves(s.template()))) > _MOST_NUMBERS:
+        raise TooLargeError(f"the weights would take {numbers:,} numbers, past the limit of {_MOST_NUMBERS:,}")
     structure: Any = jax.tree.structure(s.template())
     try:
-        rows = [[structure.flatten_up_to(weight) for weight in group] for group in groups]
+        columns = [_columns(structure, group) for group in groups]
     except ValueError:
         raise ValueError(f"each weight must be an element of {s!r}, with the structure {structure}") from None
-    typed = {leaf.dtype for group in rows for row in group for leaf in row if hasattr(leaf, "dtype")}
+    typed = {leaf.dtype for group in columns for column in group for leaf in column if hasattr(leaf, "dtype")}
     floating = [jax.dtypes.canonicalize_dtype(dtype) for dtype in typed if jnp.issubdtype(dtype, jnp.floating)]
     with jax.ensure_compile_time_eval():
         zeros = jax.tree.leaves(s.zeros((), jnp.result_type(*floating, jnp.float32) if floating else None))
     return [
-        structure.unflatten(_vector(s, zero, [row[i] for row in group], at, size) for i, zero in enumerate(zeros))
-        for group, at, size in zip(rows, places, sizes, strict=True)
+        structure.unflatten(_vector(s, zero, column, at, size) for zero, column in zip(zeros, group, strict=True))
+        for group, at, size in zip(columns, places, sizes, strict=True)
     ]
+
+
+def _columns(structure: Any, weights: Sequence[Any]) -> list[list[Any]]:
+    """For each leaf of an element, its value in every weight."""
+    if jax.tree_util.treedef_is_leaf(structure):
+        return [list(weights)]
+    rows = [structure.flatten_up_to(weight) for weight in weights]
+    return [[row[leaf] for row in rows] for leaf in range(structure.num_leaves)]
 
 
 def _vector(s: Semiring, zero: jax.Array, values: list[Any], places: np.ndarray, size: int) -> Any:
     vector = np.repeat(np.asarray(zero)[None], size, 0)
     if not values:
         return vector
-    concrete = is_concrete(values)
+    concrete = set(map(type, values)) <= {float, int, bool} or is_concrete(values)
     given = (np if concrete else jnp).asarray(values)
     if given.shape[1:] != zero.shape or given.dtype.kind in "OSU":
         raise ValueError(f"each weight must be one element of {s!r}, of shape {zero.shape}, unlike {values[0]!r:.60}")

@@ -1,18 +1,21 @@
 """AT&T text, as OpenFst, Kaldi, OpenGrm, MLRegTest, HFST and k2 write it."""
 
-import math
+import array
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Literal
 
-import jax.numpy as jnp
+import numpy as np
 
 from jaxsemiring.automata.automaton import Automaton
+from jaxsemiring.automata.constructions.host import HostMachine
 from jaxsemiring.errors import FormatError
-from jaxsemiring.formats.lines import Line, PathLike, is_natural, read_lines
-from jaxsemiring.formats.symbols import meanings, read_table
-from jaxsemiring.semirings.log import Log
+from jaxsemiring.formats.arcs import blocks, in_logs, largest_log, log_machine, printed, without_padding
+from jaxsemiring.formats.atomic import replacing, write_atomically
+from jaxsemiring.formats.lines import Line, PathLike, Source, is_natural
+from jaxsemiring.formats.symbols import escaped, meanings, read_table, to_table
+from jaxsemiring.strings.alphabet import EPSILON
 
 Weights = Literal["cost", "score", "probability"]
 Side = Literal["input", "output"]
@@ -21,7 +24,7 @@ _NUMBER = re.compile(r"[+-]?(([0-9]+(\.[0-9]*)?|\.[0-9]+)(e[+-]?[0-9]+)?|inf|inf
 
 
 def read_att(
-    path: PathLike,
+    source: Source,
     symbols: PathLike | None,
     weights: Weights,
     acceptor: bool | None,
@@ -29,57 +32,58 @@ def read_att(
     epsilon: Collection[str] | None,
 ) -> Automaton:
     """See `load`."""
-    lines = [line for line in read_lines(path) if line.fields]
-    if not lines:
-        raise FormatError(f"{path} has no lines, so it has no start state")
-    for line in lines:
-        _check_states(line)
-    if symbols is None and (beside := Path(path).with_suffix(".syms")).is_file():
+    if symbols is None and source.path is not None and (beside := source.path.with_suffix(".syms")).is_file():
         symbols = beside
     table = None if symbols is None else read_table(symbols)
-
-    arc_lines = [line for line in lines if len(line.fields) > 2]
     if acceptor is None:
-        acceptor = _has_one_label(arc_lines, table, weights, side)
-    largest = float(jnp.finfo(jnp.result_type(float)).max) / 2
-    arcs, final, labels = [], {}, dict[str, Line]()
-    for line in lines:
+        acceptor = _has_one_label(source, table, weights, side)
+    arcs, logs, final, start = array.array("i"), array.array("d"), dict[int, float](), None
+    ids, first_lines, largest = dict[str, int](), dict[str, Line](), largest_log()
+    for line in source.lines():
+        state = _first_state(line)
+        start = state if start is None else start
         if len(line.fields) <= 2:
-            final[int(line.fields[0])] = _log_weight(line, 1, weights, largest)
+            final[state] = _log_weight(line, 1, weights, largest)
             continue
-        labels.setdefault(label := _label(line, acceptor, side), line)
-        weight = _log_weight(line, 3 if acceptor else 4, weights, largest)
-        arcs.append((int(line.fields[0]), int(line.fields[1]), label, weight))
-    symbol_of, alphabet = meanings(labels, table, epsilon, from_k2=weights == "score")
-    return Automaton.from_arcs(
-        [(source, target, symbol_of[label], weight) for source, target, label, weight in arcs],
-        {int(lines[0].fields[0]): 0.0},
-        final,
-        semiring=Log(),
-        alphabet=alphabet,
-    )
+        target, label = line.state(line.fields[1]), _label(line, acceptor, side)
+        if label not in ids:
+            ids[label], first_lines[label] = len(ids), line
+        arcs.extend((state, target, ids[label]))
+        logs.append(_log_weight(line, 3 if acceptor else 4, weights, largest))
+    if start is None:
+        raise FormatError(f"{source.name} has no lines, so it has no start state")
+    symbol_of, alphabet = meanings(first_lines, table, epsilon, from_k2=weights == "score")
+    labels = np.array([EPSILON if (symbol := symbol_of[label]) is None else alphabet.ids[symbol] for label in ids])
+    sources, targets, met = np.asarray(arcs).reshape(-1, 3).T
+    ends = ([start], [0.0]), (list(final), list(final.values()))
+    return log_machine(sources, targets, labels[met], np.asarray(logs), *ends, alphabet)
 
 
-def _check_states(line: Line) -> None:
-    if line.fields == ["--"]:
+def _first_state(line: Line) -> int:
+    if line.fields[0] == "--":
         raise line.error("a second machine begins here; put each in a file of its own")
     if len(line.fields) > 5:
         raise line.error(f"{len(line.fields)} fields, where an arc has at most five: from, to, input, output, weight")
-    for state in line.fields[: 1 if len(line.fields) <= 2 else 2]:
-        if not is_natural(state):
-            raise line.error(f"a state is a whole number, not {state!r:.40}")
+    return line.state(line.fields[0])
 
 
-def _has_one_label(arcs: list[Line], table: dict[int, str] | None, weights: Weights, side: Side | None) -> bool:
-    """Whether a fourth field is a weight, and not a second label. The whole file decides."""
-    for line in arcs:
-        if len(line.fields) != 4:
+def _has_one_label(source: Source, table: dict[int, str] | None, weights: Weights, side: Side | None) -> bool:
+    """Whether a fourth field is a weight, and not a second label. The whole file decides, unless one line can."""
+    pairs: dict[tuple[str, str], Line] = {}
+    for line in source.lines():
+        _first_state(line)
+        if len(line.fields) in (3, 5):
             return len(line.fields) == 3
-    pairs = {(line.fields[2], line.fields[3]) for line in arcs}
+        if len(line.fields) == 4 and (pair := (line.fields[2], line.fields[3])) not in pairs:
+            pairs[pair] = line
+            if pair[0] == pair[1] and not _NUMBER.fullmatch(pair[1]):
+                return False
+            if pair[0] != pair[1] and side is None and "." in pair[1] and _NUMBER.fullmatch(pair[1]):
+                return True
     if not all(_NUMBER.fullmatch(fourth.partition(",")[0]) for _, fourth in pairs):
         return False
     repeated = all(third == fourth for third, fourth in pairs)
-    if repeated and (len(pairs) != 1 or pairs == {("0", "0")}):
+    if repeated and (len(pairs) != 1 or ("0", "0") in pairs):
         return False
     if weights == "score" or not all(is_natural(fourth) for _, fourth in pairs):  # k2 never leaves out a score.
         return True
@@ -88,7 +92,7 @@ def _has_one_label(arcs: list[Line], table: dict[int, str] | None, weights: Weig
     could_be_names = table is not None and {fourth for _, fourth in pairs} <= set(table.values())
     if not could_be_names and not all(is_natural(third) for third, _ in pairs):
         return True
-    raise arcs[0].error(
+    raise next(iter(pairs.values())).error(
         "the fourth field may be a weight or a second label; pass acceptor=True for a weight, or acceptor=False"
     )
 
@@ -110,15 +114,62 @@ def _log_weight(line: Line, column: int, weights: Weights, largest: float) -> fl
     if column >= len(line.fields):
         return 0.0
     field = line.fields[column]
-    if not _NUMBER.fullmatch(field):
-        hint = "; tuple weights and decimal commas cannot be read" if "," in field else ""
-        raise line.error(f"the weight {field!r:.40} is not a number{hint}")
-    value = float(field)
-    if weights == "probability":
-        if value < 0:
-            raise line.error(f"the probability {field} is negative")
-        value = math.log(value) if value else -math.inf
-    value = -value if weights == "cost" else value
+    value = line.log_of(field) if weights == "probability" else line.weight(field)
+    value = 0.0 - value if weights == "cost" else value
     if not value < largest:
-        raise line.error(f"the {weights} {field} is NaN, or stands for an infinite probability")
-    return value if value > -largest else -math.inf
+        raise line.error(f"the {weights} {field:.40} is NaN, or stands for an infinite probability")
+    return value if value > -largest else -np.inf
+
+
+def write_att(path: Path, machine: Automaton) -> None:
+    """The machine, and its table as NAME.syms."""
+    beside, names = path.with_suffix(".syms"), ["<eps>", *map(escaped, machine.alphabet)]
+    if beside == path:
+        raise ValueError(f"{path} is the name of the machine's symbol table; end the machine's own in .att")
+    with replacing(path) as file:
+        file.writelines(map(str.encode, to_att(machine)))
+        file.flush()  # The table is not replaced until the machine is known to fit on the disk.
+        if path.is_file() or not path.exists():
+            table = "".join(to_table(names))
+            _require_unshared(beside, table, path)
+            write_atomically(beside, table)
+
+
+def _require_unshared(beside: Path, table: str, path: Path) -> None:
+    """Another table would change the meaning of any other file that is read with this one."""
+    if beside.is_file() and not path.exists() and beside.read_bytes().split() != table.encode().split():
+        for other in beside.parent.iterdir():
+            if other != beside and other.stem == beside.stem and other.suffix not in (".json", ".jsonl", ".npz"):
+                raise ValueError(f"{beside} may be the symbol table of {other}, and would change; choose another name")
+
+
+def to_att(machine: Automaton) -> Iterator[str]:
+    """Costs, with each label by name and twice, as `fstprint` writes an acceptor."""
+    m, start = _with_one_start(in_logs(without_padding(machine, "save")))
+    if np.any(m.weights == np.inf) or np.any(m.final == np.inf):
+        raise ValueError("AT&T text cannot hold an infinite weight; save the machine as .json")
+    names, listed = [*map(escaped, m.alphabet), "<eps>"], m.final > -np.inf
+    listed[-1] |= m.num_states - 1 not in (start, m.source.max(initial=0), m.target.max(initial=0))
+    if start not in m.source[:1]:  # The first line names the start.
+        yield f"{start}\t{_costs(m.final[[start]])[0]}\n"
+        listed[start] = False
+    for source, target, label, weights in blocks(m.source, m.target, m.label, m.weights):
+        arcs = zip(source.tolist(), target.tolist(), label.tolist(), _costs(weights), strict=True)
+        yield "".join(f"{q}\t{r}\t{names[a]}\t{names[a]}\t{cost}\n" for q, r, a, cost in arcs)
+    for states, weights in blocks(np.flatnonzero(listed), m.final[listed]):
+        yield "".join(f"{state}\t{cost}\n" for state, cost in zip(states.tolist(), _costs(weights), strict=True))
+
+
+def _costs(log_weights: np.ndarray) -> list[str]:
+    return ["Infinity" if cost == "inf" else cost for cost in printed(0 - log_weights)]
+
+
+def _with_one_start(m: HostMachine) -> tuple[HostMachine, int]:
+    """The same string weights from one start of weight 1. States and arcs keep their numbers."""
+    starts = np.flatnonzero(m.initial > -np.inf)
+    if len(starts) == 1 and np.isfinite(m.initial[starts[0]]):
+        return m.replace(final=m.final + m.initial[starts[0]]), int(starts[0])
+    added = np.full_like(starts, m.num_states), starts, np.full_like(starts, EPSILON), m.initial[starts]
+    arcs = map(np.append, (m.source, m.target, m.label, m.weights), added)
+    initial, final = (np.pad(part, (0, 1), constant_values=-np.inf) for part in (m.initial, m.final))
+    return m.with_arcs(*arcs).with_states(initial, final), m.num_states

@@ -1,31 +1,110 @@
-"""Text files as lines of fields."""
+"""Files as bytes, as text, and as lines of fields."""
 
+import contextlib
+import io
+import math
 import os
+import re
+from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
-from jaxsemiring.errors import FormatError
+from jaxsemiring.automata.literals import MAX_ARCS, MAX_STATES
+from jaxsemiring.errors import FormatError, TooLargeError
 
 PathLike = str | os.PathLike[str]
+Readable = PathLike | BinaryIO
+
+MAX_BYTES = 1 << 30
+MAX_LINES = MAX_ARCS
+MAX_LINE_LENGTH = 1 << 26
 
 
 class Line(NamedTuple):
-    path: PathLike
+    name: str
     number: int
     fields: list[str]
 
-    def error(self, problem: str) -> FormatError:
-        return FormatError(f"{self.path}, line {self.number}: {problem}")
+    def error(self, problem: str, kind: type[ValueError] = FormatError) -> ValueError:
+        return kind(f"{self.name}, line {self.number}: {problem}")
+
+    def state(self, field: str) -> int:
+        if not (field.isdigit() and field.isascii()):
+            raise self.error(f"a state is a whole number, not {field!r:.40}")
+        if len(field) >= 20 or (state := int(field)) >= MAX_STATES:
+            problem = f"state {field:.40} is past the limit of {MAX_STATES:,} states; number them from 0"
+            raise self.error(problem, TooLargeError)
+        return state
+
+    def weight(self, field: str) -> float:
+        try:
+            if field.isascii() and "_" not in field:  # Python reads more than other programs write.
+                return float(field)
+        except ValueError:
+            pass
+        hint = "; tuple weights and decimal commas cannot be read" if "," in field else ""
+        raise self.error(f"the weight {field!r:.40} is not a number{hint}")
+
+    def log_of(self, field: str) -> float:
+        """The logarithm of a probability, which may be past the range of floats."""
+        if 1e-300 < (value := self.weight(field)) < 1e300:
+            return math.log(value)
+        mantissa, _, exponent = field.lower().partition("e")
+        if (value := float(mantissa)) < 0:
+            raise self.error(f"the probability {field:.40} is negative")
+        return math.log(value) + float(exponent or 0) * math.log(10) if value else -math.inf
 
 
-def read_lines(path: PathLike) -> list[Line]:
-    """Every line, blank ones too. Only tabs and spaces separate fields: any other character can be in a symbol."""
-    try:
-        text = Path(path).read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise FormatError(f"{path} is not UTF-8 text (byte {error.start}); save or print it as that") from None
-    rows = text.replace("\t", " ").removesuffix("\n").split("\n") if text else []
-    return [Line(path, number, list(filter(None, row.split(" ")))) for number, row in enumerate(rows, 1)]
+class Source(NamedTuple):
+    """A whole file, read once so that it may be a pipe."""
+
+    name: str
+    data: bytes
+    path: Path | None
+
+    @classmethod
+    def read(cls, file: Readable) -> "Source":
+        with contextlib.ExitStack() as stack:
+            path = Path(file) if isinstance(file, str | os.PathLike) else None
+            stream = file if path is None else stack.enter_context(path.open("rb"))
+            if not isinstance(stream, io.BufferedIOBase | io.RawIOBase):
+                raise ValueError(f"expected a path, or a file that is open for reading bytes, but got {file!r:.60}")
+            name, data = str(getattr(stream, "name", "<stream>")), io.BytesIO()
+            size = 0 if path is None else path.stat().st_size
+            while max(size, data.tell()) <= MAX_BYTES:
+                if not data.write(stream.read(1 << 24)):
+                    return cls(name, data.getvalue(), path)
+        raise TooLargeError(f"{name} is past the limit of {MAX_BYTES:,} bytes; split or prune it")
+
+    def begins(self, pattern: bytes) -> bool:
+        """Whether the first that is not blank matches a regular expression."""
+        return re.match(rb"(?:\xef\xbb\xbf)?\s*+" + pattern, self.data) is not None
+
+    def rows(self) -> Iterator[str]:
+        """Each line of text. It ends in a newline, whatever the file has there, unless it is the last."""
+        if max(self.data.count(b"\n"), self.data.count(b"\r")) > MAX_LINES:
+            raise TooLargeError(f"{self.name} is past the limit of {MAX_LINES:,} lines; split or prune it")
+        not_text = FormatError(f"{self.name} is not UTF-8 text; save, unpack or print it (fstprint) as that")
+        if b"\0" in self.data:
+            raise not_text
+        try:
+            for row in io.TextIOWrapper(io.BytesIO(self.data), encoding="utf-8-sig"):
+                if len(row) > MAX_LINE_LENGTH:
+                    raise TooLargeError(f"{self.name} has a line past the limit of {MAX_LINE_LENGTH:,} characters")
+                yield row
+        except UnicodeDecodeError:
+            raise not_text from None
+
+    def lines(self, blanks: bool = False) -> Iterator[Line]:
+        """Only tabs and spaces separate fields: any other character can be in a symbol."""
+        for number, row in enumerate(self.rows(), 1):
+            if (fields := fields_of(row.removesuffix("\n"))) or blanks:
+                yield Line(self.name, number, fields)
+
+
+def fields_of(row: str) -> list[str]:
+    fields = row.replace("\t", " ").split(" ")
+    return list(filter(None, fields)) if "" in fields else fields
 
 
 def is_natural(field: str) -> bool:

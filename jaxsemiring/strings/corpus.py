@@ -1,5 +1,7 @@
 """A batch of strings of different lengths, held flat."""
 
+import array
+import collections
 import dataclasses
 import itertools
 import operator
@@ -14,6 +16,8 @@ from jaxtyping import Array, Int
 from jaxsemiring.numerics.staging import is_concrete
 from jaxsemiring.strings.alphabet import Alphabet
 from jaxsemiring.strings.status import Status
+
+_BLOCK = 1 << 10
 
 
 @jax.tree_util.register_dataclass
@@ -40,19 +44,28 @@ class Corpus:
     @classmethod
     def from_strings(cls, strings: Iterable[Iterable[str]], alphabet: Iterable[str] | None = None) -> "Corpus":
         """A corpus of lists of symbols. The alphabet defaults to the sorted symbols."""
-        lists = [_as_list(string) for string in strings]
-        flat = list(itertools.chain.from_iterable(lists))
-        alphabet = Alphabet.of(flat) if alphabet is None else Alphabet(alphabet)
-        symbols = np.fromiter(map(alphabet.id_of, flat), np.int32, len(flat))
-        lengths = np.fromiter(map(len, lists), np.int32, len(lists))
+        met = collections.defaultdict[str, int](itertools.count().__next__)
+        flat, ends = array.array("i"), array.array("q", [0])
+        for string in strings:
+            flat.extend(map(met.__getitem__, _checked(string)))
+            ends.append(len(flat))
+        alphabet = Alphabet.of(met) if alphabet is None else Alphabet(alphabet)
+        symbols = np.fromiter(map(alphabet.id_of, met), np.int32, len(met))[np.asarray(flat)]
+        lengths = np.diff(ends).astype(np.int32)
         return cls(jax.device_put(symbols), jax.device_put(lengths), alphabet, jax.device_put(np.int32(Status.OK)))
 
     def strings(self) -> list[list[str]]:
         """The strings as lists of symbols."""
         self.require_single("strings")
-        ends = np.cumsum(np.asarray(self.lengths)).tolist()
-        names = np.array(self.alphabet, object)[np.asarray(self.symbols)[: ends[-1] if ends else 0]].tolist()
-        return [names[start:end] for start, end in itertools.pairwise([0, *ends])]
+        return list(self._spelled())
+
+    def _spelled(self) -> Iterator[list[str]]:
+        """A block at a time, so that a large corpus can be written without being in lists all at once."""
+        alphabet, rest, lengths = np.array(self.alphabet, object), np.asarray(self.symbols), np.asarray(self.lengths)
+        for first in range(0, len(lengths), _BLOCK):
+            ends = np.cumsum(lengths[first : first + _BLOCK]).tolist()
+            names, rest = alphabet[rest[: ends[-1]]].tolist(), rest[ends[-1] :]
+            yield from (names[start:end] for start, end in itertools.pairwise([0, *ends]))
 
     def padded(self, width: int | None = None) -> Int[Array, "*batch strings width"]:
         """A row for each string, filled with -1. A traced call must give `width`.
@@ -100,13 +113,13 @@ class Corpus:
         return [self.alphabet[i] for i in np.asarray(self.symbols)[lengths[:index].sum() :][: lengths[index]]]
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self.strings()) if self.lengths.ndim == 1 else (self[index] for index in range(len(self)))
+        return self._spelled() if self.lengths.ndim == 1 else (self[index] for index in range(len(self)))
 
     def __repr__(self) -> str:
         return f"Corpus({' x '.join(map(str, np.shape(self.lengths)))} strings over {len(self.alphabet)} symbols)"
 
 
-def _as_list(string: Iterable[str]) -> list[str]:
+def _checked(string: Iterable[str]) -> Iterable[str]:
     if isinstance(string, str):
         raise ValueError(f"a string is a list of symbols, not the text {string!r:.40}; use text.split() or list(text)")
-    return list(string)
+    return string

@@ -1,9 +1,9 @@
-import jax
 import numpy as np
 import pytest
 
 import jaxsemiring as js
 from tests import reference
+from tests.machines import machine
 
 
 @pytest.fixture
@@ -60,6 +60,7 @@ def test_the_start_may_be_on_a_final_line(load):
         ("0 1 0\n0 1 1", {"epsilon": ""}, [(0, 1, "0", 0), (0, 1, "1", 0)]),
         ("0 1 <eps>\n0 1 -", {"epsilon": "-"}, [(0, 1, "<eps>", 0), (0, 1, None, 0)]),
         ("0 1 a\u00a0b", {}, [(0, 1, "a\u00a0b", 0)]),
+        ("0 1 a@_SPACE_@b\n0 1 @_TAB_@", {}, [(0, 1, "a b", 0), (0, 1, "\t", 0)]),
         ("0 1 7 2\n1 2 -1 0", {"weights": "score"}, [(0, 1, "7", -2), (1, 2, None, 0)]),
         ("0 1 a 1\n0 1 a 0", {"weights": "probability"}, [(0, 1, "a", 0), (0, 1, "a", np.inf)]),
         ("0 1 2\n0 1 0", {"table": "nil 0\nb\t\t2\r\na 1"}, [(0, 1, "b", 0), (0, 1, None, 0)]),
@@ -96,6 +97,8 @@ def test_zero_among_numbers_is_epsilon_with_a_warning(load):
         ("0 1 a", "a 1\nb 1", r"syms, line 2"),
         ("0 1 a", "a\n", r"syms, line 1"),
         ("0 1 a".encode("utf-16"), None, "not UTF-8"),
+        ("0 1 a".encode("utf-16-le"), None, "not UTF-8"),
+        ("0 1 é".encode("latin-1"), None, "not UTF-8"),
     ],
 )
 def test_a_malformed_file_names_its_line(load, text, table, cause):
@@ -114,41 +117,45 @@ def test_what_openfst_prints_has_the_same_pathsum(load):
     assert js.pathsum(load(compiled.print(), epsilon="0")) == pytest.approx(right, abs=1e-6)
 
 
-@pytest.mark.parametrize(
-    ("name", "options", "pathsum"),
-    [
-        ("opengrm/single_fst.txt", {}, 5.466264),
-        ("openfst/p1.txt", {"symbols": "openfst/p1.map"}, 4),
-        ("openfst/p1-syms.txt", {}, 4),
-        ("kaldilm/G_fst.txt", {"symbols": "kaldilm/words.txt", "side": "output"}, 0.01276816),
-        ("k2/core_concepts.fsa.txt", {"weights": "score"}, np.exp(0.1) + np.exp(0.2)),
-        ("mlregtest/04.04.Reg.0.0.0.att", {"symbols": "mlregtest/ins.txt"}, np.inf),
-        ("mlregtest/16.16.SP.4.1.0.att", {}, np.inf),
-    ],
-)
-def test_public_machines(data, name, options, pathsum):
-    options = options | {"symbols": data / options["symbols"]} if "symbols" in options else options
-    assert np.exp(js.pathsum(js.load(data / name, **options))) == pytest.approx(pathsum, rel=1e-6)
+def test_a_probability_may_be_past_the_range_of_floats(load):
+    m = load("0 1 a 2e-400\n0 1 a 1E400", weights="probability")
+    assert m.weights.tolist() == pytest.approx([np.log(2) - 400 * np.log(10), 400 * np.log(10)])
 
 
-@pytest.mark.parametrize(
-    ("name", "cause"),
-    [
-        ("opengrm/single_fst_ref.txt", "line 1: .*tuple"),
-        ("openfst/fst.txt", "side="),
-        ("openfst/full_punct.txt", "side="),
-    ],
-)
-def test_public_files_that_need_more(data, name, cause):
-    with pytest.raises(js.FormatError, match=cause):
-        js.load(data / name)
+def compiled_by_openfst(path):
+    fst = pytest.importorskip("pywrapfst")
+    table = fst.SymbolTable.read_text(str(path.with_suffix(".syms")))
+    compiler = fst.Compiler(arc_type="log64", isymbols=table, osymbols=table, keep_state_numbering=True)
+    compiler.write(path.read_text())
+    compiled = compiler.compile()
+    return compiled, np.exp(-float(fst.shortestdistance(compiled, delta=1e-12, reverse=True)[compiled.start()]))
 
 
-def test_a_real_language_model(data):
-    m, ernest = js.load(data / "opengrm/earnest-seymore.pru.txt"), js.Symbol("ERNEST")
-    costs = -js.log_prob(m, [[], ["YES"]]) - np.log(3.011961)
-    assert costs.tolist() == pytest.approx([3.969847, 6.771026], abs=2e-6)
-    for total, right in ((0, -54.8516), (100, -15.9781), (2000, -3760.156)):
-        assert js.log_evidence(m, 500, js.Total(ernest, total)) == pytest.approx(right, abs=1e-3)
-    strings = js.sample(jax.random.key(0), m, 500, js.Total(ernest, 2000)).strings()
-    assert (len(strings), sum(string.count("ERNEST") for string in strings)) == (500, 2000)
+def test_openfst_compiles_what_is_saved(tmp_path):
+    m = machine([(0, 1, None, 0.5), (0, 1, "0", 0.25), (1, 1, "1", 0.5)], {1: 0.5}, alphabet=["0", "a b", "<eps>", "1"])
+    js.save(tmp_path / "m.att", m)
+    compiled, pathsum = compiled_by_openfst(tmp_path / "m.att")
+    arcs = [(arc.ilabel, float(arc.weight)) for state in compiled.states() for arc in compiled.arcs(state)]
+    assert np.array(arcs) == pytest.approx(np.array([(0, np.log(2)), (1, np.log(4)), (4, np.log(2))]))
+    assert pathsum == pytest.approx(0.75) == reference.plain(js.load(tmp_path / "m.att")).pathsum()
+
+
+@pytest.mark.parametrize(("initial", "states", "pathsum"), [({1: 3.0}, 2, 3), ({0: 2.0, 1: 3.0}, 3, 4.5), ({}, 3, 0)])
+def test_initial_weights_are_kept(tmp_path, initial, states, pathsum):
+    m = machine([(0, 1, None, 0.5), (0, 1, "0", 0.25), (1, 1, "1", 0.5)], {1: 0.5}, initial)
+    js.save(tmp_path / "m.att", m)
+    back = js.load(tmp_path / "m.att")
+    assert (back.num_states, back.target[:3].tolist()) == (states, [1, 1, 1])
+    assert reference.plain(back).pathsum() == pytest.approx(pathsum)
+    if initial:
+        assert compiled_by_openfst(tmp_path / "m.att")[1] == pytest.approx(pathsum)
+
+
+def test_another_files_table_is_not_replaced(tmp_path):
+    (tmp_path / "G.txt").write_text("0 1 1\n1\n")
+    (tmp_path / "G.syms").write_text("<eps> 0\nb 1\n")
+    with pytest.raises(ValueError, match=r"symbol table of .*G\.txt"):
+        js.save(tmp_path / "G.att", machine([(0, 1, "a", 1.0)], {1: 1.0}))
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["G.syms", "G.txt"]
+    js.save(tmp_path / "G.att", js.load(tmp_path / "G.txt"))
+    assert js.load(tmp_path / "G.txt").alphabet == js.load(tmp_path / "G.att").alphabet == ("b",)

@@ -1,0 +1,69 @@
+"""What the formats of machines share: arcs on their way in from a file, and on their way out."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxsemiring.automata.automaton import Automaton, Params
+from jaxsemiring.automata.constructions import algebra, host
+from jaxsemiring.automata.constructions.graphs import Floats, Ids
+from jaxsemiring.automata.constructions.host import HostMachine
+from jaxsemiring.semirings import elements
+from jaxsemiring.semirings.log import Log
+from jaxsemiring.strings.alphabet import EPSILON, Alphabet
+
+ByState = tuple[Any, Any]  # States, and the log-weight of each.
+
+_BLOCK = 1 << 16
+
+
+def log_machine(
+    source: Ids, target: Ids, label: Ids, weights: Floats, initial: ByState, final: ByState, alphabet: Alphabet
+) -> Automaton:
+    """A machine over `Log` from columns that a reader has checked."""
+    size = 1 + max(int(np.max(states, initial=0)) for states in (source, target, initial[0], final[0]))
+    with np.errstate(over="ignore"):
+        params = [part.astype(jnp.result_type(float)) for part in (weights, _dense(initial, size), _dense(final, size))]
+    ids = [column.astype(np.int32, copy=False) for column in (source, target, label)]
+    fields = jax.device_put([*ids, np.ones(len(label), bool), *params])
+    fields += [alphabet, size, EPSILON in label, Log()]
+    return Automaton(*fields)
+
+
+def _dense(log_weights: ByState, size: int) -> Floats:
+    vector = np.full(size, -np.inf)
+    vector[log_weights[0]] = log_weights[1]
+    return vector
+
+
+def largest_log() -> float:
+    """A log-weight above this is refused: the sum of two would be infinite."""
+    return float(jnp.finfo(jnp.result_type(float)).max) / 2
+
+
+def without_padding(machine: Automaton, purpose: str) -> HostMachine:
+    hosted = host.to_host(machine, purpose)
+    arcs = hosted.source, hosted.target, hosted.label, hosted.weights
+    return hosted.with_arcs(*jax.tree.map(lambda leaf: leaf[hosted.present], arcs))
+
+
+def in_logs(machine: HostMachine) -> HostMachine:
+    """The machine over `Log`. Logarithms of plain numbers are taken in float64, so that no digit of them is lost."""
+    s = machine.semiring
+    with np.errstate(divide="ignore"):
+        logs = [np.log(part, dtype=float) if s.linear else algebra.to_log(s, part) for part in machine.params]
+    return machine.replace(semiring=Log(), **Params(*logs)._asdict())
+
+
+def printed(numbers: np.ndarray) -> list[Any]:
+    """Each as the shortest text that reads back the same in its dtype, or in float32 if that is narrower."""
+    return numbers.astype(np.float32 if numbers.itemsize < 4 else numbers.dtype).astype(str).tolist()
+
+
+def blocks(*columns: Any) -> Iterator[Any]:
+    """Equally long columns a part at a time, so that a large machine never is in Python objects all at once."""
+    for start in range(0, len(columns[0]), _BLOCK):
+        yield elements.take(columns, slice(start, start + _BLOCK))

@@ -1,0 +1,46 @@
+"""Writing a file all at once, so that a failure leaves what was there."""
+
+import contextlib
+import os
+import shutil
+import uuid
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from jaxsemiring.formats.lines import PathLike
+
+
+@contextlib.contextmanager
+def replacing(path: PathLike) -> Iterator[BinaryIO]:
+    """A new file, which takes the place of `path` if the block succeeds. Links and permissions are kept."""
+    if Path(path).exists() and not Path(path).is_file():  # A pipe or a device must not be replaced.
+        with open(path, "wb") as file:
+            yield file
+        return
+    target = Path(path).resolve()
+    draft = target.with_name(f".{uuid.uuid4().hex}.draft")
+    try:
+        with draft.open("xb") as file:
+            if target.exists():
+                shutil.copymode(target, draft)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    except OSError as error:
+        if error.errno is None or error.filename not in (None, str(draft)):
+            raise
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    finally:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+
+
+def write_atomically(path: PathLike, content: bytes | str | Iterable[str]) -> None:
+    """Replace a file by bytes, a text, or the pieces of a text."""
+    with replacing(path) as file:
+        if isinstance(content, bytes):
+            file.write(content)
+        else:
+            file.writelines(map(str.encode, [content] if isinstance(content, str) else content))

@@ -1,0 +1,113 @@
+"""Machines as Graphviz drawings."""
+
+import collections
+import html
+import math
+import shutil
+import subprocess
+from collections.abc import Iterator
+
+import jax
+import numpy as np
+
+from jaxsemiring.automata.automaton import Automaton
+from jaxsemiring.automata.constructions import algebra, host
+from jaxsemiring.automata.constructions.graphs import Ids
+from jaxsemiring.errors import TooLargeError
+from jaxsemiring.formats.arcs import without_padding
+from jaxsemiring.numerics.staging import is_concrete
+from jaxsemiring.semirings import elements
+from jaxsemiring.semirings.base import Law, Semiring
+from jaxsemiring.semirings.elements import Element
+
+MAX_DRAWN = 100_000
+MAX_LAID_OUT = 2_000
+_MOST_IN_A_NOTEBOOK = 200
+_SECONDS, _SECONDS_IN_A_NOTEBOOK = 60, 5
+
+
+def has_graphviz() -> bool:
+    return shutil.which("dot") is not None
+
+
+def to_dot(machine: Automaton) -> Iterator[str]:
+    """States are circles, doubled if final. Arcs between the same two states share an arrow.
+
+    Weights are probabilities if the semiring has them. Weights of one are left out, as are states that nothing uses.
+    """
+    _require_size(machine, MAX_DRAWN)
+    m = without_padding(machine, "draw")
+    s, nonzero = m.semiring, host.nonzero(m)
+    yield 'digraph {\n  rankdir=LR\n  node [shape=circle, fontname="sans-serif"]\n  edge [fontname="sans-serif"]\n'
+    for state, weight in _weights(s, m.initial, np.flatnonzero(nonzero.initial)):
+        yield f"  start{state} [shape=point]\n  start{state} -> {state} [label={_quoted([weight])}]\n"
+    for state, weight in _weights(s, m.final, np.flatnonzero(nonzero.final)):
+        yield f"  {state} [shape=doublecircle, label={_quoted([f'{state}', weight])}]\n"
+    arrows, names = collections.defaultdict(list), [*map(_shown, m.alphabet), "ε"]
+    for arc, weight in _weights(s, m.weights, np.arange(len(m.label))):
+        arrows[m.source[arc], m.target[arc]].append(names[m.label[arc]] + (weight and f" / {weight}"))
+    for (source, target), texts in arrows.items():
+        yield f"  {source} -> {target} [label={_quoted(texts)}]\n"
+    yield "}\n"
+
+
+def picture(machine: Automaton, kind: str, seconds: int = _SECONDS) -> bytes:
+    """An svg, png or pdf file, laid out by Graphviz's `dot`."""
+    _require_size(machine, MAX_LAID_OUT)
+    if not has_graphviz():
+        raise ValueError(f"{kind} needs the program dot; install Graphviz, or save the drawing as .dot")
+    drawing = "".join(to_dot(machine)).encode()
+    try:
+        return subprocess.run(
+            ["dot", f"-T{kind}"], input=drawing, capture_output=True, timeout=seconds, check=True
+        ).stdout
+    except subprocess.TimeoutExpired:
+        raise TooLargeError(f"dot did not finish in {seconds} seconds; save as .dot, and try sfdp on that") from None
+    except subprocess.CalledProcessError as error:
+        raise ValueError(f"dot failed: {error.stderr.decode(errors='replace').strip():.300}") from None
+
+
+def preview(machine: Automaton) -> str | None:
+    """SVG for a notebook, or None where the `repr` serves better."""
+    if not is_concrete(machine) or np.ndim(machine.source) != 1 or _size(machine) > _MOST_IN_A_NOTEBOOK:
+        return None
+    try:
+        return picture(machine, "svg", _SECONDS_IN_A_NOTEBOOK).decode()
+    except ValueError:
+        return None
+
+
+def from_log(log: float, digits: int = 7) -> str:
+    """A number for display, which may be past the range of floats."""
+    return f"exp({log:.{digits}g})" if 700 < abs(log) < math.inf else f"{math.exp(log):.{digits}g}"
+
+
+def _size(machine: Automaton) -> int:
+    return max(machine.num_states, int(np.sum(np.asarray(machine.present))))
+
+
+def _require_size(machine: Automaton, most: int) -> None:
+    if _size(machine) > most:
+        way_out = "draw a part of it" if most == MAX_DRAWN else "save the drawing as .dot"
+        raise TooLargeError(f"the machine is past the limit of {most:,} states or arcs for this; {way_out}")
+
+
+def _weights(s: Semiring, vector: Element, places: Ids) -> Iterator[tuple[int, str]]:
+    """Each place with its weight to three digits, or with nothing if that is exactly one."""
+    chosen = elements.take(vector, places)
+    if Law.PROBABILISTIC in s.laws and not s.linear:
+        texts = [from_log(log, 3) if log else "" for log in algebra.to_log(s, chosen).tolist()]
+    else:
+        rows, (one,) = (np.column_stack(jax.tree.leaves(part)).tolist() for part in (chosen, s.ones((1,))))
+        texts = ["" if row == one else ", ".join(f"{number:.3g}" for number in row) for row in rows]
+    return zip(places.tolist(), texts, strict=True)
+
+
+def _shown(symbol: str) -> str:
+    """In quotes if it could not be seen, or could be taken for epsilon."""
+    return symbol if symbol.isprintable() and symbol == symbol.strip() and symbol not in ("", "ε") else repr(symbol)
+
+
+def _quoted(lines: list[str]) -> str:
+    """Graphviz reads both backslashes and HTML entities in a label."""
+    return '"' + "\\n".join(html.escape(line.replace("\\", "\\\\")) for line in lines if line) + '"'

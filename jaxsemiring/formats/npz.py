@@ -1,0 +1,93 @@
+"""The whole of a `Corpus`, or of a batch of them, as NumPy arrays without pickle."""
+
+import io
+import zipfile
+from typing import Any, BinaryIO
+
+import jax
+import numpy as np
+
+from jaxsemiring.errors import FormatError, TooLargeError
+from jaxsemiring.formats.lines import Source
+from jaxsemiring.strings.alphabet import UNKNOWN, Alphabet, translation
+from jaxsemiring.strings.corpus import Corpus
+from jaxsemiring.strings.status import Status
+
+VERSION = 1
+MAX_UNPACKED_BYTES = 5 << 29  # Room for the largest corpus that can be sampled.
+
+_BEST_RATIO = 1032  # Of deflate.
+_ALWAYS, _IF_SAMPLED = ("symbols", "lengths", "status"), ("arcs", "path_lengths")
+
+
+def is_npz(source: Source) -> bool:
+    return source.data.startswith(b"PK\x03\x04")
+
+
+def write_npz(file: BinaryIO, corpus: Corpus) -> None:
+    alphabet = np.array(corpus.alphabet, str)
+    if tuple(alphabet.tolist()) != corpus.alphabet:
+        raise ValueError("NumPy cannot hold a symbol that ends in a null character; use .jsonl")
+    fields = {name: getattr(corpus, name) for name in _ALWAYS + _IF_SAMPLED}
+    arrays: Any = {name: np.asarray(field) for name, field in fields.items() if field is not None}
+    np.savez_compressed(file, version=VERSION, alphabet=alphabet, **arrays)
+
+
+def read_npz(source: Source, alphabet: Alphabet | None) -> Corpus:
+    try:
+        return _corpus(_arrays(source), alphabet)
+    except ValueError as error:
+        kind = TooLargeError if isinstance(error, TooLargeError) else FormatError
+        raise kind(f"{source.name}: {error}") from None
+
+
+def _arrays(source: Source) -> dict[str, np.ndarray]:
+    try:
+        with zipfile.ZipFile(io.BytesIO(source.data)) as archive:
+            if (size := sum(member.file_size for member in archive.infolist())) > _BEST_RATIO * len(source.data):
+                raise ValueError("it claims to hold more than it can")
+            if size <= MAX_UNPACKED_BYTES:
+                names = {name.removesuffix(".npy"): name for name in archive.namelist()}
+                return {key: np.lib.format.read_array(archive.open(name)) for key, name in names.items()}
+    except Exception as error:  # A damaged archive fails in zipfile, zlib or NumPy, each in several ways of its own.
+        raise ValueError(f"this is damaged, or is not an .npz of plain arrays ({error})") from None
+    raise TooLargeError(f"unpacked, it is past the limit of {MAX_UNPACKED_BYTES:,} bytes; save it in parts")
+
+
+def _corpus(arrays: dict[str, np.ndarray], alphabet: Alphabet | None) -> Corpus:
+    if "version" in arrays and (version := arrays["version"].tolist()) != VERSION:
+        raise ValueError(f"this is version {version!r:.20} of the format, not {VERSION}; upgrade jaxsemiring")
+    names = _ALWAYS + _IF_SAMPLED if arrays.keys() & _IF_SAMPLED else _ALWAYS
+    if missing := [name for name in ("version", "alphabet", *names) if name not in arrays]:
+        raise ValueError(f"this is not a saved corpus: it lacks {', '.join(missing)}")
+    if arrays["alphabet"].ndim != 1:
+        raise ValueError("the alphabet is not a list of symbols")
+    own, batch = Alphabet(arrays["alphabet"].tolist()), arrays["status"].shape
+    bounds = {"symbols": (-1, len(own) - 1), "status": (0, max(Status)), "arcs": (-1, 2**31 - 1)}
+    fields = {name: _whole_numbers(name, arrays[name], *bounds.get(name, (0, 2**31 - 1))) for name in names}
+    _check_layout(fields, "symbols", "lengths", batch)
+    if "arcs" in fields:
+        _check_layout(fields, "arcs", "path_lengths", batch)
+    if alphabet is not None:
+        labels = translation(own, alphabet)[fields["symbols"]]
+        for unknown in fields["symbols"][labels == UNKNOWN][:1]:
+            raise ValueError(f"the symbol {own[unknown]!r:.40} is not in the alphabet")
+        fields["symbols"] = labels
+    return Corpus(alphabet=own if alphabet is None else alphabet, **jax.device_put(fields))
+
+
+def _whole_numbers(name: str, array: np.ndarray, least: int, most: int) -> np.ndarray:
+    if array.dtype.kind not in "iu" or (array.size and not least <= array.min() <= array.max() <= most):
+        raise ValueError(f"{name} must be whole numbers from {least} to {most:d}")
+    return array.astype(np.int32, copy=False)
+
+
+def _check_layout(fields: dict[str, np.ndarray], items: str, sizes: str, batch: tuple[int, ...]) -> None:
+    """Each corpus has as many items as its strings' sizes sum to, and then only -1."""
+    flat, lengths = fields[items], fields[sizes]
+    shaped = all(part.ndim and part.shape[:-1] == batch for part in (flat, lengths))
+    if not shaped or lengths.shape != fields["lengths"].shape:
+        raise ValueError(f"the shapes of {items}, {sizes} and status do not fit together")
+    used = flat >= 0
+    if np.any(used.sum(-1) != lengths.sum(-1)) or np.any(used[..., 1:] > used[..., :-1]):
+        raise ValueError(f"{sizes} do not add up to the {items} that are there")
