@@ -1,23 +1,39 @@
 """The command line: one file a command."""
 
+import importlib.metadata
 import sys
 import warnings
+from typing import Annotated, NoReturn
 
 import typer
 
+from jaxsemiring.cli.convert import convert
+from jaxsemiring.cli.draw import draw
 from jaxsemiring.cli.inspect import inspect
 from jaxsemiring.cli.options import as_flags
+from jaxsemiring.cli.random import random
 from jaxsemiring.cli.sample import sample
 from jaxsemiring.cli.score import score
 
-app = typer.Typer(
-    help="Sample from weighted automata with exact counts, and score strings under them.",
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-)
-for command in (sample, score, inspect):
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+for command in (sample, score, inspect, convert, draw, random):
     app.command()(command)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"jaxsemiring {importlib.metadata.version('jaxsemiring')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _program(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """Sample from weighted automata with exact counts, and score strings under them.
+
+    Example: jaxsemiring sample parity --strings 5 --symbol 1 --count 21
+    """
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -26,7 +42,16 @@ def main(arguments: list[str] | None = None) -> None:
         warnings.showwarning = lambda message, *_, **__: print(f"warning: {as_flags(str(message))}", file=sys.stderr)
         try:
             app(arguments, prog_name="jaxsemiring")
-        except (ValueError, OSError) as error:
-            message = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else error
-            print(f"error: {as_flags(str(message))}", file=sys.stderr)
-            sys.exit(2)
+        except OSError as error:
+            _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        except ValueError as error:
+            _fail(str(error))
+        except (MemoryError, RuntimeError) as error:
+            if isinstance(error, RuntimeError) and "RESOURCE_EXHAUSTED" not in str(error):
+                raise
+            _fail("out of memory; use a smaller machine or corpus")
+
+
+def _fail(message: str) -> NoReturn:
+    print(f"error: {as_flags(message)}", file=sys.stderr)
+    sys.exit(2)

@@ -1,38 +1,106 @@
 """`jaxsemiring inspect`."""
 
 import math
+from collections.abc import Iterator
+from typing import Annotated, Any
 
+import jax
 import numpy as np
 import typer
 
 import jaxsemiring as js
-from jaxsemiring.cli import options
+from jaxsemiring.automata.distribution import distribution
+from jaxsemiring.cli import options, streams
+from jaxsemiring.formats.drawing import from_log
+from jaxsemiring.numerics import fine
 from jaxsemiring.strings.alphabet import EPSILON
 
+Facts = Iterator[tuple[str, Any]]
 
-@options.expand(machine=options.open_machine)
+_MOST_SHOWN = 12
+
+
+@options.expand(machine=options.open_machine, event=options.target)
 def inspect(
     machine: js.Automaton,
+    event: js.Event | None,
+    strings: Annotated[int, typer.Option(min=0, max=2**53, help="The size of corpus for the natural total.")] = 500,
+    as_json: options.Json = False,
 ) -> None:
-    """Show a machine's sizes and its pathsum.
+    """Show a machine's sizes and statistics, and how often a target occurs if it is left alone.
 
-    Example: jaxsemiring inspect parity
+    Example: jaxsemiring inspect parity --symbol 1 --strings 500
     """
-    machine = machine.to(js.Log())
-    log_pathsum = float(js.pathsum(machine))
-    facts = {
-        "states": machine.num_states,
-        "arcs": len(machine.label),
-        "epsilon arcs": np.sum(np.asarray(machine.label) == EPSILON),
-        "symbols": len(machine.alphabet),
-        "start": ", ".join(map(str, np.flatnonzero(np.asarray(machine.initial) > -np.inf))),
-        "final states": np.sum(np.asarray(machine.final) > -np.inf),
-        "pathsum": "inf (divergent)" if log_pathsum == math.inf else from_log(log_pathsum),
-        "log pathsum": f"{round(log_pathsum, 6) + 0.0:.7g}",
-    }
-    typer.echo("\n".join(f"{fact:<14}{value}" for fact, value in facts.items()))
+    if event is not None:
+        event.mask(machine)  # A mistyped target is an error even where there is nothing to count.
+    facts: dict[str, Any] = dict(_structure(machine))
+    facts |= dict.fromkeys(("pathsum", "log_pathsum", "expected_length", "entropy"))
+    if event is not None:
+        facts |= {"target": str(event), "natural_count": None, "strings": strings, "natural_total": None}
+    try:
+        facts.update(_statistics(machine, event, strings))
+    except ValueError as error:  # What was found before it still stands.
+        facts["note"] = str(error)
+    if as_json:
+        streams.write([streams.json_line(facts)])
+        return
+    if (log := facts["log_pathsum"]) is not None:
+        facts |= {
+            "pathsum": "inf (divergent)" if log == math.inf else from_log(log),
+            "log_pathsum": round(log, 6) + 0.0,
+        }
+    streams.write(f"{key.replace('_', ' '):<17}{_shown(v)}\n" for key, v in facts.items() if v is not None)
 
 
-def from_log(log: float) -> str:
-    """A number for display, which may be past the range of floats."""
-    return f"exp({log:.7g})" if 700 < abs(log) < math.inf else f"{math.exp(log):.7g}"
+def _structure(machine: js.Automaton) -> Facts:
+    s, present = machine.semiring, np.asarray(machine.present)
+    source, label = (np.asarray(column, int)[present] for column in (machine.source, machine.label))
+    starts, stops = (np.flatnonzero(~np.asarray(s.is_zero(part))) for part in (machine.initial, machine.final))
+    distinct = len(np.unique(source * len(machine.alphabet) + label)) == len(label)
+    yield "semiring", repr(s)
+    yield "states", machine.num_states
+    yield "arcs", len(label)
+    yield "epsilon_arcs", int(np.sum(label == EPSILON))
+    yield "symbols", len(machine.alphabet)
+    yield "alphabet", list(machine.alphabet)
+    yield "start", starts.tolist()
+    yield "final_states", len(stops)
+    yield "deterministic", len(starts) <= 1 and EPSILON not in label and distinct
+
+
+def _statistics(machine: js.Automaton, event: js.Event | None, strings: int) -> Facts:
+    machine = machine if js.Law.PROBABILISTIC in machine.semiring.laws else machine.to(js.Log())
+    try:
+        yield from _pathsum(log_pathsum(machine))
+    except (js.DivergenceError, js.InfeasibleError) as error:
+        yield from _pathsum(math.inf if isinstance(error, js.DivergenceError) else -math.inf)
+        raise
+    yield "expected_length", _number(js.expected_length(machine))
+    yield "entropy", _number(js.entropy(machine))
+    if event is not None:
+        yield "natural_count", (count := _number(js.expected_count(machine, event)))
+        yield "natural_total", count * strings
+
+
+def log_pathsum(machine: js.Automaton) -> float:
+    """Of a machine that defines a distribution. It is right even if the pathsum is past the range of floats."""
+    return _number(jax.jit(fine.to_log)(distribution(machine, "the pathsum").pathsum))
+
+
+def _pathsum(log: float) -> Facts:
+    yield "log_pathsum", log
+    yield "pathsum", None if 700 < abs(log) < math.inf else math.exp(log)
+
+
+def _number(value: Any) -> float:
+    """With no more digits than its dtype has."""
+    return float(str(np.asarray(value)))
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, list):
+        items = (item if isinstance(item, str) and item.isprintable() else repr(item) for item in value[:_MOST_SHOWN])
+        return " ".join(items) + " ..." * (len(value) > _MOST_SHOWN)
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return f"{value:.7g}" if isinstance(value, float) else str(value)

@@ -10,10 +10,11 @@ from typing import Annotated, Any
 import typer
 
 import jaxsemiring as js
-from jaxsemiring.formats import att
+from jaxsemiring.cli import streams
+from jaxsemiring.formats import att, files
 from jaxsemiring.formats.symbols import is_epsilon
 
-Command = Callable[..., None]
+Command = Callable[..., Any]
 
 
 def _reading(*flags: str, help: str) -> Any:
@@ -27,6 +28,11 @@ Acceptor = Annotated[bool | None, _reading("--acceptor/--no-acceptor", help="Whe
 Side = Annotated[att.Side | None, _reading(help="Which label to keep, if the two differ.")]
 Epsilon = Annotated[str | None, _reading(help="The label that is epsilon, or '' if none is.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="The same seed gives the same draw.")]
+Output = Annotated[Path | None, typer.Option("--output", "-o", help="A file, whose name shows the format.")]
+Corpus = Annotated[str, typer.Argument(metavar="CORPUS", help="Text, JSON Lines, .npz or PAutomaC's, or - for stdin.")]
+CorpusFormat = Annotated[
+    files.CorpusFormat | None, typer.Option("--from", help="The corpus's format, if the file does not show it.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 
 
@@ -41,34 +47,50 @@ def expand(**makers: Callable) -> Callable[[Command], Command]:
         own = inspect.signature(command).parameters
         flags = [flag for name in own for flag in wanted.get(name, {name: own[name]}).values()]
 
+        flags = [flag for flag in flags if flag.name not in makers]
+        signature = inspect.Signature(sorted(flags, key=lambda flag: (flag.kind, flag.default is not flag.empty)))
+
         @functools.wraps(command)
-        def run(**values: Any) -> None:
+        def run(*arguments: Any, **keywords: Any) -> Any:
+            given = signature.bind(*arguments, **keywords)
+            given.apply_defaults()
+            values = given.arguments
             for name, maker in makers.items():
                 values[name] = maker(**{flag: values[flag] for flag in wanted[name]})
-            command(**{name: values[name] for name in own})
+            return command(**{name: values[name] for name in own})
 
-        flags = [flag.replace(kind=flag.KEYWORD_ONLY) for flag in flags if flag.name not in makers]
-        run.__signature__ = inspect.Signature(flags)  # type: ignore[attr-defined]
+        run.__signature__ = signature  # type: ignore[attr-defined]
         run.__annotations__ = {flag.name: flag.annotation for flag in flags}
         return run
 
     return decorate
 
 
-def open_machine(
-    name: Machine,
+def reading(
     symbols: Symbols = None,
     weights: Weights = "cost",
     acceptor: Acceptor = None,
     side: Side = None,
     epsilon: Epsilon = None,
-) -> js.Automaton:
+) -> dict[str, Any]:
+    """The keywords of `load`."""
+    return {"symbols": symbols, "weights": weights, "acceptor": acceptor, "side": side, "epsilon": epsilon}
+
+
+@expand(keywords=reading)
+def open_machine(name: Machine, keywords: dict[str, Any]) -> js.Automaton:
     """The file of that name, or else the built-in."""
     if name in js.names() and not Path(name).is_file():
         return js.named(name)
-    if not Path(name).exists():
+    if name != "-" and not Path(name).exists():
         raise ValueError(f"{name} is neither a file nor a built-in machine ({', '.join(js.names())})")
-    return js.load(name, symbols=symbols, weights=weights, acceptor=acceptor, side=side, epsilon=epsilon)
+    with streams.opened(name) as file:
+        return js.load(file, **keywords)
+
+
+def open_corpus(corpus_name: Corpus, corpus_format: CorpusFormat = None) -> js.Corpus:
+    with streams.opened(corpus_name) as file:
+        return js.load_corpus(file, format=corpus_format)
 
 
 def target(
@@ -94,4 +116,5 @@ def target(
 def as_flags(message: str) -> str:
     """Advice about `load`'s keywords, in the words of the command line."""
     message = message.replace("acceptor=True", "--acceptor").replace("acceptor=False", "--no-acceptor")
-    return re.sub(r"\b(side|weights|epsilon|format)=(?=')", r"--\1 ", message)
+    message = message.replace("format='", "--from '")
+    return re.sub(r"\b(side|weights|epsilon)=(?=')", r"--\1 ", message)

@@ -1,25 +1,23 @@
 """`jaxsemiring score`."""
 
-from pathlib import Path
-from typing import Annotated
-
 import numpy as np
 import typer
 
 import jaxsemiring as js
-from jaxsemiring.cli import options
+from jaxsemiring.cli import options, streams
 
 
-@options.expand(machine=options.open_machine)
-def score(
-    machine: js.Automaton,
-    corpus: Annotated[Path, typer.Argument(metavar="CORPUS", help="A string a line, with spaces between symbols.")],
-) -> None:
+@options.expand(machine=options.open_machine, corpus=options.open_corpus)
+def score(machine: js.Automaton, corpus: js.Corpus, as_json: options.Json = False) -> None:
     """Print each string's natural log-probability, one a line.
 
-    Example: jaxsemiring score parity corpus.txt
+    Example: jaxsemiring sample parity | jaxsemiring score parity -
     """
-    strings = js.load_corpus(corpus)
-    typer.echo("".join(f"{value!s}\n" for value in np.asarray(js.log_prob(machine, strings))), nl=False)
-    if unknown := [symbol for symbol in strings.alphabet if symbol not in machine.alphabet.ids]:
+    scores = map(str, np.asarray(js.log_prob(machine, corpus)))
+    if as_json:
+        records = ({"tokens": string, "log_prob": float(text)} for string, text in zip(corpus, scores, strict=True))
+        streams.write(map(streams.json_line, records))
+    else:
+        streams.write(f"{text}\n" for text in scores)
+    if unknown := [symbol for symbol in corpus.alphabet if symbol not in machine.alphabet.ids]:
         typer.echo(f"The machine lacks {len(unknown):,} of the corpus's symbols, such as {unknown[0]!r:.40}.", err=True)

@@ -1,6 +1,10 @@
+import io
+import json
+import re
 import subprocess
 import sys
 
+import jax
 import numpy as np
 import pytest
 
@@ -13,7 +17,8 @@ def run(capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "loop.att").write_text("0 0 [b] 0.6931472\n0\n")
 
-    def command(line):
+    def command(line, given=""):
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(given.encode())))
         with pytest.raises(SystemExit) as stop:
             main(line.split())
         return (stop.value.code, *capsys.readouterr())
@@ -53,18 +58,82 @@ def test_empty_strings_survive_writing_and_reading(run, tmp_path):
     assert js.load_corpus(tmp_path / "corpus.txt").strings() == [[], [], []]
 
 
-def test_a_corpus_reads_the_same_however_it_was_saved(tmp_path):
-    (tmp_path / "corpus.txt").write_bytes("\ufeffa  é \r\n\r\n\tb".encode())
-    assert js.load_corpus(tmp_path / "corpus.txt").strings() == [["a", "é"], [], ["b"]]
-    with pytest.raises(js.FormatError, match="line 3: the symbol 'b'"):
-        js.load_corpus(tmp_path / "corpus.txt", alphabet="aé")
+@pytest.mark.parametrize("name", ["c.jsonl", "c.npz", "c.train"])
+def test_sample_writes_every_format(run, name):
+    _, text, _ = run("sample parity --strings 6")
+    assert run(f"sample parity --strings 6 -o {name}")[:2] == (0, "")
+    assert run(f"convert {name}")[1] == text
 
 
-def test_inspect_shows_the_pathsum(run, tmp_path):
-    facts = {line[:14].strip(): line[14:] for line in run("inspect loop.att")[1].splitlines()}
-    assert (facts["states"], facts["arcs"], facts["pathsum"]) == ("1", "1", "2")
-    (tmp_path / "endless.att").write_text("0 0 a\n0\n")
-    assert "divergent" in run("inspect endless.att")[1]
+def test_commands_join_in_a_pipe(run):
+    machine = run("convert parity")[1]
+    corpus = run("sample - --strings 6 --json", machine)[1] + '{"text": "0"}'
+    records = [json.loads(line) for line in run("score parity - --json", corpus)[1].splitlines()]
+    assert [record["tokens"] for record in records[:6]] == [json.loads(x)["tokens"] for x in corpus.splitlines()[:6]]
+    assert all(record["log_prob"] < 0 for record in records[:6])
+    assert records[6] == {"tokens": ["0"], "log_prob": "-inf"}
+    assert "only once" in run("score - -", machine)[2]
+
+
+def test_inspect_gives_what_a_count_is_chosen_by(run):
+    facts = json.loads(run("inspect loop.att --symbol [b] --strings 40 --json")[1])
+    assert (facts["states"], facts["arcs"], facts["alphabet"], facts["deterministic"]) == (1, 1, ["[b]"], True)
+    right = {"pathsum": 2, "expected_length": 1, "entropy": np.log(4), "natural_count": 1, "natural_total": 40}
+    assert {key: facts[key] for key in right} == pytest.approx(right)
+    assert "\npathsum          2\n" in run("inspect loop.att")[1]
+
+
+@pytest.mark.parametrize(
+    ("text", "shown", "in_json"),
+    [
+        ("0 0 a\n0 0 a\n0", "inf (divergent)", "inf"),
+        ("0 0 <eps> 1", "0", 0),
+        ("0 0 a 900\n0 0 a 900\n0 800", "exp(-800)", None),
+    ],
+)
+def test_inspect_shows_any_pathsum(run, text, shown, in_json):
+    code, out, _ = run("inspect -", text)
+    assert (code, f"deterministic    no\npathsum          {shown}\n" in out) == (0, True)
+    facts = json.loads(run("inspect - --json", text)[1], parse_constant=pytest.fail)
+    assert (facts["pathsum"], facts["entropy"] is None) == (in_json, "note" in facts)
+
+
+def test_convert_reads_with_options_and_writes_by_name(run, tmp_path):
+    assert run("convert - m.json --side output --weights probability", "0 0 a b 0.5\n0 0.5")[0] == 0
+    assert run("convert m.json -o m.att")[0] == 0
+    assert (tmp_path / "m.att").read_text() == "0\t0\tb\tb\t0.6931472\n0\t0.6931472\n"
+    assert run("convert m.json --to att")[1] == (tmp_path / "m.att").read_text()
+    assert run("convert - --from pautomac --to jsonl", "1 2\n1 0")[1] == '{"tokens": ["0"], "text": "0"}\n'
+
+
+def test_random_is_the_librarys_machine_without_its_padding(run):
+    assert run("random --states 5 --symbols 3 --accept-prob 0.5 --seed 7 -o m.json")[:2] == (0, "")
+    right = js.random_pdfa(jax.random.key(7), 5, 3, accept_prob=0.5)
+    assert js.load("m.json").weights.tolist() == np.asarray(right.weights)[np.asarray(right.present)].tolist()
+
+
+def test_draw_gives_dot_when_graphviz_is_missing(run, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    code, _, err = run("draw loop.att -o loop.svg")
+    assert (code, "loop.dot" in err, (tmp_path / "loop.svg").exists()) == (0, True, False)
+    assert run("draw loop.att")[1] == (tmp_path / "loop.dot").read_text()
+    assert '0 -> 0 [label="[b] / 0.5"]' in run("draw loop.att")[1]
+    assert "to replace that file" in run("draw parity -o loop.svg")[2]
+
+
+def test_version_and_examples(run):
+    assert re.fullmatch(r"jaxsemiring \d+\.\d+\S*\n", run("--version")[1])
+    for command in ("sample", "score", "inspect", "convert", "draw", "random"):
+        assert "Example: jaxsemiring" in run(f"{command} --help")[1]
+
+
+def test_a_closed_pipe_ends_a_command_quietly(tmp_path):
+    (tmp_path / "c.tok").write_text("a b\n" * 100_000)
+    command = [sys.executable, "-m", "jaxsemiring", "convert", tmp_path / "c.tok"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        assert process.stdout.readline() == b"a b\n"
+        process.stdout.close()
+        assert process.stderr.read() == b""
 
 
 @pytest.mark.parametrize(
@@ -76,7 +145,19 @@ def test_inspect_shows_the_pathsum(run, tmp_path):
         ("sample parity --transition 0 1 0 --count 0", "no arc from 0 to 1"),
         ("sample parity --symbol 1", "--count goes with"),
         ("sample parity --symbol 1 --state 0 --count 1", "exactly one"),
-        ("sample parity -o corpus.npz", "not supported"),
+        ("sample parity -o corpus.csv", "ends in one of .txt"),
+        ("sample parity --symbol 1 --count 1000000000000", "past the limit"),
+        ("sample parity --strings 1000000000000", "past the limit"),
+        ("sample sticky.att -o kept.txt", "past the limit"),
+        ("random --states 4000000000", "past the limit"),
+        ("random --states 100000 --symbols 100000", "more arcs than the limit"),
+        ("inspect parity --symbol a", "unknown symbol 'a'"),
+        ("convert parity c.jsonl", "a machine ends in one of"),
+        ("convert kept.txt --from text --to att", "a corpus is written as"),
+        ("convert parity --to png", "to a file"),
+        ("convert parity kept.txt -o other.txt", "name the output once"),
+        ("draw parity -o kept.txt", "the name of a drawing"),
+        ("score parity kept.txt --from pautomac", "--from 'text'"),
         ("sample parity -o nowhere/corpus.txt", "nowhere/corpus.txt: No such file"),
         ("sample partiy", "neither a file nor a built-in"),
         ("inspect kept.txt", "--side 'input'"),
@@ -85,6 +166,7 @@ def test_inspect_shows_the_pathsum(run, tmp_path):
 )
 def test_bad_input_exits_with_two_and_loses_nothing(run, tmp_path, line, cause):
     (tmp_path / "kept.txt").write_text("0 1 a b\n")
+    (tmp_path / "sticky.att").write_text("0 0 a 1e-13\n0\n")
     code, out, err = run(line)
     assert (code, out) == (2, "")
     assert cause in err

@@ -1,0 +1,42 @@
+"""`jaxsemiring convert`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import jaxsemiring as js
+from jaxsemiring.cli import options, streams
+from jaxsemiring.formats import files
+
+
+@options.expand(reading=options.reading)
+def convert(
+    name: Annotated[str, typer.Argument(metavar="INPUT", help="A machine or a corpus, or - for stdin.")],
+    destination: Annotated[Path | None, typer.Argument(metavar="OUTPUT", help="The same as --output.")] = None,
+    output: options.Output = None,
+    to: Annotated[files.Format | None, typer.Option(help="The format, if the output's name does not show it.")] = None,
+    corpus_format: options.CorpusFormat = None,
+    *,
+    reading: dict[str, Any],
+) -> None:
+    """Write a machine or a corpus in another format.
+
+    The input is a corpus if a name, --from or --to shows that, and otherwise a machine.
+
+    Example: jaxsemiring convert G.txt G.json --symbols words.txt --side output
+
+    Example: jaxsemiring convert corpus.txt corpus.jsonl
+    """
+    if destination is not None and output is not None:
+        raise ValueError("name the output once: after the input, or with --output")
+    output = output or destination
+    value: js.Automaton | js.Corpus
+    for_corpora = to in ("text", "jsonl", "npz") or any(map(files.names_a_corpus, (name, output or "-")))
+    if corpus_format or (for_corpora and name not in js.names()):
+        value = options.open_corpus(name, corpus_format)
+    else:
+        value = options.open_machine(name, **reading)
+    streams.deliver(value, output, to)
+    if to == "att" and not streams.is_file(output):
+        typer.echo("The symbol table is written only beside a file: give -o NAME.att for it.", err=True)

@@ -1,0 +1,55 @@
+"""Where commands read and write: a file, or a standard stream."""
+
+import contextlib
+import json
+import math
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import jaxsemiring as js
+from jaxsemiring.formats import files
+from jaxsemiring.formats.lines import Readable
+
+
+@contextlib.contextmanager
+def opened(name: str) -> Iterator[Readable]:
+    """What `load` takes for this argument."""
+    if name != "-":
+        yield name
+    elif sys.stdin is None or sys.stdin.closed:
+        raise ValueError("standard input can be read only once; give - for one file at most")
+    else:
+        with sys.stdin:
+            yield sys.stdin.buffer
+
+
+def is_file(output: Path | None) -> bool:
+    return output is not None and str(output) != "-"
+
+
+def check_output(output: Path | None, kind: type) -> None:
+    """Refuse a name that shows no format for a machine or a corpus, before the work is done."""
+    if output is not None:
+        files.format_for(output, kind)
+
+
+def deliver(value: js.Automaton | js.Corpus, output: Path | None, format: files.Format | None = None) -> None:
+    """Save a machine or a corpus, or else print it, by default as JSON or text."""
+    if output is not None and is_file(output):
+        js.save(output, value, format=format)
+    else:
+        write(files.as_text(value, format or files.format_for("-", type(value))))
+
+
+def write(pieces: Iterable[str]) -> None:
+    """To standard output, in UTF-8 whatever the locale."""
+    sys.stdout.buffer.writelines(map(str.encode, pieces))
+    sys.stdout.flush()  # Here a closed pipe still ends the command quietly.
+
+
+def json_line(record: Mapping[str, Any]) -> str:
+    """JSON has no literal for infinity, so that is "inf" or "-inf", as in a saved machine."""
+    spelled = {key: str(v) if isinstance(v, float) and not math.isfinite(v) else v for key, v in record.items()}
+    return json.dumps(spelled) + "\n"
