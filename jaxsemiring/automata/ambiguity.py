@@ -8,6 +8,7 @@ from jaxsemiring.automata.constructions.graphs import only, reachable, shortest_
 from jaxsemiring.automata.constructions.host import HostMachine
 from jaxsemiring.automata.constructions.pairs import Pairs, pairs
 from jaxsemiring.automata.constructions.remove_epsilon import epsilon_free
+from jaxsemiring.errors import AmbiguousError
 
 
 def ambiguity(machine: Automaton) -> list[str] | None:
@@ -32,3 +33,14 @@ def ambiguous_word(machine: HostMachine, square: Pairs) -> list[str] | None:
         shortest_path(square.source, square.target, *ends) for ends in ((square.initial, fork), (fork, square.final))
     ]
     return host.spelled(machine, square.label[np.concatenate(halves)])
+
+
+def unambiguous_square(machine: HostMachine, purpose: str, is_mirrored: bool = False) -> Pairs:
+    """The pairs of an epsilon-free machine with itself. Raises if it is ambiguous."""
+    square = pairs(machine, machine)
+    if (word := ambiguous_word(machine, square)) is not None:
+        raise AmbiguousError(
+            f"{purpose} takes only unambiguous machines, but two paths read "
+            f"{word[::-1] if is_mirrored else word!r:.200}; determinize takes ambiguous ones"
+        )
+    return square

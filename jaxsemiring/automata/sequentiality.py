@@ -2,16 +2,15 @@
 
 from typing import NamedTuple
 
-from jaxsemiring.automata.ambiguity import ambiguous_word
+from jaxsemiring.automata.ambiguity import unambiguous_square
 from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.automata.constructions import algebra, host, logs
-from jaxsemiring.automata.constructions.cycles import heaviest_cycle
-from jaxsemiring.automata.constructions.graphs import only, shortest_path
+from jaxsemiring.automata.constructions.cycles import heaviest_cycle, largest_means
+from jaxsemiring.automata.constructions.graphs import Flags, Floats, only, reachable, shortest_path
 from jaxsemiring.automata.constructions.host import HostMachine
-from jaxsemiring.automata.constructions.pairs import Pairs, pairs
+from jaxsemiring.automata.constructions.pairs import Pairs
 from jaxsemiring.automata.constructions.remove_epsilon import epsilon_free
 from jaxsemiring.automata.constructions.reverse import mirrored
-from jaxsemiring.errors import AmbiguousError
 
 Word = list[str]
 
@@ -38,19 +37,13 @@ def sequentiality(machine: Automaton, reverse: bool = False) -> Sequentiality:
     logs.addition(original.semiring, "sequentiality")
     plain = epsilon_free(original)
     plain = mirrored(plain) if reverse else plain
-    square = pairs(plain, plain)
-    if (word := ambiguous_word(plain, square)) is not None:
-        raise AmbiguousError(
-            "sequentiality is decided only for unambiguous machines, but two paths read "
-            f"{word[::-1] if reverse else word!r:.200}; determinize takes ambiguous ones"
-        )
+    square = unambiguous_square(plain, "sequentiality", reverse)
     return drift_of(plain, square, logs.Rounding.of(original).noise)
 
 
 def drift_of(machine: HostMachine, square: Pairs, noise: float) -> Sequentiality:
     """`sequentiality`, given the pairs of an unambiguous, trim and epsilon-free machine on the host."""
-    weights = logs.to_logs(machine).weights
-    ratios = weights[square.left_arc] - weights[square.right_arc]
+    ratios = _log_ratios(machine, square)
     cycle = heaviest_cycle(square.source, square.target, ratios, len(square.left))
     drift = max(float(ratios[cycle].mean()), 0.0) if len(cycle) else 0.0
     if drift < noise:
@@ -60,6 +53,17 @@ def drift_of(machine: HostMachine, square: Pairs, noise: float) -> Sequentiality
     u, v = (host.spelled(machine, square.label[arcs]) for arcs in (prefix, cycle))
     x, y = (_ending(machine, side[pair]) for side in (square.left, square.right))
     return Sequentiality(False, drift, (u, v, x, y))
+
+
+def drifted(machine: HostMachine, square: Pairs, noise: float) -> Flags:
+    """The pairs that a word can reach with its left path heavier than its right one by any factor."""
+    means = largest_means(square.source, square.target, _log_ratios(machine, square), len(square.left))
+    return reachable(square.source, square.target, means >= noise)
+
+
+def _log_ratios(machine: HostMachine, square: Pairs) -> Floats:
+    weights = logs.to_logs(machine).weights
+    return weights[square.left_arc] - weights[square.right_arc]
 
 
 def _ending(machine: HostMachine, state: int) -> Word:

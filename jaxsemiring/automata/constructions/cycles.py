@@ -9,15 +9,25 @@ _MOST_ROUNDS = 10_000
 
 
 def heaviest_cycle(source: Ids, target: Ids, weights: Floats, size: int) -> Ids:
-    """The arcs of a cycle of largest mean, in order, or none if there is no cycle.
+    """The arcs of a cycle of largest mean, in order, or none if there is no cycle."""
+    return _best_policy(source, target, weights, size)[0]
+
+
+def largest_means(source: Ids, target: Ids, weights: Floats, size: int) -> Floats:
+    """For each state, the largest mean of a cycle in its strongly connected component, or -inf if there is none."""
+    return _best_policy(source, target, weights, size)[1]
+
+
+def _best_policy(source: Ids, target: Ids, weights: Floats, size: int) -> tuple[Ids, Floats]:
+    """`heaviest_cycle` and `largest_means`.
 
     Each state follows one arc, and changes it while another leads to a better cycle, or to as good a one by a heavier
     way. A round costs O(arcs log arcs), and there are few of them in practice.
     """
-    component = components(source, target, size)
+    component, means = components(source, target, size), np.full(size, -np.inf)
     arcs = np.flatnonzero(component[source] == component[target])
     if not len(arcs):
-        return arcs
+        return arcs, means
     states, source = np.unique(source[arcs], return_inverse=True)
     target, weights = states.searchsorted(target[arcs]), weights[arcs]
     policy = least_of_each(source, -weights)
@@ -28,7 +38,8 @@ def heaviest_cycle(source: Ids, target: Ids, weights: Floats, size: int) -> Ids:
             gain = weights - mean[source] + surplus[target] - surplus[source]
             gain[gain <= 1e-13 * (1 + np.abs(surplus).max() + np.abs(mean).max())] = 0
             if not gain.any():
-                return arcs[_cycle_from(root[mean.argmax()], policy, target)]
+                means[states] = mean
+                return arcs[_cycle_from(root[mean.argmax()], policy, target)], means
         best = least_of_each(source, -gain)
         policy = np.where(gain[best] > 0, best, policy)
     raise TooLargeError(f"the heaviest cycle was not found in {_MOST_ROUNDS:,} rounds; prune the machine")

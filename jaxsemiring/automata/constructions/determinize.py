@@ -41,8 +41,7 @@ def determinize(machine: Automaton, max_states: int = MAX_STATES) -> Automaton:
 
 def determinized(machine: HostMachine, max_states: int, purpose: str = "determinize") -> HostMachine:
     """`determinize`, on the host and not yet rounded. A machine that is deterministic already may be of any size."""
-    if whole_number(max_states, "max_states") < 1:
-        raise ValueError(f"max_states must be at least 1, not {max_states}")
+    check_max_states(max_states)
     logs.require_constant(machine, purpose)
     add, rounding = logs.addition(machine.semiring, purpose), logs.Rounding.of(machine)
     machine = epsilon_free(machine)
@@ -50,6 +49,22 @@ def determinized(machine: HostMachine, max_states: int, purpose: str = "determin
         return machine
     _require_sequential(machine, rounding)
     return logs.from_logs(_subset_machine(logs.to_logs(machine), add, _Subsets(machine, rounding, max_states)))
+
+
+def subset_automaton(machine: HostMachine, max_states: int) -> tuple[HostMachine, list[Ids]]:
+    """The deterministic form of a trim, epsilon-free machine's support, and the states that each of its own stands for.
+
+    Its start is 0, and the empty subset is left out.
+    """
+    support = host.support(machine)
+    subsets = _Subsets(support, logs.Rounding.of(support), max_states)
+    result = _subset_machine(logs.to_logs(support), np.maximum, subsets)
+    return logs.from_logs(result), [subset.states for subset in subsets.found]
+
+
+def check_max_states(max_states: int) -> None:
+    if whole_number(max_states, "max_states") < 1:
+        raise ValueError(f"max_states must be at least 1, not {max_states}")
 
 
 def _require_sequential(machine: HostMachine, rounding: logs.Rounding) -> None:
@@ -118,7 +133,7 @@ class _Subsets:
         if len(self.found) == self.max_states:
             raise TooLargeError(
                 f"the deterministic machine has more than max_states={self.max_states:,} states, and may have no end "
-                "of them; raise max_states in determinize, or use the machine as it is"
+                "of them; raise max_states, or use the machine as it is"
             )
         if self.members > _MOST_MEMBERS:
             raise TooLargeError(f"the subsets hold more than {_MOST_MEMBERS:,} states in all; use the machine as it is")

@@ -13,7 +13,7 @@ from jaxsemiring.automata.automaton import Automaton, Params
 from jaxsemiring.automata.constructions import algebra
 from jaxsemiring.automata.constructions.graphs import Flags, Ids, grouped
 from jaxsemiring.automata.normalise import push
-from jaxsemiring.numerics.staging import is_concrete
+from jaxsemiring.numerics.staging import bucket, is_concrete
 from jaxsemiring.semirings import elements
 from jaxsemiring.semirings.base import Semiring
 from jaxsemiring.semirings.boolean import Boolean
@@ -21,6 +21,7 @@ from jaxsemiring.semirings.elements import Element
 from jaxsemiring.strings.alphabet import EPSILON, Alphabet, translation
 
 _IDS = ("source", "target", "label")
+_LARGEST_BUCKET = 2048  # States. Past this, the closure of the padding costs more than compiling.
 
 
 @jax.tree_util.register_dataclass
@@ -79,6 +80,22 @@ def to_device(machine: HostMachine) -> Automaton:
     return jax.device_put(Automaton(**fields))
 
 
+def bucketed(machine: HostMachine) -> HostMachine:
+    """The machine with useless states and absent arcs at the end, so that machines of like size share a program."""
+    if not is_concrete(machine) or machine.num_states >= _LARGEST_BUCKET:
+        return machine
+    s, least = machine.semiring, 8 if machine.num_states < 8 and len(machine.source) <= 32 else 64
+    states, arcs = bucket(machine.num_states + 1, least) - 1, bucket(len(machine.source), 4 * least)
+
+    def lengthened(part: Element, size: int) -> Element:
+        extra = np.zeros(size - algebra.length(part), int)
+        return algebra.concatenate([part, algebra.masked(s, extra > 0, elements.take(machine.initial, extra))])
+
+    fields = {name: np.pad(getattr(machine, name), (0, arcs - len(machine.source))) for name in (*_IDS, "present")}
+    params = Params(*map(lengthened, machine.params, (arcs, states, states)))
+    return machine.replace(**fields, **params._asdict())
+
+
 def require_untraced(arrays: Any, purpose: str) -> None:
     """Refuse `jit` and `vmap`, but not `grad`, under which the numbers are known."""
     if not is_concrete(lax.stop_gradient(arrays)):
@@ -125,10 +142,12 @@ def merged(machine: HostMachine) -> HostMachine:
 
 def pushed(machine: HostMachine) -> HostMachine:
     """`push`, which here raises on a machine that defines no distribution even while it is being differentiated."""
-    result = push(to_device(machine))
+    result = push(to_device(bucketed(machine).replace(alphabet=Alphabet())))
     if not is_concrete(machine) and not algebra.is_valid(machine.semiring, result.initial).all():
         push(to_device(algebra.values(machine)))  # Under a trace the failure is only a NaN. This call names it.
-    return to_host(result, "push")
+    sizes = len(machine.source), machine.num_states, machine.num_states
+    parts = (elements.take(part, slice(size)) for part, size in zip(to_host(result, "push").params, sizes, strict=True))
+    return machine.replace(**Params(*parts)._asdict())
 
 
 def nonzero(machine: HostMachine) -> Params:

@@ -37,10 +37,11 @@ def intersect(first: Automaton, second: Automaton) -> Automaton:
     return host.to_device(restricted(left, right) if right.semiring == Boolean() else restricted(right, left))
 
 
-def restricted(machine: HostMachine, acceptor: HostMachine) -> HostMachine:
+def restricted(machine: HostMachine, acceptor: HostMachine, is_unambiguous: bool = False) -> HostMachine:
     """On the host, the machine with only the strings of a Boolean one over the same alphabet."""
     s, acceptor = machine.semiring, trimmed(acceptor)
-    if Law.IDEMPOTENT not in s.laws:  # Otherwise a string would count once for each of the acceptor's paths.
+    # A string must not count once for each of the acceptor's paths.
+    if Law.IDEMPOTENT not in s.laws and not is_unambiguous:
         try:
             acceptor = determinized(acceptor, _MAX_ACCEPTOR_STATES)
         except TooLargeError as error:
