@@ -1,0 +1,58 @@
+"""Learning a latent model from a corpus."""
+
+import math
+
+import numpy as np
+from jaxtyping import PRNGKeyArray
+
+from jaxsemiring.automata.automaton import Automaton
+from jaxsemiring.automata.scores import Strings
+from jaxsemiring.bidirectional import encoders
+from jaxsemiring.bidirectional.arguments import count_of, generator_of
+from jaxsemiring.bidirectional.corpora import as_corpus
+from jaxsemiring.bidirectional.latent import Codebook, LatentModel
+from jaxsemiring.bidirectional.tabular import Counter, best_encoder
+from jaxsemiring.numerics.staging import is_concrete
+
+
+def fit_latent(
+    key: PRNGKeyArray,
+    corpus: Strings,
+    encoder_states: int = 3,
+    *,
+    encoder: Automaton | None = None,
+    context: int = 1,
+    smoothing: float = 0.5,
+    restarts: int = 8,
+) -> LatentModel:
+    """A latent model of a corpus, with an encoder of at most `encoder_states` states that is learned, or a given one.
+
+    The generator is a table of counts plus `smoothing`, given the string's first letter and its previous `context`
+    tagged letters. It is normalised for every encoder, so encoders compete on likelihood, by hill-climbing from
+    `restarts` random ones. Each encoder that is tried costs O(symbols of the corpus). One state gives a left-to-right
+    model.
+    """
+    corpus = as_corpus(corpus)
+    corpus.require_single("fit_latent")
+    if not is_concrete(key, corpus):
+        raise ValueError("fit_latent searches on the host, so it cannot run under jit or vmap; call it outside")
+    if not len(corpus.check()):
+        raise ValueError("fit_latent needs at least one string")
+    if not 0 < smoothing < math.inf:
+        raise ValueError(f"smoothing must be above 0, so that every state can stop, and finite, not {smoothing}")
+    context, restarts = count_of(context, "context", 0), count_of(restarts, "restarts", 1)
+    if encoder is None:
+        counter = Counter(corpus, count_of(encoder_states, "encoder_states", 1), context, smoothing)
+        encoder = encoders.from_table(_accessible(best_encoder(counter, restarts, generator_of(key))), corpus.alphabet)
+    else:
+        encoder = encoders.checked(encoder, corpus.alphabet)
+    table, start = map(np.asarray, encoders.table_of(encoder))
+    usable = np.broadcast_to(encoders.reached(table, int(start))[:, None], table.shape)
+    codebook, _ = Codebook.of(encoder, *np.nonzero(usable))
+    generator = Counter(corpus, encoder.num_states, context, smoothing).generator(encoder, codebook)
+    return LatentModel(encoder, generator, codebook)
+
+
+def _accessible(table: encoders.Table) -> encoders.Table:
+    kept = encoders.reached(table, 0)
+    return (kept.cumsum() - 1)[table[kept]]
