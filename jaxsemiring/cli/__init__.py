@@ -47,7 +47,7 @@ def main(arguments: list[str] | None = None) -> None:
         except ValueError as error:
             _fail(str(error))
         except (MemoryError, RuntimeError) as error:
-            if isinstance(error, RuntimeError) and "RESOURCE_EXHAUSTED" not in str(error):
+            if isinstance(error, RuntimeError) and "out of memory" not in str(error).lower():
                 raise
             _fail("out of memory; use a smaller machine or corpus")
 

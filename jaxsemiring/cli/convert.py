@@ -1,7 +1,7 @@
 """`jaxsemiring convert`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -10,15 +10,16 @@ from jaxsemiring.cli import options, streams
 from jaxsemiring.formats import files
 
 
-@options.expand(reading=options.reading)
+@options.expand(read=options.reader)
 def convert(
     name: Annotated[str, typer.Argument(metavar="INPUT", help="A machine or a corpus, or - for stdin.")],
     destination: Annotated[Path | None, typer.Argument(metavar="OUTPUT", help="The same as --output.")] = None,
     output: options.Output = None,
     to: Annotated[files.Format | None, typer.Option(help="The format, if the output's name does not show it.")] = None,
     corpus_format: options.CorpusFormat = None,
+    uniform: Annotated[bool, typer.Option("--uniform", help="Give each state's choices equal weights.")] = False,
     *,
-    reading: dict[str, Any],
+    read: options.Reader,
 ) -> None:
     """Write a machine or a corpus in another format.
 
@@ -34,9 +35,11 @@ def convert(
     value: js.Automaton | js.Corpus
     for_corpora = to in ("text", "jsonl", "npz") or any(map(files.names_a_corpus, (name, output or "-")))
     if corpus_format or (for_corpora and name not in js.names()):
+        if uniform:
+            raise ValueError("--uniform is for a machine, but the input is taken for a corpus")
         value = options.open_corpus(name, corpus_format)
     else:
-        value = options.open_machine(name, **reading)
+        value = js.uniform(read(name)) if uniform else read(name)
     streams.deliver(value, output, to)
     if to == "att" and not streams.is_file(output):
         typer.echo("The symbol table is written only beside a file: give -o NAME.att for it.", err=True)

@@ -15,6 +15,7 @@ from jaxsemiring.formats import att, files
 from jaxsemiring.formats.symbols import is_epsilon
 
 Command = Callable[..., Any]
+Reader = Callable[[str], js.Automaton]
 
 
 def _reading(*flags: str, help: str) -> Any:
@@ -66,26 +67,29 @@ def expand(**makers: Callable) -> Callable[[Command], Command]:
     return decorate
 
 
-def reading(
+def reader(
     symbols: Symbols = None,
     weights: Weights = "cost",
     acceptor: Acceptor = None,
     side: Side = None,
     epsilon: Epsilon = None,
-) -> dict[str, Any]:
-    """The keywords of `load`."""
-    return {"symbols": symbols, "weights": weights, "acceptor": acceptor, "side": side, "epsilon": epsilon}
+) -> Reader:
+    """The function that opens the file of a name, or else the built-in."""
+
+    def read(name: str) -> js.Automaton:
+        if name in js.names() and not Path(name).is_file():
+            return js.named(name)
+        if name != "-" and not Path(name).exists():
+            raise ValueError(f"{name} is neither a file nor a built-in machine ({', '.join(js.names())})")
+        with streams.opened(name) as file:
+            return js.load(file, symbols=symbols, weights=weights, acceptor=acceptor, side=side, epsilon=epsilon)
+
+    return read
 
 
-@expand(keywords=reading)
-def open_machine(name: Machine, keywords: dict[str, Any]) -> js.Automaton:
-    """The file of that name, or else the built-in."""
-    if name in js.names() and not Path(name).is_file():
-        return js.named(name)
-    if name != "-" and not Path(name).exists():
-        raise ValueError(f"{name} is neither a file nor a built-in machine ({', '.join(js.names())})")
-    with streams.opened(name) as file:
-        return js.load(file, **keywords)
+@expand(read=reader)
+def open_machine(name: Machine, read: Reader) -> js.Automaton:
+    return read(name)
 
 
 def open_corpus(corpus_name: Corpus, corpus_format: CorpusFormat = None) -> js.Corpus:
@@ -114,7 +118,7 @@ def target(
 
 
 def as_flags(message: str) -> str:
-    """Advice about `load`'s keywords, in the words of the command line."""
+    """Advice about keywords, in the words of the command line."""
     message = message.replace("acceptor=True", "--acceptor").replace("acceptor=False", "--no-acceptor")
-    message = message.replace("format='", "--from '")
+    message = message.replace("format='", "--from '").replace("uniform(machine)", "jaxsemiring convert --uniform")
     return re.sub(r"\b(side|weights|epsilon)=(?=')", r"--\1 ", message)

@@ -1,5 +1,7 @@
 """`jaxsemiring score`."""
 
+from unicodedata import normalize
+
 import numpy as np
 import typer
 
@@ -21,3 +23,5 @@ def score(machine: js.Automaton, corpus: js.Corpus, as_json: options.Json = Fals
         streams.write(f"{text}\n" for text in scores)
     if unknown := [symbol for symbol in corpus.alphabet if symbol not in machine.alphabet.ids]:
         typer.echo(f"The machine lacks {len(unknown):,} of the corpus's symbols, such as {unknown[0]!r:.40}.", err=True)
+        if {normalize("NFC", symbol) for symbol in unknown} & {normalize("NFC", symbol) for symbol in machine.alphabet}:
+            typer.echo("It has some with the accents encoded otherwise; save both files in Unicode's NFC.", err=True)

@@ -73,9 +73,9 @@ def load(
     _require_among("weights", weights, typing.get_args(Weights))
     _require_among("side", side, (None, *typing.get_args(Side)))
     source, options = Source.read(path), (symbols, weights, acceptor, side)
-    if npz.is_npz(source):
-        raise FormatError(f"{source.name} is an archive, such as a saved corpus, and not a machine")
     if not (is_json := machine_json.is_json(source)) and not pautomac.is_model(source):
+        if names_a_corpus(source.name):  # Strings of digits can pass for AT&T text.
+            raise FormatError(f"{source.name} is named as a corpus is; if it is a machine, end its name in .att")
         return att.read_att(source, *options, [epsilon] if isinstance(epsilon, str) else epsilon)
     if (*options, epsilon) != (None, "cost", None, None, None):
         raise ValueError(f"{source.name} is not AT&T text, so the options for reading that do not apply; drop them")

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 
+from jaxsemiring.errors import FormatError
 from jaxsemiring.formats.json_text import parse
 from jaxsemiring.formats.lines import Line, Source, fields_of
 from jaxsemiring.formats.text import corpus_of
@@ -16,6 +17,8 @@ def is_jsonl(source: Source) -> bool:
 
 
 def read_jsonl(source: Source, alphabet: Alphabet | None) -> Corpus:
+    if source.begins(rb"\["):
+        raise FormatError(f"{source.name} is a JSON array; in JSON Lines each line is one object (pandas: lines=True)")
     rows = ((number, row) for number, row in enumerate(source.rows(), 1) if not row.isspace())
     return corpus_of((_string(source.name, number, row) for number, row in rows), alphabet)
 

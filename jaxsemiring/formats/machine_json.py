@@ -59,7 +59,8 @@ def _require_size(size: int, name: str) -> None:
 
 def _machine(document: Any) -> Automaton:
     _require(isinstance(document, dict), 'a machine is an object with "initial", "final" and "arcs"', document)
-    if (version := document.get("version", 1)) != VERSION:
+    _require(type(version := document.get("version", 1)) is int, '"version" is a whole number', version)
+    if version != VERSION:
         raise ValueError(f"this is version {version!r:.20} of the format, not {VERSION}; upgrade jaxsemiring")
     for key in document:
         _require(key in _KEYS, f"a machine's keys are {', '.join(_KEYS)}", key)

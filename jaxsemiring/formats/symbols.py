@@ -46,7 +46,7 @@ def read_table(path: PathLike) -> dict[int, str]:
     ids: dict[str, int] = {}
     for line in Source.read(path).lines():
         if len(line.fields) != 2 or not is_natural(line.fields[1]):
-            raise line.error("a symbol table's line is a name and a whole number")
+            raise line.error("a symbol table's line is a name without spaces, and a whole number")
         name, number = line.fields[0], int(line.fields[1])
         if names.setdefault(number, name) != name or ids.setdefault(name, number) != number:
             raise line.error(f"{name!r} or its id {number} is in the table already, with another partner")

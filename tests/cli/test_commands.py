@@ -98,6 +98,17 @@ def test_inspect_shows_any_pathsum(run, text, shown, in_json):
     assert (facts["pathsum"], facts["entropy"] is None) == (in_json, "note" in facts)
 
 
+def test_an_unweighted_machine_needs_weights(run):
+    assert "--uniform" in run("sample -", "0 0 a\n0")[2]
+    assert run("convert - --uniform --to att", "0 0 a\n0")[1] == "0\t0\ta\ta\t0.6931472\n0\t0.6931472\n"
+
+
+def test_score_says_why_a_symbol_that_looks_right_is_unknown(run, tmp_path):
+    (tmp_path / "accent.att").write_bytes("0 0 \u00e9 1\n0\n".encode())
+    _, out, err = run("score accent.att -", "e\u0301")
+    assert (out, "accents encoded otherwise" in err) == ("-inf\n", True)
+
+
 def test_convert_reads_with_options_and_writes_by_name(run, tmp_path):
     assert run("convert - m.json --side output --weights probability", "0 0 a b 0.5\n0 0.5")[0] == 0
     assert run("convert m.json -o m.att")[0] == 0

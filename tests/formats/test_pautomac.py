@@ -84,6 +84,11 @@ def test_strings_under_another_name_are_not_taken_for_text(file):
     assert [len(js.load_corpus(path, format=format)) for format in ("pautomac", "text")] == [2, 3]
 
 
+def test_strings_are_not_taken_for_a_machine(file):
+    with pytest.raises(js.FormatError, match="named as a corpus"):
+        js.load(file("2 2\n2 0 1\n0\n", "7.TRAIN"))
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [

@@ -69,6 +69,12 @@ def test_refusals(data, name, cause):
         js.load(data / name)
 
 
+@thorough
+def test_an_unweighted_language_is_sampled_after_uniform(data):
+    m = js.load(data / "mlregtest/04.04.Reg.0.0.0.att")
+    assert all(reference.string_weight(m, string) == 1 for string in js.sample(jax.random.key(0), js.uniform(m), 20))
+
+
 def test_a_text_corpus(data):
     assert len(js.load_corpus(data / "opengrm/earnest.txt")) == 1688
 
