@@ -11,8 +11,9 @@ from jaxsemiring.bidirectional.fitting import fit_latent
 from jaxsemiring.bidirectional.flow import Flow
 from jaxsemiring.bidirectional.latent import LatentModel
 from jaxsemiring.bidirectional.least_lookahead import lookahead
+from jaxsemiring.bidirectional.masked import mask_kl, train_masked
 from jaxsemiring.bidirectional.masks import mask_log_probs
-from jaxsemiring.bidirectional.prefix import prefix_log_prob
+from jaxsemiring.bidirectional.prefix import prefix_factorisation, prefix_log_prob
 from jaxsemiring.bidirectional.stopping import tightness
 from jaxsemiring.bidirectional.templates import GAP, MASK, infill
 
@@ -32,9 +33,12 @@ __all__ = [
     "fit_latent",
     "infill",
     "lookahead",
+    "mask_kl",
     "mask_log_probs",
+    "prefix_factorisation",
     "prefix_log_prob",
     "sequentiality",
     "stochastic_form",
     "tightness",
+    "train_masked",
 ]

@@ -109,8 +109,8 @@ def _log_prob(model: Bimachine, text: Text, width: int | None) -> Array:
     def step(prefix: _Prefix, code: Array) -> tuple[_Prefix, Array]:
         label, tag = jnp.divmod(code, len(right))
         weight = jnp.where(label < 0, -jnp.inf, model.outputs[prefix.state, label, tag])
-        total, lost = fine.two_sum(prefix.total, weight)
-        prefix = _Prefix(left[prefix.state, label], total, prefix.lost + jnp.where(jnp.isinf(total), 0, lost))
+        total, lost = fine.two_sum(prefix.total, weight + prefix.lost)
+        prefix = _Prefix(left[prefix.state, label], total, jnp.where(jnp.isinf(total), 0, lost))
         return prefix, prefix.total + (prefix.lost + model.final[prefix.state])
 
     zero, codes = jnp.zeros((), model.outputs.dtype), text._replace(labels=text.labels * len(right) + tags)

@@ -1,6 +1,7 @@
 """Learning a latent model from a corpus."""
 
 import math
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from jaxtyping import PRNGKeyArray
@@ -14,6 +15,9 @@ from jaxsemiring.bidirectional.latent import Codebook, LatentModel
 from jaxsemiring.bidirectional.tabular import Counter, best_encoder
 from jaxsemiring.numerics.staging import is_concrete
 
+if TYPE_CHECKING:
+    from jaxsemiring.neural import Config
+
 
 def fit_latent(
     key: PRNGKeyArray,
@@ -24,13 +28,16 @@ def fit_latent(
     context: int = 1,
     smoothing: float = 0.5,
     restarts: int = 8,
+    generator: "Config | None" = None,
+    **training: Any,
 ) -> LatentModel:
     """A latent model of a corpus, with an encoder of at most `encoder_states` states that is learned, or a given one.
 
     The generator is a table of counts plus `smoothing`, given the string's first letter and its previous `context`
     tagged letters. It is normalised for every encoder, so encoders compete on likelihood, by hill-climbing from
     `restarts` random ones. Each encoder that is tried costs O(symbols of the corpus). One state gives a left-to-right
-    model.
+    model. With a `neural` config as `generator`, that network then takes the table's place, and the remaining options
+    are `neural.train`'s.
     """
     corpus = as_corpus(corpus)
     corpus.require_single("fit_latent")
@@ -40,6 +47,8 @@ def fit_latent(
         raise ValueError("fit_latent needs at least one string")
     if not 0 < smoothing < math.inf:
         raise ValueError(f"smoothing must be above 0, so that every state can stop, and finite, not {smoothing}")
+    if training and generator is None:
+        raise TypeError(f"fit_latent takes no option {min(training)!r} unless it is for training a neural generator=")
     context, restarts = count_of(context, "context", 0), count_of(restarts, "restarts", 1)
     if encoder is None:
         counter = Counter(corpus, count_of(encoder_states, "encoder_states", 1), context, smoothing)
@@ -49,8 +58,12 @@ def fit_latent(
     table, start = map(np.asarray, encoders.table_of(encoder))
     usable = np.broadcast_to(encoders.reached(table, int(start))[:, None], table.shape)
     codebook, _ = Codebook.of(encoder, *np.nonzero(usable))
-    generator = Counter(corpus, encoder.num_states, context, smoothing).generator(encoder, codebook)
-    return LatentModel(encoder, generator, codebook)
+    if generator is None:
+        counter = Counter(corpus, encoder.num_states, context, smoothing)
+        return LatentModel(encoder, counter.generator(encoder, codebook), codebook)
+    from jaxsemiring.bidirectional.neural_generator import train_generator
+
+    return LatentModel(encoder, train_generator(key, generator, encoder, codebook, corpus, **training), codebook)
 
 
 def _accessible(table: encoders.Table) -> encoders.Table:

@@ -15,6 +15,7 @@ from jaxsemiring.automata.constructions.graphs import Ids, grouped
 from jaxsemiring.automata.scores import Strings, log_prob
 from jaxsemiring.bidirectional import encoders
 from jaxsemiring.bidirectional.corpora import as_corpus, require_known, respelled
+from jaxsemiring.evaluation.prediction import next_log_probs
 from jaxsemiring.sampling.sample import sample
 from jaxsemiring.strings.alphabet import Alphabet
 from jaxsemiring.strings.corpus import Corpus
@@ -105,6 +106,10 @@ class LatentModel:
             return respelled(strings, strings.symbols, self.alphabet)
         codes = self.generator.sample(key, num_strings, **options)
         return respelled(codes, _untagged(self.codebook.letters, codes.symbols), self.alphabet)
+
+    def next_log_probs(self, corpus: Corpus, width: int | None = None) -> Float[Array, "strings positions symbols"]:
+        """`js.next_log_probs` of `to_machine()`, so that `js.kl` takes the model."""
+        return next_log_probs(self.to_machine(), corpus, width=width)
 
     def to_machine(self) -> Automaton:
         """The generator without its tags: an unambiguous machine of the same distribution, to save or to evaluate."""

@@ -8,6 +8,7 @@ import jaxsemiring as js
 from tests.automata.constructions import reference as ref
 
 WORDS = ref.words(longest=5)
+RATES = np.array([0.49, 0.25, 0.40, 0.48])  # For a P-tilde with long strings.
 
 
 def unambiguous(seed, s=None):

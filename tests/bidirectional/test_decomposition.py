@@ -74,8 +74,8 @@ def test_scores_eagerly_and_under_jit(build):
 
 @pytest.mark.optimised
 def test_a_bimachine_does_not_drift_over_a_long_string():
-    score = bi.bimachine(js.named("p-tilde")).log_prob([["0"] * 100_002])
-    np.testing.assert_allclose(score, np.log(1 / 12) + 100_000 * np.log(1 / 3), rtol=3e-7)
+    score = bi.bimachine(js.named("p-tilde")).log_prob([["1"] * 1_000_002])
+    np.testing.assert_allclose(score, 1_000_001 * np.log(1 / 6), rtol=3e-7)
 
 
 def test_log_weights_in_double_precision(x64):

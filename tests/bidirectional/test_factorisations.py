@@ -97,6 +97,21 @@ def test_bad_conditionals_are_refused():
         bi.confix_factorisation("p")
 
 
+def test_prefix_conditionals_and_the_way_back():
+    machine, short = js.remove_epsilon(machines.tangle(0, states=3)), WORDS[:15]
+    conditionals = bi.prefix_factorisation(machine)
+    np.testing.assert_allclose(
+        np.exp(bi.prefix_log_prob(conditionals, "ab", short)), probabilities(machine, short), 1e-5
+    )
+    np.testing.assert_array_equal(conditionals(["a", "b", "ignored"], 2), conditionals(["a", "b"]))
+    alternating = bi.prefix_factorisation(js.named("repeat-01"))
+    assert bi.prefix_log_prob(alternating, "01", words("110")).tolist() == [-np.inf]
+    with pytest.raises(js.InfeasibleError, match=r"begins with \['1'\]"):
+        alternating(["1"])
+    with pytest.raises(IndexError):
+        alternating(["1"], 2)
+
+
 def test_prefix_conditionals_that_lose_half_the_mass():
     """Proposition C.3."""
 

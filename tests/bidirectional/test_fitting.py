@@ -10,10 +10,9 @@ from jaxsemiring import bidirectional as bi
 from jaxsemiring.bidirectional.tabular import Counter
 from tests import machines, reference
 from tests.automata.constructions import reference as ref
-from tests.bidirectional.examples import WORDS, encoder, words
+from tests.bidirectional.examples import RATES, WORDS, encoder, words
 
 KEY = jax.random.key(0)
-RATES = np.array([0.49, 0.25, 0.40, 0.48])
 
 
 def draw_p_tilde(seed, count):
@@ -53,6 +52,7 @@ def test_one_state_gives_smoothed_counts():
     latent = bi.fit_latent(KEY, words("aab", "ab", "", "aabb"), encoder_states=1, smoothing=1)
     expected = [2 / 7, 4 / 7 * 3 / 6 * 3 / 5 * 4 / 7, 1 / 7 * 1 / 3]
     np.testing.assert_allclose(ref.weigh(latent.to_machine(), words("", "aab", "b")), expected, rtol=1e-6)
+    assert js.kl(latent.to_machine(), js.Corpus.from_strings(words("aab")), latent).total == pytest.approx(0, abs=1e-6)
     assert bi.fit_latent(KEY, [[], []]).generator.final.tolist() == [1]
 
 
@@ -71,6 +71,8 @@ def test_bad_fits_are_refused():
     for name, value in {"encoder_states": 0, "context": -1, "smoothing": 0, "restarts": 0}.items():
         with pytest.raises(ValueError, match=f"{name} must be"):
             bi.fit_latent(KEY, words("ab"), **{name: value})
+    with pytest.raises(TypeError, match="no option 'epochs'"):
+        bi.fit_latent(KEY, words("ab"), epochs=3)
     with pytest.raises(ValueError, match="at least one string"):
         bi.fit_latent(KEY, [])
     with pytest.raises(js.TooLargeError, match="context=30"):

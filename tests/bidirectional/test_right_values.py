@@ -8,7 +8,7 @@ import pytest
 import jaxsemiring as js
 from jaxsemiring import bidirectional as bi
 from tests.automata.constructions import reference as ref
-from tests.bidirectional.examples import words
+from tests.bidirectional.examples import RATES, words
 
 PROBABILITIES = {
     "p": {"": 1 / 2, "010": 1 / 128},
@@ -83,8 +83,22 @@ def test_inconsistent_conditionals_whose_model_sums_to_one():
     np.testing.assert_allclose(np.exp([check.log_ratio for check in checks]), [1, 1, 3, 3, 1])
 
 
+@pytest.mark.parametrize(("p", "low", "high"), [((1 / 3, 1 / 4, 1 / 5, 1 / 6), 3.5e-4, 4e-4), (RATES, 5.5e-2, 6.5e-2)])
+def test_what_a_memory_of_eight_letters_loses(p, low, high):
+    """It holds the first letter and the last seven, so it confuses the prefixes of eight letters or more.
+
+    The middle letters of a prefix do not matter, so i j j j ... stands for all 2^(length - 2) that begin and end alike.
+    """
+    strings, lengths = [[i] + [j] * 511 for i in "01" for j in "01"], np.arange(8, 512)
+    rows = np.asarray(js.next_log_probs(js.named("p-tilde", p=p), js.Corpus.from_strings(strings)), float)[:, :-1]
+    taken = np.take_along_axis(rows, np.array(strings, int)[..., None], 2).cumsum(1)
+    joint = np.exp(taken[:, lengths - 1] + (lengths[:, None] - 2) * np.log(2) + rows[:, lengths])
+    best = joint.sum(1, keepdims=True) / joint.sum((1, 2), keepdims=True)
+    assert low < np.sum(joint * (rows[:, lengths] - np.log(best))) < high
+
+
 def test_parameters():
-    machine = js.named("p-tilde", w=[[0.1, 0.2], [0.3, 0.4]], p=(0.49, 0.25, 0.4, 0.48))
+    machine = js.named("p-tilde", w=[[0.1, 0.2], [0.3, 0.4]], p=RATES)
     np.testing.assert_allclose(ref.weigh(machine, words("00", "110")), [0.1 * 0.02, 0.3 * 0.4 * 0.2], rtol=1e-6)
     bad = [("p", {"p": 0.5}), ("p", {"p": "x"}), ("p-bar", {"w": 1}), ("p-bar", {"p": (0.1, 0.2, 0.3)})]
     bad += [("p-tilde", {"w": 0.3}), ("p-family", {"n": -1}), ("p-family", {"n": 1.5}), ("p", {"p": np.nan})]
