@@ -40,7 +40,7 @@ def inspect(
     try:
         facts.update(_statistics(machine, event, strings))
     except ValueError as error:  # What was found before it still stands.
-        facts["note"] = str(error)
+        facts["note"] = options.as_flags(str(error))
     if as_json:
         streams.write([streams.json_line(facts)])
         return

@@ -78,7 +78,7 @@ def load(
             raise FormatError(f"{source.name} is named as a corpus is; if it is a machine, end its name in .att")
         return att.read_att(source, *options, [epsilon] if isinstance(epsilon, str) else epsilon)
     if (*options, epsilon) != (None, "cost", None, None, None):
-        raise ValueError(f"{source.name} is not AT&T text, so the options for reading that do not apply; drop them")
+        raise FormatError(f"{source.name} is not AT&T text, so the options for reading that do not apply; drop them")
     return machine_json.read_json(source) if is_json else pautomac.read_model(source)
 
 

@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from jaxsemiring.automata.literals import MAX_ARCS, MAX_STATES
 from jaxsemiring.errors import FormatError, TooLargeError
@@ -66,8 +66,8 @@ class Source(NamedTuple):
     def read(cls, file: Readable) -> "Source":
         with contextlib.ExitStack() as stack:
             path = Path(file) if isinstance(file, str | os.PathLike) else None
-            stream = file if path is None else stack.enter_context(path.open("rb"))
-            if not isinstance(stream, io.BufferedIOBase | io.RawIOBase):
+            stream: Any = file if path is None else stack.enter_context(path.open("rb"))
+            if not hasattr(stream, "read") or stream.read(0) != b"":
                 raise ValueError(f"expected a path, or a file that is open for reading bytes, but got {file!r:.60}")
             name, data = str(getattr(stream, "name", "<stream>")), io.BytesIO()
             size = 0 if path is None else path.stat().st_size

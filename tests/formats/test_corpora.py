@@ -25,6 +25,11 @@ def test_a_corpus_reads_the_same_however_it_was_saved(file, text):
         js.load_corpus(file(text), alphabet="aé")
 
 
+def test_a_file_must_be_open_for_bytes():
+    with pytest.raises(ValueError, match="open for reading bytes"):
+        js.load_corpus(io.StringIO("a b"))
+
+
 def test_brackets_are_symbols_and_not_json(file):
     assert js.load_corpus(file("{ }\n[ ]\n")).strings() == [["{", "}"], ["[", "]"]]
 

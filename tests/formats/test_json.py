@@ -74,5 +74,5 @@ def test_a_malformed_machine_names_the_cause(file, old, new, cause):
 
 
 def test_options_that_would_be_ignored_are_refused(file):
-    with pytest.raises(ValueError, match="not AT&T text"):
+    with pytest.raises(js.FormatError, match="not AT&T text"):
         js.load(file(TYPED), weights="score")
