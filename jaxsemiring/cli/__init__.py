@@ -9,6 +9,7 @@ import typer
 
 from jaxsemiring.cli.convert import convert
 from jaxsemiring.cli.draw import draw
+from jaxsemiring.cli.evaluate import evaluate
 from jaxsemiring.cli.inspect import inspect
 from jaxsemiring.cli.options import as_flags
 from jaxsemiring.cli.random import random
@@ -16,7 +17,7 @@ from jaxsemiring.cli.sample import sample
 from jaxsemiring.cli.score import score
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for command in (sample, score, inspect, convert, draw, random):
+for command in (sample, score, inspect, convert, draw, random, evaluate):
     app.command()(command)
 
 

@@ -7,6 +7,8 @@ import pytest
 import jaxsemiring as js
 from jaxsemiring.evaluation import pairs
 from jaxsemiring.evaluation.models import chunks
+from jaxsemiring.evaluation.prediction import predictor, rows_of
+from jaxsemiring.evaluation.terms import chunk_terms
 from tests.evaluation import reference
 from tests.evaluation.reference import as_function, other, truth
 from tests.machines import loop, machine, tangle
@@ -137,17 +139,18 @@ def test_unequal_supports(route, alphabet):
 
 
 @pytest.mark.optimised
-def test_a_million_tokens_do_not_drift():
+@pytest.mark.parametrize("route", ["array", pytest.param("machine", marks=pytest.mark.thorough)])
+def test_a_million_tokens_do_not_drift(route):
     """One state, so that every term of a sum is the same: the worst case for rounding."""
     lengths = np.int32([300_000, *[15] * 50_000])
     test = js.Corpus(np.zeros(lengths.sum(), np.int32), lengths, loop(alphabet="ab").alphabet, np.int32(0))
     p, r = np.array([0.5, 0, 0.5]), np.array([0.3, 0.1, 0.6])
     model, right = machine([(0, 0, "a", r[0]), (0, 0, "b", r[1])], {0: r[2]}), p[0] * np.log(p[0] / r[0]) - p[0] + r[0]
-    for each in model, np.broadcast_to(np.log(r, dtype=np.float32), (lengths.sum() + len(lengths), 3)):
-        result = js.kl(loop(alphabet="ab"), test, each)
-        assert result.divergence(A) == pytest.approx(right * (lengths.mean() + 1), rel=2e-6)
-        assert result.log_ratio(A) == pytest.approx(np.log(p[0] / r[0]), rel=2e-6)
-        assert result.total == pytest.approx(float(result.divergence(js.AnySymbol() | js.Stop())), rel=2e-6)
+    logs = np.broadcast_to(np.log(r, dtype=np.float32), (lengths.sum() + len(lengths), 3))
+    result = js.kl(loop(alphabet="ab"), test, model if route == "machine" else logs)
+    assert result.divergence(A) == pytest.approx(right * (lengths.mean() + 1), rel=2e-6)
+    assert result.log_ratio(A) == pytest.approx(np.log(p[0] / r[0]), rel=2e-6)
+    assert result.total == pytest.approx(float(result.divergence(js.AnySymbol() | js.Stop())), rel=2e-6)
 
 
 def test_a_string_that_spans_many_lanes_keeps_its_state():
@@ -178,6 +181,14 @@ def test_traced_calls_agree_and_fail_as_nan():
     assert np.isnan(evaluate(truth().replace(final=np.float32([1, 0, 0])), test, logits)[1][0].total)
 
 
+def test_the_core_lowers_for_a_gpu():
+    rows = rows_of(corpus(), truth().alphabet, 32)
+    arguments = predictor(truth(), "kl"), rows, np.zeros((*rows.shape, 3), np.float32)
+    lowered = jax.export.export(jax.jit(chunk_terms), platforms=["cuda"])(*arguments)
+    assert "callback" not in lowered.mlir_module()
+
+
+@pytest.mark.thorough
 def test_a_machine_with_more_states_than_a_chunk_has_tokens():
     test = js.Corpus.from_strings([list("aaba"), list("b")])
     check(js.kl(truth().padded(300, 32), test, Network()), truth(), test, other(), OF_STATES[:-1])

@@ -1,0 +1,74 @@
+"""`jaxsemiring evaluate`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+
+import jaxsemiring as js
+from jaxsemiring.cli import options, streams
+
+_MODEL = (
+    "A machine, a network from neural.save, or a .npy of log-probabilities whose axes are the string, the position "
+    "and the next symbol, in the machine's order with end-of-string last."
+)
+
+
+def _open_machine(name: options.Machine, read: options.Reader) -> js.Automaton:
+    return read(name)
+
+
+@options.expand(read=options.reader, machine=_open_machine, test=options.open_corpus, event=options.target)
+def evaluate(
+    read: options.Reader,
+    machine: js.Automaton,
+    test: js.Corpus,
+    model: Annotated[str, typer.Argument(metavar="MODEL", help=_MODEL)],
+    event: js.Event | None,
+    train: Annotated[Path | None, typer.Option(help="Also show the baselines that count this corpus.")] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Show the KL divergence from a machine to a model, in nats a string, and its part on a target.
+
+    CORPUS is the test corpus, sampled from the machine without a count.
+
+    Example: jaxsemiring evaluate parity test.txt lstm.safetensors --symbol 1 --train train.txt
+    """
+    if event is not None:
+        event.mask(machine)  # A mistyped target should not wait for the model.
+    models = {"model": _open_model(model, read)}
+    if train is not None:
+        seen = js.load_corpus(train)
+        models |= {"counts": js.fit_counts(machine, seen), "unigram": js.fit_unigram(seen, alphabet=machine.alphabet)}
+    records = [{"name": name, **_facts(js.kl(machine, test, each), event)} for name, each in models.items()]
+    if as_json:
+        streams.write(map(streams.json_line, records))
+    else:
+        rows: list[list] = [list(records[0]), *(list(record.values()) for record in records)]
+        streams.write("".join(f"{cell!s:<15}" for cell in row).rstrip() + "\n" for row in rows)
+
+
+def _open_model(name: str, read: options.Reader) -> Any:
+    """Whichever kind of model the file's first bytes show. AT&T text is read with the same flags as the machine."""
+    head = b""
+    if Path(name).is_file():
+        with open(name, "rb") as file:
+            head = file.read(9)
+    if head.startswith(np.lib.format.MAGIC_PREFIX):
+        try:
+            return np.load(name, mmap_mode="r")
+        except ValueError as error:
+            raise js.FormatError(f"{name} is cut short, or is not an array of numbers: {error}") from None
+    if head[4:] == b"\0\0\0\0{":  # Safetensors: the length of a header in 8 bytes, then its JSON.
+        from jaxsemiring import neural
+
+        return neural.load(name)
+    return js.load(name) if head.lstrip().startswith(b"{") else read(name)
+
+
+def _facts(result: js.KL, event: js.Event | None) -> dict[str, float]:
+    facts = {"total": result.total, "stderr": result.stderr}
+    if event is not None:
+        facts |= {"divergence": result.divergence(event), "log_ratio": result.log_ratio(event)}
+    return {name: float(str(value)) for name, value in facts.items()}  # With no more digits than the dtype has.
