@@ -37,12 +37,12 @@ def packed_attention(query: Heads, key: Heads, value: Heads, positions: Int[Arra
     return jax.vmap(row)(query / math.sqrt(query.shape[-1]), key, value, positions)
 
 
-def _scores(query: Array, key: Array, first: Int[Array, " tile"], at: Array, back: Array) -> Array:
-    """Between the tile of queries `at` and the tile of keys that lies `back` before it."""
+def _scores(query: Array, key_t: Array, first: Int[Array, " tile"], at: Array, back: Array) -> Array:
+    """Between the tile of queries `at` and the transposed tile of keys that lies `back` before it."""
     offsets = jnp.arange(len(first), dtype=jnp.int32)
     queries, keys = (at * len(first) + offsets)[:, None], ((at - back) * len(first) + offsets)[None]
     seen = (first[:, None] <= keys) & (keys <= queries)
-    return jnp.where(seen[None], jnp.einsum("hqd,hkd->hqk", query, key), -jnp.inf)
+    return jnp.where(seen[None], query @ key_t, -jnp.inf)
 
 
 def _reach(first: Int[Array, " tile"], at: Array) -> Array:
@@ -56,11 +56,13 @@ def _attend(query: _Tiles, key: _Tiles, value: _Tiles, first: Int[Array, "tiles 
 
 
 def _forward(query: _Tiles, key: _Tiles, value: _Tiles, first: Array) -> tuple[_Tiles, tuple[Array, ...]]:
+    key_t = key.mT
+
     def tile(at: Array) -> tuple[Array, Array]:
         # The first turn holds each token's score with itself, so from then on the peak is finite.
         def absorb(back: Array, sums: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
             old_peak, total, output = sums
-            scores = _scores(query[at], key[at - back], first[at], at, back)
+            scores = _scores(query[at], key_t[at - back], first[at], at, back)
             peak = jnp.maximum(old_peak, scores.max(-1, keepdims=True))
             weights, decay = jnp.exp(scores - peak), jnp.exp(old_peak - peak)
             return peak, decay * total + weights.sum(-1, keepdims=True), decay * output + weights @ value[at - back]
@@ -76,28 +78,28 @@ def _forward(query: _Tiles, key: _Tiles, value: _Tiles, first: Array) -> tuple[_
 
 def _backward(saved: tuple[Array, ...], d_output: _Tiles) -> tuple[_Tiles, _Tiles, _Tiles, None]:
     query, key, value, first, output, log_totals = saved
-    mean = jnp.sum(d_output * output, -1, keepdims=True)
+    mean = (d_output * output) @ jnp.ones((query.shape[-1], 1), query.dtype)
+    # Transposed out here, every product in the loop is of the plain kind that XLA has a fast kernel for.
+    query_t, key_t, value_t, d_output_t = query.mT, key.mT, value.mT, d_output.mT
 
     def absorb(at: Array, back: Array, sums: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        d_query, d_key, d_value = sums
-        weights = jnp.exp(_scores(query[at], key[at - back], first[at], at, back) - log_totals[at])
-        d_scores = weights * (jnp.einsum("hqd,hkd->hqk", d_output[at], value[at - back]) - mean[at])
+        d_query, d_key_t, d_value_t = sums
+        weights = jnp.exp(_scores(query[at], key_t[at - back], first[at], at, back) - log_totals[at])
+        d_scores = weights * (d_output[at] @ value_t[at - back] - mean[at])
         return (
             d_query + d_scores @ key[at - back],
-            _add_at(d_key, at - back, jnp.einsum("hqk,hqd->hkd", d_scores, query[at])),
-            _add_at(d_value, at - back, jnp.einsum("hqk,hqd->hkd", weights, d_output[at])),
+            _add_at(d_key_t, at - back, query_t[at] @ d_scores),
+            _add_at(d_value_t, at - back, d_output_t[at] @ weights),
         )
 
     def tile(sums: tuple[Array, Array], at: Array) -> tuple[tuple[Array, Array], Array]:
-        start = jnp.zeros_like(query[0]), *sums
-        d_query, d_key, d_value = lax.fori_loop(
-            jnp.int32(0), _reach(first[at], at), functools.partial(absorb, at), start
-        )
-        return (d_key, d_value), d_query
+        start, reach = (jnp.zeros_like(query[0]), *sums), _reach(first[at], at)
+        d_query, d_key_t, d_value_t = lax.fori_loop(jnp.int32(0), reach, functools.partial(absorb, at), start)
+        return (d_key_t, d_value_t), d_query
 
-    zeros = jnp.zeros_like(key)
-    (d_key, d_value), d_query = lax.scan(tile, (zeros, zeros), jnp.arange(len(first), dtype=jnp.int32))
-    return d_query, d_key, d_value, None
+    zeros = jnp.zeros_like(key_t)
+    (d_key_t, d_value_t), d_query = lax.scan(tile, (zeros, zeros), jnp.arange(len(first), dtype=jnp.int32))
+    return d_query, d_key_t.mT, d_value_t.mT, None
 
 
 def _add_at(tiles: _Tiles, at: Array, tile: Array) -> _Tiles:

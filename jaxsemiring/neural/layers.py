@@ -15,9 +15,39 @@ from jaxsemiring.neural.dropout import Dropout
 Features = Float[Array, "*tokens size"]
 
 
-def linear(inputs: int, outputs: int, std: float, rngs: nnx.Rngs) -> nnx.Linear:
-    """Weights drawn from a normal distribution, and biases of zero."""
-    return nnx.Linear(inputs, outputs, kernel_init=nnx.initializers.normal(std), rngs=rngs)
+class Linear(nnx.Module):
+    """`nnx.Linear` with normally distributed weights, in a form whose derivative XLA compiles well."""
+
+    def __init__(self, inputs: int, outputs: int, std: float, rngs: nnx.Rngs) -> None:
+        self.kernel = nnx.Param(std * jax.random.normal(rngs.params(), (inputs, outputs), jnp.float32))
+        self.bias = nnx.Param(jnp.zeros(outputs, jnp.float32))
+
+    def __call__(self, x: Features, norm: Any = None) -> Features:
+        """With an `nnx.LayerNorm`, `self(norm(x))`. Its scale and bias go into the weights, where they cost nothing."""
+        rows, kernel, bias = x.reshape(-1, x.shape[-1]), self.kernel[...], self.bias[...]
+        if norm is not None:
+            rows -= rows.mean(1, keepdims=True)
+            rows *= jax.lax.rsqrt(jnp.square(rows).mean(1, keepdims=True) + norm.epsilon)
+            kernel, bias = norm.scale[...][:, None] * kernel, bias + norm.bias[...] @ kernel
+        return (_product(rows, kernel) + bias[None]).reshape(*x.shape[:-1], -1)
+
+
+def outer_sum(first: Float[Array, "rows m"], second: Float[Array, "rows n"]) -> Float[Array, "m n"]:
+    """`first.T @ second`. XLA's fast product on a CPU wants the transpose made, so the narrower one is."""
+    if first.shape[1] > second.shape[1]:
+        return jax.lax.optimization_barrier(outer_sum(second, first)).T
+    return jax.lax.optimization_barrier(first.T) @ second
+
+
+@jax.custom_vjp
+def _product(rows: Float[Array, "rows m"], kernel: Float[Array, "m n"]) -> Float[Array, "rows n"]:
+    return rows @ kernel
+
+
+_product.defvjp(lambda *both: (_product(*both), both), lambda both, d: (d @ both[1].T, outer_sum(both[0], d)))
+
+
+linear = Linear
 
 
 def embedding(num_tokens: int, size: int, std: float, rngs: nnx.Rngs) -> nnx.Embed:
@@ -62,10 +92,10 @@ class Block(nnx.Module):
 
     def project(self, x: Features) -> tuple[Heads, Heads, Heads]:
         """The queries, keys and values."""
-        heads = self.attention_in(self.attention_norm(x)).reshape(*x.shape[:-1], 3, self.heads, -1)
+        heads = self.attention_in(x, self.attention_norm).reshape(*x.shape[:-1], 3, self.heads, -1)
         return heads[..., 0, :, :], heads[..., 1, :, :], heads[..., 2, :, :]
 
     def finish(self, x: Features, attended: Heads, dropout: Dropout, index: Any = 0) -> Features:
         """All that follows the attention."""
         x += dropout(self.attention_out(attended.reshape(x.shape)), self.rate, 2 * index + 1)
-        return x + dropout(self.feed_out(jax.nn.relu(self.feed_in(self.feed_norm(x)))), self.rate, 2 * index + 2)
+        return x + dropout(self.feed_out(jax.nn.relu(self.feed_in(x, self.feed_norm))), self.rate, 2 * index + 2)

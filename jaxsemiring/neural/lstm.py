@@ -7,13 +7,14 @@ from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
 from jaxsemiring.neural.config import LayeredConfig, Layout
 from jaxsemiring.neural.dropout import Dropout
-from jaxsemiring.neural.layers import Features, embedding, linear, stacked, through
+from jaxsemiring.neural.layers import Features, embedding, linear, outer_sum, stacked, through
 from jaxsemiring.numerics.staging import batch_max, bucket
 
 _STRETCH = 32
@@ -29,8 +30,8 @@ class LSTMConfig(LayeredConfig):
         return LSTM(self, num_tokens, rngs)
 
     def layout(self, longest: int) -> Layout:
-        # The longest of 32 geometric strings is an eighth of their sum, so eight rows end at about the same place.
-        return Layout(8, bucket(longest + 1, 256), packed=True)
+        # The longest of 32 geometric strings is about an eighth of their sum, so six rows mostly end together.
+        return Layout(6, bucket(longest + 1, 256), packed=True)
 
 
 class _State(NamedTuple):
@@ -60,9 +61,10 @@ class LSTM(nnx.Module):
         length = math.gcd(width, _STRETCH)
 
         def skip(state: _State, *_: Any) -> tuple[_State, Array]:
-            return state, jnp.zeros((length, rows, self.output.out_features), jnp.float32)
+            return state, jnp.zeros((length, rows, self.embed.num_embeddings), jnp.float32)
 
         def stretch(state: _State, inputs: tuple[Array, Array, Dropout]) -> tuple[_State, Array]:
+            # Reading again in the backward pass is faster than keeping the gates of the whole width.
             return lax.cond(batch_max(inputs[1].max()) >= 0, jax.checkpoint(self._read), skip, state, *inputs)
 
         stretches = jax.tree.map(lambda x: x.T.reshape(-1, length, rows), (tokens, positions, dropout))
@@ -84,25 +86,19 @@ class LSTM(nnx.Module):
         self, state: _State, tokens: Int[Array, "time rows"], positions: Int[Array, "time rows"], dropout: Dropout
     ) -> tuple[_State, Float[Array, "time rows tokens"]]:
         def apply(layer: _Layer, index: Array, x: Features, state: _State) -> tuple[Features, _State]:
-            state, x = _recur(layer.recurrent[...], state, layer.input(x), (positions > 0)[..., None])
+            state, x = _recur(
+                layer.recurrent[...], state, layer.input(x), (positions > 0)[..., None].astype(jnp.float32)
+            )
             return dropout(x, self.config.dropout, index + 1), state
 
         x, state = through(self.layers, apply, dropout(self.embed(tokens), self.config.dropout), state)
         return state, self.output(x)
 
 
-def _cell(gates: Float[Array, "rows 4*size"], cell: Float[Array, "rows size"]) -> _State:
-    write, keep, new, show = jnp.split(gates, 4, -1)
-    cell = _sigmoid(keep) * cell + _sigmoid(write) * jnp.tanh(new)
-    return _State(_sigmoid(show) * jnp.tanh(cell), cell)
-
-
-def _sigmoid(x: Array) -> Array:
-    return 0.5 * jnp.tanh(0.5 * x) + 0.5
-
-
-def _carried(state: _State, goes_on: Bool[Array, "rows 1"]) -> _State:
-    return jax.tree.map(lambda x: jnp.where(goes_on, x, 0), state)
+def _gates(inputs: Float[Array, "rows 4*size"]) -> Float[Array, "rows 4*size"]:
+    """In PyTorch's order: write, keep, new and show. A sigmoid is a scaled tanh, so one pass does all four."""
+    scale = np.repeat(np.float32([[0.5, 0.5, 1, 0.5]]), inputs.shape[1] // 4, 1)
+    return jnp.tanh(scale * inputs) * scale + (1 - scale)
 
 
 @jax.custom_vjp
@@ -110,34 +106,48 @@ def _recur(
     weights: Float[Array, "size 4*size"],
     state: _State,
     inputs: Float[Array, "time rows 4*size"],
-    goes_on: Bool[Array, "time rows 1"],
+    goes_on: Float[Array, "time rows 1"],
 ) -> tuple[_State, Float[Array, "time rows size"]]:
-    """One layer over time. Its own derivative takes the weights' gradient in one product, and not in one a step."""
+    """One layer over time, forgetting all where `goes_on` is 0.
+
+    Its derivative is written out so that only what must wait for the step before is inside the loop.
+    """
     return _forward(weights, state, inputs, goes_on)[0]
 
 
 def _forward(weights: Array, state: _State, inputs: Array, goes_on: Array) -> tuple[tuple[_State, Array], tuple]:
     def step(state: _State, each: tuple[Array, Array]) -> tuple[_State, Any]:
-        before = _carried(state, each[1])
-        gates = each[0] + before.hidden @ weights
-        state = _cell(gates, before.cell)
-        return state, (state.hidden, gates, before)
+        inputs, goes_on = each
+        gates = _gates(inputs + (goes_on * state.hidden) @ weights)
+        write, keep, new, show = jnp.split(gates, 4, -1)
+        cell = goes_on * keep * state.cell + write * new
+        state = _State(show * jnp.tanh(cell), cell)
+        return state, (gates, state)
 
-    state, (outputs, gates, before) = lax.scan(step, state, (inputs, goes_on))
-    return (state, outputs), (weights, gates, before, goes_on)
+    end, (gates, states) = lax.scan(step, state, (inputs, goes_on))
+    return (end, states.hidden), (weights, state, gates, states, goes_on)
 
 
 def _backward(saved: tuple, cotangents: tuple[_State, Array]) -> tuple[Array, _State, Array, None]:
-    (weights, gates, before, goes_on), (d_state, d_outputs) = saved, cotangents
-    transposed = weights.T
+    (weights, start, gates, states, goes_on), (d_state, d_outputs) = saved, cotangents
+    before = jax.tree.map(lambda first, rest: goes_on * jnp.concatenate([first[None], rest[:-1]]), start, states)
+    write, keep, new, show = jnp.split(gates, 4, -1)
+    shown = jnp.tanh(states.cell)
+    # How each gate's input moves the cell or, for the last, the output.
+    slopes = new * write * (1 - write), before.cell * keep * (1 - keep), write * (1 - new**2), shown * show * (1 - show)
+    is_show, transposed = (np.arange(4) == 3)[None, :, None], weights.T
 
     def step(d_state: _State, each: tuple[Array, ...]) -> tuple[_State, Array]:
-        gates, cell, goes_on, d_output = each
-        d_gates, d_cell = jax.vjp(_cell, gates, cell)[1](_State(d_state.hidden + d_output, d_state.cell))
-        return _carried(_State(d_gates @ transposed, d_cell), goes_on), d_gates
+        slopes, to_cell, keep, goes_on, d_output = each
+        d_hidden = d_state.hidden + d_output
+        d_cell = d_state.cell + d_hidden * to_cell
+        d_gates = (slopes * jnp.where(is_show, d_hidden[:, None], d_cell[:, None])).reshape(len(d_cell), -1)
+        return _State(goes_on * (d_gates @ transposed), goes_on * keep * d_cell), d_gates
 
-    d_state, d_gates = lax.scan(step, d_state, (gates, before.cell, goes_on, d_outputs), reverse=True)
-    return jnp.einsum("trh,trg->hg", before.hidden, d_gates), d_state, d_gates, None
+    each = jnp.stack(slopes, 2), show * (1 - shown**2), keep, goes_on, d_outputs
+    d_state, d_gates = lax.scan(step, d_state, each, reverse=True)
+    d_weights = outer_sum(lax.collapse(before.hidden, 0, 2), lax.collapse(d_gates, 0, 2))
+    return d_weights, d_state, d_gates, None
 
 
 _recur.defvjp(_forward, _backward)

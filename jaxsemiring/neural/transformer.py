@@ -54,7 +54,7 @@ class Transformer(nnx.Module):
         attend = functools.partial(packed_attention, positions=positions)
         x = dropout(self._inputs(tokens, positions), self.config.dropout)
         x, _ = through(self.layers, lambda block, index, x, _: (block(x, attend, dropout, index), None), x)
-        return self.output(self.norm(x))
+        return self.output(x, self.norm)
 
     def start(self, rows: int, width: int) -> _Cache:
         """Room for the keys and values of `step`."""
@@ -74,7 +74,7 @@ class Transformer(nnx.Module):
             return block.finish(x, masked_attention(query, keys, values, seen), Dropout()), (keys, values)
 
         x, cache = through(self.layers, apply, self._inputs(tokens[:, None], position[None, None]), cache)
-        return cache, self.output(self.norm(x[:, 0]))
+        return cache, self.output(x[:, 0], self.norm)
 
     def _inputs(self, tokens: Int[Array, "rows width"], positions: Int[Array, "#rows width"]) -> Features:
         size = self.config.hidden_size
