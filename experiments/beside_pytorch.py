@@ -61,7 +61,8 @@ class TwinLSTM(Twin):
             getattr(self.lstm, f"bias_hh_l{index}").requires_grad_(False).zero_()
 
     def forward(self, tokens: torch.Tensor) -> torch.Tensor:
-        return self.output(self.dropout(self.lstm(self.dropout(self.embed(tokens.T)))[0])).transpose(0, 1)
+        x = self.dropout(self.embed(tokens.T) * self.embed.embedding_dim**0.5)
+        return self.output(self.dropout(self.lstm(x)[0])).transpose(0, 1)
 
 
 class TwinTransformer(Twin):

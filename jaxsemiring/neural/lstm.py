@@ -42,6 +42,7 @@ class _State(NamedTuple):
 class _Layer(nnx.Module):
     def __init__(self, size: int, std: float, rngs: nnx.Rngs) -> None:
         self.input = linear(size, 4 * size, std, rngs)
+        self.input.bias[...] = jnp.repeat(jnp.float32([0, 1, 0, 0]), size)  # The forget gate starts mostly open.
         self.recurrent = nnx.Param(nnx.initializers.normal(std)(rngs.params(), (size, 4 * size), jnp.float32))
 
 
@@ -91,7 +92,9 @@ class LSTM(nnx.Module):
             )
             return dropout(x, self.config.dropout, index + 1), state
 
-        x, state = through(self.layers, apply, dropout(self.embed(tokens), self.config.dropout), state)
+        # Unscaled, hardly any of the input would get through six layers of small weights.
+        x = dropout(self.embed(tokens) * math.sqrt(self.config.hidden_size), self.config.dropout)
+        x, state = through(self.layers, apply, x, state)
         return state, self.output(x)
 
 

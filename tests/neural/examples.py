@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -10,9 +11,10 @@ from flax import nnx
 import jaxsemiring as js
 from jaxsemiring import neural
 
+SAVED = Path(__file__).parent
 ALPHABET = ("a", "b", "c")
-LSTM = neural.LSTMConfig(num_layers=2, hidden_size=16, init_std=0.3)
-TRANSFORMER = neural.TransformerConfig(num_layers=2, hidden_size=16, num_heads=2, feed_forward_size=32)
+LSTM = neural.LSTMConfig(num_layers=2, hidden_size=16, dropout=0.05)
+TRANSFORMER = neural.TransformerConfig(num_layers=2, hidden_size=16, dropout=0.05, num_heads=2, feed_forward_size=32)
 BUILT_IN = {"lstm": LSTM, "transformer": TRANSFORMER}
 
 
@@ -28,7 +30,7 @@ class Bigram(neural.Config):
 
 class BigramNetwork(nnx.Module):
     def __init__(self, num_tokens, rate, rngs):
-        self.table, self.rate = nnx.Param(0.1 * jax.random.normal(rngs.params(), (num_tokens, num_tokens))), rate
+        self.table, self.rate = nnx.Param(0.1 * jax.random.normal(rngs.params(), (num_tokens,) * 2, np.float32)), rate
 
     def __call__(self, tokens, positions, dropout):
         return dropout(self.table[tokens], self.rate)
@@ -48,8 +50,11 @@ def random_corpus(num_strings, seed=0, longest=15):
 
 
 @functools.cache
-def trained(config):
-    return neural.train(jax.random.key(0), config, random_corpus(70), epochs=2, learning_rate=0.01)
+def trained(name):
+    """The built-in networks come from files, which spares compiling their training."""
+    if name in BUILT_IN:
+        return neural.load(SAVED / f"{name}-1.safetensors")
+    return neural.train(jax.random.key(0), Bigram(), random_corpus(70), epochs=2, learning_rate=0.01)
 
 
 def assert_close(first, second, atol=1e-5):

@@ -22,7 +22,7 @@ def layers(config, params):
 
 
 def lstm(config, params, tokens):
-    x = params["embed.embedding"][tokens]
+    x = params["embed.embedding"][tokens] * config.hidden_size**0.5
     for layer in layers(config, params):
 
         def step(state, inputs, layer=layer):

@@ -12,19 +12,18 @@ import scipy.stats
 
 import jaxsemiring as js
 from jaxsemiring import neural
-from tests.neural.examples import ALPHABET, BUILT_IN, LSTM, Bigram, assert_close, corpus_of, random_corpus, trained
+from tests.neural.examples import ALPHABET, BUILT_IN, SAVED, Bigram, assert_close, corpus_of, random_corpus, trained
 
 KEY = jax.random.key(0)
-SAVED = Path(__file__).parent
 
 
 def bigram(probs):
     with np.errstate(divide="ignore"):
-        return dataclasses.replace(trained(Bigram()), params={"table": np.log(np.array(probs, np.float32))})
+        return dataclasses.replace(trained("own"), params={"table": np.log(np.array(probs, np.float32))})
 
 
 def test_a_corpus_is_matched_by_name_and_the_columns_are_the_models():
-    model, strings = trained(Bigram()), [["c", "a"], []]
+    model, strings = trained("own"), [["c", "a"], []]
     own = np.asarray(model.next_log_probs(js.Corpus.from_strings(strings, ALPHABET), width=3))
     assert own.shape == (2, 4, 4)
     np.testing.assert_allclose(np.exp(own).sum(2), [[1, 1, 1, 4], [1, 4, 4, 4]], rtol=1e-6)
@@ -39,7 +38,7 @@ def test_kl_from_a_machine_with_another_alphabet(alphabet):
 
 
 def test_what_cannot_be_read_raises_or_under_jit_is_nan():
-    model, traced = trained(Bigram()), jax.jit(lambda model, corpus: model.next_log_probs(corpus, width=2))
+    model, traced = trained("own"), jax.jit(lambda model, corpus: model.next_log_probs(corpus, width=2))
     good, unknown, long = (
         js.Corpus.from_strings(strings, "abz") for strings in ([[*"ab"], ["a"]], [[*"az"], ["a"]], [[*"aba"], []])
     )
@@ -52,24 +51,29 @@ def test_what_cannot_be_read_raises_or_under_jit_is_nan():
 
 
 def test_corpora_of_no_strings_and_of_empty_ones():
-    model = trained(Bigram())
+    model = trained("own")
     assert model.next_log_probs(corpus_of([])).shape == (0, 1, 4)
     np.testing.assert_allclose(np.exp(model.next_log_probs(corpus_of([0] * 300))).sum(2), 1, rtol=1e-6)
     assert model.sample(KEY, 0, max_length=3).strings() == []
 
 
 def test_double_precision_changes_nothing():
-    expected = trained(LSTM)
-    corpus = random_corpus(70)
+    corpus, expected = random_corpus(70), trained("own")
+
+    def everything(config):
+        model = neural.train(KEY, config, corpus, corpus)
+        return model, model.next_log_probs(corpus), model.sample(KEY, 3)
+
     with jax.enable_x64():
-        model = neural.train(KEY, LSTM, corpus, epochs=2, learning_rate=0.01)
-        assert_close(model.next_log_probs(corpus), expected.next_log_probs(corpus))
-        assert len(model.sample(KEY, 3)) == 3
+        assert_close(neural.train(KEY, Bigram(), corpus, epochs=2, learning_rate=0.01), expected)
+        for config in BUILT_IN.values():
+            leaves = jax.tree.leaves(jax.eval_shape(lambda config=config: everything(config)))
+            assert {leaf.dtype.name for leaf in leaves} == {"float32", "int32", "bool"}
 
 
-@pytest.mark.parametrize("config", [*BUILT_IN.values(), Bigram()], ids=[*BUILT_IN, "own"])
-def test_samples_follow_the_model_given_their_length(config):
-    model = trained(config)
+@pytest.mark.parametrize("name", [*BUILT_IN, "own"])
+def test_samples_follow_the_model_given_their_length(name):
+    model = trained(name)
     strings = [string for length in range(3) for string in itertools.product(ALPHABET, repeat=length)]
     table = np.asarray(model.next_log_probs(js.Corpus.from_strings(strings, ALPHABET)), np.float64)
     columns = [[*map(ALPHABET.index, string), 3] for string in strings]
@@ -84,7 +88,7 @@ def test_samples_follow_the_model_given_their_length(config):
 
 def test_sampling_under_jit_and_from_a_model_that_never_stops():
     traced = jax.jit(lambda model: model.sample(KEY, 20, max_length=3))
-    assert traced(trained(Bigram())).check().strings() == trained(Bigram()).sample(KEY, 20, max_length=3).strings()
+    assert traced(trained("own")).check().strings() == trained("own").sample(KEY, 20, max_length=3).strings()
     for model, status, message in [
         (bigram([[1, 0, 0, 0]] * 4), js.Status.INFEASIBLE, "max_length=3"),
         (bigram([[np.nan] * 4] * 4), js.Status.INVALID, "not a number"),
@@ -96,7 +100,7 @@ def test_sampling_under_jit_and_from_a_model_that_never_stops():
 
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_a_saved_model_reloads_to_the_same_outputs(name, tmp_path):
-    model, corpus = trained(BUILT_IN[name]), random_corpus(5)
+    model, corpus = trained(name), random_corpus(5)
     neural.save(tmp_path / "model", model)
     loaded = neural.load(tmp_path / "model")
     assert_close(loaded, model, atol=0)
@@ -105,7 +109,7 @@ def test_a_saved_model_reloads_to_the_same_outputs(name, tmp_path):
 
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_files_of_version_1_still_open(name):
-    model = neural.load(SAVED / f"{name}-1.safetensors")
+    model = trained(name)
     expected = json.loads((SAVED / "predictions-1.json").read_text())[name]
     np.testing.assert_allclose(
         model.next_log_probs(js.Corpus.from_strings([["b", "a"]], ALPHABET))[0], expected, atol=1e-5
@@ -113,7 +117,7 @@ def test_files_of_version_1_still_open(name):
 
 
 def test_a_batch_of_ones_own_networks_loads_with_its_config(tmp_path):
-    path, one = tmp_path / "models", trained(Bigram())
+    path, one = tmp_path / "models", trained("own")
     odd = dataclasses.replace(
         one, alphabet=js.Corpus.from_strings([['"', "é ", ""]]).alphabet, validation_losses=one.losses
     )
@@ -151,5 +155,5 @@ def test_a_failed_save_leaves_what_was_there(tmp_path, monkeypatch):
     path.write_text("earlier")
     monkeypatch.setattr(Path, "write_bytes", half_written)
     with pytest.raises(OSError, match="No space"):
-        neural.save(path, trained(Bigram()))
+        neural.save(path, trained("own"))
     assert [(each, each.read_text()) for each in tmp_path.iterdir()] == [(path, "earlier")]

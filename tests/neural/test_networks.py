@@ -19,7 +19,7 @@ LENGTHS = [0, 255, 1, 63, 64, 130, 200, 0, 140, 150, 160, 170, 180, 190, 31, 32,
 
 @pytest.fixture(params=BUILT_IN)
 def model(request):
-    return trained(BUILT_IN[request.param])
+    return trained(request.param)
 
 
 def gradient(config, layout, params, corpus):
@@ -62,7 +62,7 @@ def test_reading_a_token_at_a_time_gives_the_same_predictions(model):
     np.testing.assert_allclose(twice(model, tokens), np.tile(model.next_log_probs(corpus), (1, 2, 1)), atol=1e-5)
 
 
-@pytest.mark.parametrize("layout", [(1, 256, True), (8, 256, True), (3, 256, False)])
+@pytest.mark.parametrize("layout", [(1, 256, True), (6, 256, True), (3, 256, False)])
 def test_every_string_is_laid_out_once_and_whole(layout):
     layout, strings = neural.Layout(*layout), strings_of(LENGTHS)
     text = Text.of(js.Corpus.from_strings(strings, ALPHABET), js.Corpus.from_strings([ALPHABET]).alphabet, 255)

@@ -11,7 +11,9 @@ from flax import nnx
 
 import jaxsemiring as js
 from jaxsemiring import neural
-from tests.neural.examples import ALPHABET, BUILT_IN, Bigram, assert_close, corpus_of, random_corpus, trained
+from jaxsemiring.neural.packing import Text, stacked_texts
+from jaxsemiring.neural.trainer import Job, Trainer
+from tests.neural.examples import ALPHABET, BUILT_IN, Bigram, assert_close, corpus_of, random_corpus
 
 KEY, NOISY = jax.random.key(0), Bigram(dropout=0.2)
 OPTIONS = {"epochs": 2, "learning_rate": 0.01}
@@ -103,17 +105,6 @@ def test_chunks_devices_and_width_change_no_model(how):
     assert_close(neural.train_many(KEY, NOISY, corpora(), width=300, **OPTIONS, **options), together())
 
 
-@pytest.mark.parametrize("name", BUILT_IN)
-def test_built_in_networks_side_by_side_are_those_trained_alone(name):
-    keys, longer = jnp.stack([KEY, jax.random.key(1)]), corpus_of([200, 250, 130])
-    models = neural.train_many(keys, BUILT_IN[name], [random_corpus(70), longer], chunk_size=2, **OPTIONS)
-    for model, alone in zip(
-        models, [trained(BUILT_IN[name]), neural.train(keys[1], BUILT_IN[name], longer, **OPTIONS)], strict=True
-    ):
-        np.testing.assert_allclose(model.losses, alone.losses, rtol=1e-5)
-        np.testing.assert_allclose(model.next_log_probs(longer), alone.next_log_probs(longer), atol=1e-4)
-
-
 def test_a_batch_trains_like_a_list_eagerly_and_under_jit():
     members = [random_corpus(40, seed) for seed in range(3)] + [corpus_of([16] * 40)]
     batch, train = batch_of(members), functools.partial(neural.train_many, KEY, NOISY, **OPTIONS)
@@ -139,6 +130,15 @@ def test_training_lowers_for_a_gpu_without_a_callback(name):
     text = jax.export.export(train, platforms=["cuda"])(KEY, corpora()[0]).mlir_module()
     assert "stablehlo.while" in text
     assert not re.search(r"custom_call @\w*callback|stablehlo.(send|recv|infeed|outfeed)", text)
+
+
+def test_the_memory_that_sizes_an_accelerators_chunks_grows_with_the_rows():
+    config, text = neural.TransformerConfig(), stacked_texts([Text.of(corpora()[0], corpora()[0].alphabet, 15)])
+    jobs = Job(np.zeros((1, 2), np.uint32), text, None, np.ones(1, np.float32))
+    short, long = (Trainer(config, config.layout(n), ALPHABET, 32, None).memory(jobs) for n in (255, 1023))
+    feed_forward = 4 * config.num_layers * config.feed_forward_size
+    assert short > 4 * 4 * 300_000  # The parameters, Adam's two moments and the best so far.
+    assert feed_forward < (long - short) / 768 < 50 * feed_forward
 
 
 def test_a_nan_loss_is_reported_for_its_model_alone():

@@ -1,0 +1,79 @@
+import functools
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import pytest
+
+import jaxsemiring as js
+from jaxsemiring import neural
+from tests.neural.examples import BUILT_IN, assert_close, corpus_of
+
+KEY = jax.random.key(0)
+# Five states, which the last symbol alone does not tell apart. Each stops with probability 0.1.
+PROBS = [(0.7, 0.1, 0.1), (0.1, 0.6, 0.2), (0.5, 0.3, 0.1), (0.1, 0.1, 0.7), (0.2, 0.6, 0.1)]
+TARGETS = [(1, 1, 0), (2, 1, 0), (3, 4, 0), (3, 4, 0), (3, 1, 0)]
+
+
+@functools.cache
+def corpus(seed):
+    """5,000 strings, walked here so that no sampler has to be compiled."""
+    random, strings = np.random.default_rng(seed), [[] for _ in range(5000)]
+    for string in strings:
+        state = 0
+        while (choice := np.searchsorted(np.cumsum(PROBS[state]), random.random())) < 3:
+            string.append("abc"[choice])
+            state = TARGETS[state][choice]
+    return js.Corpus.from_strings(strings)
+
+
+def share_of_the_unigrams_divergence(model):
+    arcs = [(q, TARGETS[q][i], symbol, PROBS[q][i]) for q in range(5) for i, symbol in enumerate("abc")]
+    machine = js.Automaton.from_arcs(arcs, {0: 1.0}, dict.fromkeys(range(5), 0.1))
+    share = js.kl(machine, corpus(1), model).total / js.kl(machine, corpus(1), js.fit_unigram(corpus(0))).total
+    print(share)
+    return share
+
+
+@pytest.mark.parametrize(("name", "epochs"), [("lstm", 2), ("transformer", 8)])
+def test_small_networks_learn_five_states(name, epochs):
+    model = neural.train(KEY, BUILT_IN[name], corpus(0), epochs=epochs, learning_rate=0.01)
+    assert share_of_the_unigrams_divergence(model) < 0.1
+
+
+@pytest.mark.thorough
+@pytest.mark.optimised
+@pytest.mark.parametrize("config", [neural.LSTMConfig(), neural.TransformerConfig()], ids=BUILT_IN)
+def test_the_papers_networks_learn_five_states(config):
+    assert share_of_the_unigrams_divergence(neural.train(KEY, config, corpus(0))) < 0.1
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_networks_side_by_side_are_those_trained_alone(name):
+    # Their batches differ in number, in turns and in how far attention reaches.
+    corpora = [corpus_of([1] * 4100), corpus_of([200, 250, 130] * 8 + [0] * 4200)]
+    models = neural.train_many(KEY, BUILT_IN[name], corpora, epochs=1, chunk_size=2)
+    for key, each, model in zip(jax.random.split(KEY), corpora, models, strict=True):
+        alone = neural.train(key, BUILT_IN[name], each, epochs=1)
+        np.testing.assert_allclose(model.losses, alone.losses, rtol=1e-5)
+        assert_close(model.next_log_probs(corpus_of([9, 200])), alone.next_log_probs(corpus_of([9, 200])), atol=1e-3)
+
+
+@pytest.mark.thorough
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems count memory in other units")
+@pytest.mark.parametrize("config", ["LSTMConfig", "TransformerConfig"])
+def test_evaluating_ten_thousand_strings_stays_under_two_gigabytes(config):
+    program = f"""
+import resource, jax, jaxsemiring as js
+from jaxsemiring import neural
+machine = js.random_pdfa(jax.random.key(2))
+test = js.sample(jax.random.key(0), machine, 10_000)
+assert test.lengths.max() > 1000
+model = neural.train(jax.random.key(0), neural.{config}(), js.sample(jax.random.key(1), machine, 32), epochs=1)
+assert js.kl(machine, test, model).total > 0
+print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+"""
+    peak = int(subprocess.check_output([sys.executable, "-c", program])) * 1024
+    print(peak)
+    assert peak < 2e9
