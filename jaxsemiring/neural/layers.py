@@ -16,11 +16,10 @@ Features = Float[Array, "*tokens size"]
 
 
 class Linear(nnx.Module):
-    """`nnx.Linear` with normally distributed weights, in a form whose derivative XLA compiles well."""
+    """`nnx.Linear`, in a form whose derivative XLA compiles well. It has no forward-mode derivative."""
 
-    def __init__(self, inputs: int, outputs: int, std: float, rngs: nnx.Rngs) -> None:
-        self.kernel = nnx.Param(std * jax.random.normal(rngs.params(), (inputs, outputs), jnp.float32))
-        self.bias = nnx.Param(jnp.zeros(outputs, jnp.float32))
+    def __init__(self, kernel: Float[Array, "inputs outputs"], bias: Float[Array, " outputs"]) -> None:
+        self.kernel, self.bias = nnx.Param(kernel), nnx.Param(bias)
 
     def __call__(self, x: Features, norm: Any = None) -> Features:
         """With an `nnx.LayerNorm`, `self(norm(x))`. Its scale and bias go into the weights, where they cost nothing."""
@@ -47,7 +46,10 @@ def _product(rows: Float[Array, "rows m"], kernel: Float[Array, "m n"]) -> Float
 _product.defvjp(lambda *both: (_product(*both), both), lambda both, d: (d @ both[1].T, outer_sum(both[0], d)))
 
 
-linear = Linear
+def linear(inputs: int, outputs: int, std: float, rngs: nnx.Rngs) -> Linear:
+    """Weights drawn from a normal distribution, and biases of zero."""
+    kernel = std * jax.random.normal(rngs.params(), (inputs, outputs), jnp.float32)
+    return Linear(kernel, jnp.zeros(outputs, jnp.float32))
 
 
 def embedding(num_tokens: int, size: int, std: float, rngs: nnx.Rngs) -> nnx.Embed:

@@ -36,7 +36,7 @@ def share_of_the_unigrams_divergence(model):
     return share
 
 
-@pytest.mark.parametrize(("name", "epochs"), [("lstm", 2), ("transformer", 8)])
+@pytest.mark.parametrize(("name", "epochs"), [("lstm", 2), ("transformer", 6)])
 def test_small_networks_learn_five_states(name, epochs):
     model = neural.train(KEY, BUILT_IN[name], corpus(0), epochs=epochs, learning_rate=0.01)
     assert share_of_the_unigrams_divergence(model) < 0.1

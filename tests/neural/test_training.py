@@ -71,7 +71,7 @@ def test_an_epoch_takes_every_string_once_and_ends_with_a_smaller_batch():
 def mean_loss(model, corpus):
     table, total = np.asarray(model.next_log_probs(corpus)), 0
     for rows, string in zip(table, corpus.strings(), strict=True):
-        total -= rows[np.arange(len(string) + 1), [*map(corpus.alphabet.index, string), -1]].sum()
+        total -= rows[np.arange(len(string) + 1), [*map(model.alphabet.index, string), -1]].sum()
     return total / np.sum(np.asarray(corpus.lengths) + 1)
 
 
