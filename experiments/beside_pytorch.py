@@ -5,6 +5,7 @@
 
 The corpora are 500 strings from each of the first three random PDFAs whose strings have at most 200 symbols on average.
 PyTorch uses its fused LSTM and attention kernels, and pads each batch only to that batch's longest string.
+Use an idle machine: PyTorch's threads spin while they wait for one another, so other work slows it many times over.
 """
 
 import dataclasses
