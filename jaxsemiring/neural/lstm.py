@@ -100,7 +100,7 @@ class LSTM(nnx.Module):
 
 def _gates(inputs: Float[Array, "rows 4*size"]) -> Float[Array, "rows 4*size"]:
     """In PyTorch's order: write, keep, new and show. A sigmoid is a scaled tanh, so one pass does all four."""
-    scale = np.repeat(np.float32([[0.5, 0.5, 1, 0.5]]), inputs.shape[1] // 4, 1)
+    scale = np.repeat(np.array([[0.5, 0.5, 1, 0.5]], np.float32), inputs.shape[1] // 4, 1)
     return jnp.tanh(scale * inputs) * scale + (1 - scale)
 
 
