@@ -17,7 +17,6 @@ from jaxsemiring.automata.normalise import push, uniform
 from jaxsemiring.automata.random import random_pdfa
 from jaxsemiring.automata.regex import regex
 from jaxsemiring.automata.scores import log_prob, string_weight
-from jaxsemiring.automata.stack import stack
 from jaxsemiring.automata.statistics import (
     entropy,
     entropy_pathsum,
@@ -42,11 +41,12 @@ from jaxsemiring.evaluation.prediction import next_log_probs
 from jaxsemiring.evaluation.result import KL
 from jaxsemiring.formats.files import load, load_corpus, save
 from jaxsemiring.linalg.matrices import closure, matmul
-from jaxsemiring.sampling.constraints import Total
-from jaxsemiring.sampling.evidence import log_evidence
+from jaxsemiring.sampling.constraints import Constraint, Containing, Each, Total
+from jaxsemiring.sampling.evidence import count_log_probs, log_evidence
+from jaxsemiring.sampling.many import sample_many
 from jaxsemiring.sampling.occurrences import occurrences
 from jaxsemiring.sampling.sample import sample
-from jaxsemiring.sampling.table import count_log_probs
+from jaxsemiring.sampling.stack import stack
 from jaxsemiring.semirings.base import Law, Semiring
 from jaxsemiring.semirings.boolean import Boolean
 from jaxsemiring.semirings.expectation import Expectation
@@ -68,8 +68,11 @@ __all__ = [
     "Arcs",
     "Automaton",
     "Boolean",
+    "Constraint",
+    "Containing",
     "Corpus",
     "DivergenceError",
+    "Each",
     "Event",
     "Expectation",
     "FormatError",
@@ -129,6 +132,7 @@ __all__ = [
     "remove_epsilon",
     "reverse",
     "sample",
+    "sample_many",
     "save",
     "stack",
     "state_entropy",

@@ -60,15 +60,21 @@ def distribution(machine: Automaton, purpose: str, *arguments: Any, differentiab
     If it defines no distribution this raises, unless it or the caller's other `arguments` are traced.
     """
     differentiable &= not is_concrete(machine)
-    machine, invalid = canonical(machine)
-    machine.semiring.require(Law.PROBABILISTIC, purpose)
-    graph, final = _exact(machine)
+    graph, label, final, invalid = exact_arcs(machine, purpose)
     system = prepare(graph, len(final.tail), differentiable)
     weights, final, backward, status, poison = _solved(system, graph, final, invalid)
-    result = Distribution(graph._replace(weights=weights), machine.label, final, backward, system, status, poison)
+    result = Distribution(graph._replace(weights=weights), label, final, backward, system, status, poison)
     if is_concrete(result.status, arguments) and (failure := Status(int(status))) != Status.OK:
         raise InfeasibleError(NOTHING_ACCEPTED) if failure == Status.INFEASIBLE else failure.error()
     return result
+
+
+def exact_arcs(machine: Automaton, purpose: str) -> tuple[Graph, Int[Array, " machine_arcs"], Fine, Bool[Array, ""]]:
+    """The graph, labels and final weights of the `rooted` machine, unsolved, and whether a weight is invalid."""
+    machine, invalid = canonical(machine)
+    machine.semiring.require(Law.PROBABILISTIC, purpose)
+    graph, final = _exact(machine)
+    return graph, machine.label, final, invalid
 
 
 @jax.jit

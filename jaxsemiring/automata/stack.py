@@ -15,15 +15,8 @@ from jaxsemiring.semirings.elements import Element
 _MOST_ENTRIES = 200_000_000
 
 
-def stack(machines: Iterable[Automaton]) -> Automaton:
-    """Machines over one semiring, along a new leading axis. Costs the size of the result; `grad` flows.
-
-    The alphabets are united. States and arcs keep their numbers, and smaller machines are padded with useless states
-    and absent arcs.
-
-    >>> stack([Automaton.from_arcs([(0, 1, symbol, 0.5)], {0: 1.0}, {1: 1.0}) for symbol in "abc"])
-    Automaton(3 x 2 states, 1 arcs, 3 symbols, Real())
-    """
+def stack_machines(machines: Iterable[Automaton]) -> Automaton:
+    """The alphabets are united. Smaller machines are padded with useless states and absent arcs."""
     parts = host.all_to_host(machines, "stack")
     num_states, num_arcs = max(part.num_states for part in parts), max(len(part.source) for part in parts)
     require_room(len(parts) * max(num_states, num_arcs), _MOST_ENTRIES)

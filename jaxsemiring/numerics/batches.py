@@ -76,9 +76,29 @@ def _taken(members: Any, places: jax.Array) -> Any:
 def run(function: Callable, chunk: Any, shared: Any, layout: Layout) -> Any:
     """The function's results on one chunk. They stay on their devices, where another `run` can take them up."""
     if layout.mesh is not None and is_concrete(chunk, shared):
-        chunk = jax.device_put(chunk, NamedSharding(layout.mesh, PartitionSpec(*layout.mesh.axis_names)))
-        shared = jax.device_put(collected(shared, layout), NamedSharding(layout.mesh, PartitionSpec()))
+        chunk = _placed(chunk, NamedSharding(layout.mesh, PartitionSpec(*layout.mesh.axis_names)))
+        shared = _placed(collected(shared, layout), NamedSharding(layout.mesh, PartitionSpec()))
     return _run(function, chunk, shared, layout.width, layout.mesh)
+
+
+def _placed(tree: Any, sharding: NamedSharding) -> Any:
+    def place(leaf: Any) -> Any:
+        if isinstance(leaf, jax.Array) and leaf.sharding.device_set == sharding.device_set:
+            return leaf
+        return jax.make_array_from_callback(np.shape(leaf), sharding, np.asarray(leaf).__getitem__)
+
+    return _map_arrays(place, tree)
+
+
+def _map_arrays(function: Callable, tree: Any) -> Any:
+    """`tree.map`, which hands the function a key as its numbers."""
+
+    def on_leaf(leaf: Any) -> Any:
+        if isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key):
+            return jax.random.wrap_key_data(function(jax.random.key_data(leaf)), impl=jax.random.key_impl(leaf))
+        return function(leaf)
+
+    return jax.tree.map(on_leaf, tree)
 
 
 @functools.partial(jax.jit, static_argnames=("function", "width", "mesh"))
@@ -109,13 +129,11 @@ def collected(tree: Any, layout: Layout) -> Any:
             return leaf
         if not is_concrete(leaf):
             return _laid_out(leaf, mesh, PartitionSpec())
-        if jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key):
-            return jax.random.wrap_key_data(whole(jax.random.key_data(leaf)), impl=jax.random.key_impl(leaf))
         return jnp.asarray(
             np.asarray(leaf) if leaf.is_fully_addressable else multihost_utils.process_allgather(leaf, tiled=True)
         )
 
-    return jax.tree.map(whole, tree)
+    return _map_arrays(whole, tree)
 
 
 def joined(results: list[Any], size: int) -> Any:

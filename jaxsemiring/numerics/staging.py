@@ -28,13 +28,15 @@ def whole_number(value: Any, what: str) -> Any:
     return int(value) if is_concrete(value) else value.astype(np.int32) if value.dtype.itemsize < 4 else value
 
 
-def bucket(size: int, least: int) -> int:
-    """The first power of two that is at least `size` and `least`.
+def bucket(size: int, least: int, steps: int = 1) -> int:
+    """The first power of two that is at least `size` and `least`, or the first of so many `steps` up to that power.
 
-    >>> bucket(5, least=16), bucket(100, least=16), bucket(128, least=16)
-    (16, 128, 128)
+    >>> bucket(5, least=16), bucket(100, least=16), bucket(128, least=16), bucket(100, least=16, steps=4)
+    (16, 128, 128, 112)
     """
-    return 1 << (max(size, least) - 1).bit_length()
+    size = max(size, least)
+    step = max((1 << (size - 1).bit_length()) // (2 * steps), 1)
+    return -(-size // step) * step
 
 
 def head(array: jax.Array, size: int) -> jax.Array:

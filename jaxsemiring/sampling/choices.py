@@ -1,4 +1,4 @@
-"""What a string may do next in each state, and how likely each choice is, given the occurrences that it still owes."""
+"""What a string may do next in each state, and how likely each choice is, given what it still owes."""
 
 import functools
 from typing import NamedTuple
@@ -6,19 +6,18 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int, UInt32
+from jaxtyping import Array, Bool, Int, UInt32
 
-from jaxsemiring.automata.distribution import Distribution, is_out_of_range
-from jaxsemiring.automata.sums import START
+from jaxsemiring.linalg.system import is_resolved
 from jaxsemiring.numerics import wide
 from jaxsemiring.numerics.staging import batch_max
 from jaxsemiring.numerics.wide import Wide
-from jaxsemiring.sampling.table import CountTable, no_event
+from jaxsemiring.sampling import draws
+from jaxsemiring.sampling.grid import Grid
+from jaxsemiring.sampling.paths import Paths
+from jaxsemiring.sampling.table import CountTable
 from jaxsemiring.semirings import elements
 from jaxsemiring.strings.alphabet import EPSILON
-
-CERTAIN = 1 << 31
-"""Probabilities are whole multiples of 1 / CERTAIN. Their sums are then exact, and a zero is never drawn."""
 
 
 class Choices(NamedTuple):
@@ -30,65 +29,97 @@ class Choices(NamedTuple):
     arc: Int[Array, " choices"]
     """The machine's arc, or -1 for a start or a stop."""
     label: Int[Array, " choices"]
-    counted: Bool[Array, " choices"]
-    thresholds: UInt32[Array, "owed choices"]
-    """Cumulative probabilities within each state."""
-    expected_arcs: Float[Array, " owed"]
-    """The mean length of a path with so many occurrences. NaN if such paths are out of the dtype's range."""
+    events: Int[Array, " choices"]
+    weights: Wide
+    grid: Grid
+    thresholds: UInt32[Array, "cells choices"]
+    """Running sums of `units` within each state, for the first cells."""
+    backward: Wide | None
+    """The count table, if some cells have no thresholds. The same sums are then formed as they are needed."""
+
+    def units(self, backward: Wide, cell: Array, state: Array, choice: Array) -> UInt32[Array, " n"]:
+        """An arc weighs w b[the cell after it](target), and a stop its final weight if nothing is owed."""
+        target, here = get(self.target, choice), backward.at((cell, state))
+        after, possible = self.grid.after(cell, get(self.events, choice))
+        stops, weight = target == len(self.first) - 2, self.weights.at(choice)
+        weight = elements.where(stops, weight, wide.mul(weight, backward.at((after, target))))
+        possible = jnp.where(stops, self.grid.settled(cell), possible) & is_resolved(here.exponent)
+        return draws.units(wide.masked(possible, weight), here)
+
+    def choose(self, cell: Array, state: Array, bits: Array, busy: Array) -> tuple[Array, Bool[Array, " lanes"]]:
+        """Each lane's choice, and whether it had none, because its paths are out of the dtype's range."""
+        first, last = get(self.first, state), get(self.first, state + 1) - 1
+        choice, total = self._by_bisection(jnp.minimum(cell, len(self.thresholds) - 1), first, last, bits)
+        if self.backward is not None:
+            beyond = busy & (cell >= len(self.thresholds))
+            found = self._one_by_one(self.backward, cell, state, first, jnp.where(beyond, last, -1), bits)
+            choice, total = elements.where(beyond, found, (choice, total))
+        return jnp.clip(choice, 0, last), busy & (total == 0)
+
+    def _by_bisection(self, cell: Array, first: Array, last: Array, bits: Array) -> tuple[Array, Array]:
+        thresholds, row = self.thresholds.ravel(), cell * len(self.target)
+        depth = 32 - lax.clz(batch_max(jnp.maximum(jnp.max(jnp.diff(self.first)) - 1, 0)))
+        total = get(thresholds, row + last)
+        draw = draws.below(bits, total)
+
+        def narrow(turn: Array, low: Array) -> Array:
+            probe = jnp.minimum(low + (1 << (depth - 1 - turn)) - 1, last)
+            return jnp.where(get(thresholds, row + probe) <= draw, probe + 1, low)
+
+        return lax.fori_loop(jnp.int32(0), depth, narrow, first), total
+
+    def _one_by_one(
+        self, backward: Wide, cell: Array, state: Array, first: Array, last: Array, bits: Array
+    ) -> tuple[Array, Array]:
+        def run_through(draw: Array) -> tuple[Array, Array]:
+            def add(offset: Array, sums: tuple[Array, Array]) -> tuple[Array, Array]:
+                choice, running = sums
+                more = self.units(backward, cell, state, jnp.minimum(first + offset, len(self.target) - 1))
+                running += jnp.where(first + offset <= last, more, 0)
+                return choice + (running <= draw), running
+
+            widest = batch_max(jnp.maximum(jnp.max(last + 1 - first), 0))
+            return lax.fori_loop(jnp.int32(0), widest, add, (first, jnp.zeros_like(bits)))
+
+        # The first pass finds the total, and the second the choice.
+        return lax.fori_loop(0, 2, lambda _, sums: run_through(draws.below(bits, sums[1])), (first, bits))
 
 
-@functools.partial(jax.jit, static_argnames="rows")
-def choices(solved: Distribution, table: CountTable | None, most_owed: Int[Array, ""], rows: int) -> Choices:
-    """With r owed, an arc weighs w b[r - f](target), f being 1 in the event, and a stop its final weight if r = 0.
+def get(array: Array, index: Array) -> Array:
+    return array.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
-    Rows past `most_owed` are left empty. Without a table nothing is counted, and the walk is ancestral.
-    """
-    states = jnp.arange(len(solved.final.tail), dtype=jnp.int32)
-    table = no_event(solved) if table is None else table
-    source, target, weights = solved.graph
-    weights = elements.concatenate([weights.wide, solved.final.wide])
+
+@functools.partial(jax.jit, static_argnames=("rows", "complete"))
+def choices(paths: Paths, table: CountTable, last_cell: Int[Array, ""], rows: int, complete: bool) -> Choices:
+    """With thresholds for the first `rows` cells, up to the last that is needed. They are `complete` if that is all."""
+    states = jnp.arange(paths.num_states, dtype=jnp.int32)
+    source, target, weights = paths.graph
+    weights = elements.concatenate([weights.wide, paths.final.wide])
     source = jnp.where(weights.mantissa == 0, len(states), jnp.append(source, states))
     order = jnp.argsort(source, stable=True)
 
     def sorted_with_stops(by_arc: Array, at_stops: int) -> Array:
         return jnp.append(by_arc, jnp.full(len(states), at_stops, by_arc.dtype))[order]
 
-    source, weights = source[order], weights.at(order)
-    target, counted = sorted_with_stops(target, len(states) - 1), sorted_with_stops(table.counted, False)
-    first = jnp.searchsorted(source, jnp.arange(len(states) + 1)).astype(jnp.int32)
-    is_stop = target == len(states) - 1
+    source, every = source[order], jnp.arange(len(order), dtype=jnp.int32)
+    result = Choices(
+        first=jnp.searchsorted(source, jnp.arange(len(states) + 1)).astype(jnp.int32),
+        target=sorted_with_stops(target, len(states) - 1),
+        arc=sorted_with_stops(paths.extend(jnp.arange(len(paths.label), dtype=jnp.int32), -1), -1),
+        label=sorted_with_stops(paths.extend(paths.label, EPSILON), EPSILON),
+        events=sorted_with_stops(table.events, 0),
+        weights=weights.at(order),
+        grid=table.grid,
+        thresholds=jnp.zeros((rows, len(order)), jnp.uint32),
+        backward=None if complete else table.backward,
+    )
 
-    def fill(owed: Array, filled: tuple[Array, Array, Wide]) -> tuple[Array, Array, Wide]:
-        thresholds, expected, earlier_steps = filled
-        rest = owed - counted
-        ahead = elements.where(is_stop, wide.full(rest.shape, 1, expected.dtype), table.backward.at((rest, target)))
-        weight = wide.masked(jnp.where(is_stop, owed == 0, rest >= 0), wide.mul(weights, ahead))
-        # Paths weighted by their number of steps obey the table's own recurrence, with b[r] added at each level.
-        carried = wide.segment_sum(
-            wide.masked(counted, wide.mul(weights, earlier_steps.at(target))), source, len(states)
-        )
-        steps = table.system.approximate(wide.add(table.backward.at(owed), carried))
-        arcs = wide.to_float(wide.divide(steps.at(START), table.backward.at((owed, START)))) - 2
-        arcs = jnp.where(is_out_of_range(solved.graph, table.backward.exponent[owed]), jnp.nan, arcs)
-        return thresholds.at[owed].set(_thresholds(weight, source, first)), expected.at[owed].set(arcs), steps
+    def fill(cell: Array, thresholds: Array) -> Array:
+        units = result.units(table.backward, cell, source, every)
+        running = jnp.cumulative_sum(
+            units, dtype=jnp.uint32, include_initial=True
+        )  # It wraps; its differences are right.
+        return thresholds.at[cell].set(running[1:] - running[result.first.at[source].get(mode="clip")])
 
-    dtype = weights.mantissa.dtype
-    empty = jnp.zeros((rows, len(source)), jnp.uint32), jnp.zeros(rows, dtype), wide.full(states.shape, 0, dtype)
-    thresholds, expected, _ = lax.fori_loop(0, jnp.minimum(batch_max(most_owed) + 1, rows), fill, empty)
-    arc = sorted_with_stops(solved.extend(jnp.arange(len(solved.label), dtype=jnp.int32), -1), -1)
-    label = sorted_with_stops(solved.extend(solved.label, EPSILON), EPSILON)
-    return Choices(first, target, arc, label, counted, thresholds, expected)
-
-
-def _thresholds(
-    weight: Wide, source: Int[Array, " choices"], first: Int[Array, " states+1"]
-) -> UInt32[Array, " choices"]:
-    share = wide.to_float(wide.divide(weight, wide.segment_sum(weight, source, len(first)).at(source)))
-    units = jnp.round(jnp.minimum(share, 1) * float(CERTAIN)).astype(jnp.uint32)
-    running = jnp.cumulative_sum(units, dtype=jnp.uint32, include_initial=True)  # It wraps; its differences are right.
-    before, after = (running[first.at[state].get(mode="clip")] for state in (source, source + 1))
-    reached, total = running[1:] - before, after - before
-    # What rounding leaves over, either way, is shared in proportion. At a wide state it outweighs any one choice.
-    left_over = (jnp.uint32(CERTAIN) - total).astype(jnp.int32)
-    extra = jnp.round(left_over.astype(share.dtype) * (reached.astype(share.dtype) / total.astype(share.dtype)))
-    return jnp.where(reached == total, jnp.uint32(CERTAIN), reached + extra.astype(jnp.int32).astype(jnp.uint32))
+    end = jnp.minimum(batch_max(jnp.int32(last_cell)) + 1, rows)
+    return result._replace(thresholds=lax.fori_loop(jnp.int32(0), end, fill, result.thresholds))

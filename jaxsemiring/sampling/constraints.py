@@ -1,68 +1,138 @@
-"""Conditions on a corpus."""
+"""Conditions on a corpus, as users write them."""
 
 import dataclasses
-from typing import NamedTuple
+import operator
+from collections.abc import Iterator
+from typing import Any, TypeVar
 
 import jax
-from jaxtyping import Array, ArrayLike, Bool, Int
+import numpy as np
+from jaxtyping import Array, ArrayLike, Int
 
-from jaxsemiring.automata.automaton import Automaton
-from jaxsemiring.automata.events import Event, mask_of
-from jaxsemiring.errors import TooLargeError
-from jaxsemiring.numerics.staging import bucket, is_concrete, whole_number
+from jaxsemiring.automata.events import Event
+from jaxsemiring.numerics.staging import is_concrete
 
-MAX_COUNT = (1 << 22) - 1
-MAX_STRINGS = 1 << 24
+Counts = ArrayLike | list[int] | tuple[int, ...]
+_Class = TypeVar("_Class", bound=type)
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class Total:
-    """The event occurs exactly `count` times in the whole corpus."""
+def _pytree(cls: _Class) -> _Class:
+    jax.tree_util.register_dataclass(cls)
+    return cls
+
+
+class Constraint:
+    """A condition on a corpus. Constraints combine with `&`, and are pytrees whose counts are leaves."""
+
+    def __and__(self, other: "Constraint") -> "Constraint":
+        return All((self, other)) if isinstance(other, Constraint) else NotImplemented
+
+    def __bool__(self) -> bool:
+        return True
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Counting(Constraint):
+    """A count of an event is `count`, or else from `at_least` to `at_most`, either of which may be left out."""
 
     event: Event
-    count: ArrayLike
+    count: Counts | None = None
+    at_least: Counts | None = dataclasses.field(default=None, kw_only=True)
+    at_most: Counts | None = dataclasses.field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        for name, value in self._given().items():
+            if isinstance(value, list | tuple | range):
+                xp: Any = np if is_concrete(value) else jax.numpy
+                object.__setattr__(self, name, xp.asarray(value, None if value else int))
+
+    def ends(self) -> tuple[Any, Any]:
+        """The least count allowed, and the most, which is None if there is no limit."""
+        if not self._given() or (self.count is not None and len(self._given()) > 1):
+            raise ValueError(f"{self}: give either a count, or at_least= and at_most= (one or both)")
+        if self.count is not None:
+            return self.count, self.count
+        return 0 if self.at_least is None else self.at_least, self.at_most
+
+    def _given(self) -> dict[str, Any]:
+        return {name: value for name in ("count", "at_least", "at_most") if (value := getattr(self, name)) is not None}
 
     def __repr__(self) -> str:
-        return f"Total({self.event}, {self.count})"
+        with np.printoptions(threshold=8):
+            counts = "".join(f", {name}={value}" for name, value in self._given().items())
+        return f"{type(self).__name__}({self.event}{counts.replace('count=', '')})"
 
 
-class Target(NamedTuple):
-    """A `Total` on one machine."""
+@_pytree
+class Total(Counting):
+    """The event occurs so many times in the whole corpus.
 
-    mask: Bool[Array, " arcs"]
-    total: int | Int[Array, ""]
-    bound: int
-    """The count, or `max_count` if it is traced."""
-
-    @property
-    def size(self) -> int:
-        """The length of the arrays that are indexed by count."""
-        return bucket(self.bound + 1, 16)
+    >>> from jaxsemiring import State, Symbol
+    >>> Total(Symbol("a"), 100) & Total(State(3), at_least=5, at_most=9)
+    Total(Symbol('a'), 100) & Total(State(3), at_least=5, at_most=9)
+    """
 
 
-def target_of(given: Total, machine: Automaton, max_count: int | None) -> Target:
-    if not isinstance(given, Total):
-        raise ValueError(f"given= takes a condition such as Total(Symbol('a'), 100), but got {given!r:.60}")
-    mask, count = mask_of(given.event, machine), whole_number(given.count, "a count")
-    if max_count is not None:
-        max_count = checked_count(max_count, "max_count")
-    if not is_concrete(count):
-        if max_count is None:
-            raise ValueError("under jit or vmap a traced count needs a static bound: pass max_count=")
-        return Target(mask, count, max_count)
-    if max_count is not None and count > max_count:
-        raise TooLargeError(f"the count {count:,} is above max_count={max_count:,}; raise it, or leave it out")
-    return Target(mask, count, checked_count(count, "a count"))
+@_pytree
+class Each(Counting):
+    """The event occurs so many times in every string. A count may also be a list, with one for each string."""
 
 
-def checked_count(count: int, what: str, limit: int = MAX_COUNT) -> int:
-    """A static size, from 0 to its limit."""
-    count = whole_number(count, what)
-    if not is_concrete(count):
-        raise ValueError(f"{what} sets the shape of arrays, so it must be static under jit or vmap")
-    if count < 0:
-        raise ValueError(f"{what} cannot be negative, but is {count}")
-    if count > limit:
-        raise TooLargeError(f"{what} of {count:,} is past the limit of {limit:,}")
-    return count
+@_pytree
+class Containing(Counting):
+    """So many of the strings have the event at least once."""
+
+
+@_pytree
+@dataclasses.dataclass(frozen=True, repr=False)
+class All(Constraint):
+    parts: tuple[Constraint, ...]
+
+    def __repr__(self) -> str:
+        return " & ".join(map(repr, self.parts))
+
+
+@_pytree
+@dataclasses.dataclass(frozen=True, repr=False)
+class Stacked(Constraint):
+    """A constraint for each machine of a batch, along the leading axis of every leaf."""
+
+    constraint: Constraint
+    members: Int[Array | np.ndarray, "*batch"]
+    """Their numbers. Like every leaf, this loses its axis under `vmap`, and then it is one member's constraint."""
+
+    def __len__(self) -> int:
+        return len(self.members)
+
+    def __getitem__(self, index: int) -> Constraint:
+        if not -len(self) <= operator.index(index) < len(self):
+            raise IndexError(f"index {index} is out of range for a stack of {len(self)} constraints")
+        return jax.tree.map(lambda leaf: leaf[index], self.constraint)
+
+    def __repr__(self) -> str:
+        return f"stack of {len(self)} constraints" if np.ndim(self.members) else repr(self.constraint)
+
+
+def parts_of(given: Constraint | None, members: int | None = None) -> Iterator[tuple[Counting, int | None]]:
+    """The constraints that are joined by `&`, each with the size of its stack if it is in one."""
+    match given:
+        case Counting():
+            yield given, members
+        case All():
+            for part in given.parts:
+                yield from parts_of(part, members)
+        case Stacked():
+            yield from parts_of(given.constraint, len(given) if np.ndim(given.members) else members)
+        case None:
+            return
+        case _:
+            raise ValueError(f"given= takes a condition such as Total(Symbol('a'), 100), but got {given!r:.60}")
+
+
+def member_of(given: Constraint | None, index: int) -> Constraint | None:
+    """What one machine of a batch is given."""
+
+    def is_stack(node: Any) -> bool:
+        return isinstance(node, Stacked)
+
+    return jax.tree.map(lambda node: node[index] if is_stack(node) else node, given, is_leaf=is_stack)

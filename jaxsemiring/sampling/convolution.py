@@ -1,40 +1,62 @@
 """Three ways to multiply laws of counts, from the fastest to the safest. Each keeps the operands' length."""
 
-from typing import NamedTuple
+import math
+from collections.abc import Callable, Sequence
 
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array
 
+from jaxsemiring.numerics import wide
 from jaxsemiring.numerics.staging import batch_max
 from jaxsemiring.numerics.wide import Wide
-from jaxsemiring.semirings import fourier
+from jaxsemiring.semirings import elements, fourier
 from jaxsemiring.semirings.marginal import Marginal
 from jaxsemiring.semirings.real import dot
 from jaxsemiring.semirings.wide import WideReal
 
+Product = Callable[[Wide, Wide], Wide]
 _BLOCK = 64
 
 
-class Noisy(NamedTuple):
-    """Coefficients with FFT noise of either sign, and exactly which of them are not zero."""
-
-    values: Float[Array, " counts"]
-    support: Bool[Array, " counts"]
-
-
-def by_fft(a: Noisy, b: Noisy) -> Noisy:
-    """O(n log n), and accurate relative to the largest coefficient. Clipping the noise would make it a bias."""
-    support = fourier.meets(a.support, b.support)
-    return Noisy(jnp.where(support, fourier.convolve(a.values, b.values), 0), support)
+def convolve(product: Product, a: Wide, b: Wide) -> Wide:
+    """A product of laws with any number of axes. Rows are spaced so that no sum of two runs into the next row."""
+    shape = a.mantissa.shape
+    spaced = (shape[0], *(2 * size for size in shape[1:]))
+    a, b = (elements.reshape(enlarged(law, spaced), len(shape), (-1,)) for law in (a, b))
+    return elements.reshape(product(a, b), 1, spaced).at(tuple(map(slice, shape)))
 
 
-def directly(a: Float[Array, " counts"], b: Float[Array, " counts"]) -> Float[Array, " counts"]:
+def flat_size(shape: Sequence[int]) -> int:
+    """The length of the vectors that `convolve` multiplies."""
+    return math.prod(shape) << len(shape) - 1
+
+
+def enlarged(law: Wide, shape: Sequence[int]) -> Wide:
+    """The law with zeros added to its last axes, up to this shape."""
+    old = law.mantissa.shape
+    widths = [(0, size - before) for size, before in zip((*old[: len(old) - len(shape)], *shape), old, strict=True)]
+    return Wide(jnp.pad(law.mantissa, widths), jnp.pad(law.exponent, widths, constant_values=-jnp.inf))
+
+
+def by_fft(a: Wide, b: Wide) -> Wide:
+    """O(n log n), and accurate relative to the largest coefficient. Zeros are exact.
+
+    The noise has either sign, since clipping it would make it a bias.
+    """
+    values = fourier.convolve(wide.to_float(a), wide.to_float(b))
+    tiny = jnp.finfo(values.dtype).tiny
+    support = fourier.meets(a.mantissa != 0, b.mantissa != 0)
+    return wide.from_float(jnp.where(support, jnp.where(jnp.abs(values) < tiny, tiny, values), 0))
+
+
+def directly(left: Wide, right: Wide) -> Wide:
     """Blocked matrix products, accurate in every coefficient that does not underflow. The length is a power of two.
 
     Only the windows in which the operands are not zero are multiplied. A tilted power's window grows as the square
     root of its mean, so the cost is often O(n), and at worst O(n^2).
     """
+    a, b = wide.to_float(left), wide.to_float(right)
     block = min(len(a), _BLOCK)
     blocks = len(a) // block
     chunk = min(blocks, _BLOCK)
@@ -55,7 +77,7 @@ def directly(a: Float[Array, " counts"], b: Float[Array, " counts"]) -> Float[Ar
         return lax.fori_loop(first_chunk, last_chunk + 1, add_chunk, product)
 
     product = lax.fori_loop(first_shift, last_shift + 2, add_shift, jnp.zeros((2 * blocks, block), a.dtype))
-    return product[:blocks].ravel()
+    return wide.from_float(product[:blocks].ravel())
 
 
 def _window(a: Array, block: int) -> tuple[Array, Array]:

@@ -1,76 +1,63 @@
-"""Exponential tilting, which makes a far-off total a typical one and leaves the law given that total as it was."""
+"""Exponential tilting, which makes far-off tallies typical ones and leaves the law given those tallies as it was."""
 
-import functools
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array, Float, Int
 
 from jaxsemiring.numerics import fine, wide
 from jaxsemiring.numerics.fine import Fine
 from jaxsemiring.numerics.wide import Wide
-
-_MOST_TURNS = 80
+from jaxsemiring.sampling.demand import Tally
+from jaxsemiring.sampling.slopes import find_slopes
+from jaxsemiring.semirings import elements
 
 
 class Tilted(NamedTuple):
-    law: Wide
-    """Proportional to the law of one string's count times 2 ** (slope * count), up to the total."""
+    laws: Wide
+    """[string, *tallies]: each law times 2 ** (slopes . tallies), divided by its `mass`."""
+    slopes: Float[Array, " tallies"]
+    mass: Wide
     log_ratio: Float[Array, ""]
-    """The log-probability of the total under the true law, minus that under this one."""
-    slope: Float[Array, ""]
+    """The log-probability of the `anchors` under the true laws, minus that under these."""
+
+    def anchors(self, tallies: Sequence[Tally]) -> list[Array]:
+        """The allowed tallies that the tilt favours least."""
+        return [jnp.where(self.slopes[axis] > 0, tally.low, tally.high) for axis, tally in enumerate(tallies)]
 
 
-class _Search(NamedTuple):
-    low: Float[Array, ""]
-    high: Float[Array, ""]
-    slope: Float[Array, ""]
-    done: Array
-    turns: Int[Array, ""]
-
-
-@functools.partial(jax.jit, static_argnames="size")
-def tilt(law: Fine, num_strings: Int[Array, ""], total: Int[Array, ""], size: int = 0) -> Tilted:
-    """Reweight the law so that its mean is near total / num_strings. Any slope is exact; a good one is well scaled.
-
-    A law that is shorter than `size` is lengthened with zeros.
-    """
-    dtype, size = law.tail.dtype, max(size, len(law.tail))
-    law = fine.masked(jnp.arange(size) <= jnp.minimum(total, len(law.tail) - 1), law.at(jnp.arange(size)))
-    counts, strings, total = jnp.arange(size, dtype=dtype), jnp.asarray(num_strings, dtype), jnp.asarray(total, dtype)
-    slope = _slope(wide.to_log(law.wide) / math.log(2), counts, strings, total)
-    weights = fine.mul(law, fine.exp2(*fine.two_product(counts, jnp.broadcast_to(slope, counts.shape))))
+@jax.jit
+def tilt(laws: Fine, tallies: Sequence[Tally], num_strings: Int[Array, ""]) -> Tilted:
+    """Reweight the laws so that the corpus's mean is allowed. Any slopes are exact; good ones are well scaled."""
+    (rows, *shape), dtype = laws.tail.shape, laws.tail.dtype
+    laws = elements.reshape(laws, 1 + len(shape), (rows, -1))
+    copies = jnp.asarray(num_strings if rows == 1 else 1, dtype)
+    counts = jnp.indices(shape, dtype).reshape(len(shape), math.prod(shape))
+    slopes = find_slopes(wide.to_log(laws.wide) / math.log(2), counts, copies, tallies) if tallies else counts[:, 0]
+    weights = fine.mul(laws, scale(slopes, counts).at(None)) if tallies else laws
     mass = fine.total(weights)
+    tilted = elements.reshape(fine.divide(weights, mass.at((..., None))).wide, 2, (rows, *shape))
+    result = Tilted(tilted, slopes, mass.wide, copies)
     # K log(mass) and N slope can each be far larger than their difference.
     exponent = jnp.where(mass.mantissa == 0, 0, mass.exponent)
-    (gain, gain_tail), (loss, loss_tail) = fine.two_product(strings, exponent), fine.two_product(total, slope)
+    gain = fine.two_product(copies, exponent.sum())
+    loss = _dot(slopes, jnp.array(result.anchors(tallies), dtype))
     rest = fine.to_log(Fine(jnp.where(mass.mantissa == 0, 1, mass.mantissa), mass.tail, jnp.zeros_like(exponent)))
-    log_ratio = ((gain - loss) + (gain_tail - loss_tail)) * math.log(2) + strings * rest
-    return Tilted(fine.divide(weights, mass.at(None)).wide, log_ratio, slope)
+    return result._replace(log_ratio=((gain[0] - loss[0]) + (gain[1] - loss[1])) * math.log(2) + copies * rest.sum())
 
 
-def _slope(log2_law: Array, counts: Array, strings: Array, total: Array) -> Float[Array, ""]:
-    """Doubling, then bisection, until the expected total is well within a standard deviation of the wanted one."""
-    possible = log2_law > -jnp.inf
-    fewest, most = jnp.min(counts, where=possible, initial=jnp.inf), jnp.max(counts, where=possible, initial=-jnp.inf)
-    mean = total / jnp.maximum(strings, 1)
-    excess = counts - mean
+def scale(slopes: Float[Array, " axes"], counts: Float[Array, " axes *n"]) -> Fine:
+    """2 ** (slopes . counts)."""
+    return fine.exp2(*_dot(slopes, counts))
 
-    def turn(state: _Search) -> _Search:
-        exponents = log2_law + state.slope * excess
-        shares = jnp.exp2(exponents - exponents.max())
-        shares /= shares.sum()
-        miss = jnp.sum(shares * excess)
-        variance = jnp.sum(shares * (excess - miss) ** 2)
-        done = ~(strings * jnp.abs(miss) > 0.1 + 0.1 * jnp.sqrt(strings * variance))
-        low, high = jnp.where(miss < 0, state.slope, state.low), jnp.where(miss < 0, state.high, state.slope)
-        wider = 2 * state.slope - jnp.sign(miss)
-        slope = jnp.where(done, state.slope, jnp.where(jnp.isinf(high - low), wider, (low + high) / 2))
-        return _Search(low, high, slope, done, state.turns + 1)
 
-    zero, out_of_reach = jnp.zeros_like(total), (mean < fewest) | (mean > most)
-    start = _Search(zero - jnp.inf, zero + jnp.inf, zero, out_of_reach, jnp.int32(0))
-    return lax.while_loop(lambda state: ~state.done & (state.turns < _MOST_TURNS), turn, start).slope
+def _dot(slopes: Float[Array, " axes"], counts: Float[Array, " axes *n"]) -> fine.Pair:
+    high = low = jnp.zeros(counts.shape[1:], slopes.dtype)
+    for axis in range(len(slopes)):
+        product, tail = fine.two_product(counts[axis], jnp.broadcast_to(slopes[axis], high.shape))
+        high, lost = fine.two_sum(high, product) if axis else (product, 0)
+        low += lost + tail
+    return high, low

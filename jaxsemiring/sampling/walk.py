@@ -14,33 +14,48 @@ from jax import lax
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
 from jaxsemiring.numerics.staging import batch_max
-from jaxsemiring.sampling.choices import Choices
-from jaxsemiring.sampling.threefry import random_bits, seed_from
+from jaxsemiring.sampling import draws
+from jaxsemiring.sampling.choices import Choices, get
+from jaxsemiring.semirings import elements
+from jaxsemiring.strings.status import Status, first_failure
+
+ENDLESS = 1 << 30
 
 
 class Job(NamedTuple):
     key: PRNGKeyArray
     choices: Choices
-    counts: Int[Array, " slots"]
-    """The occurrences that each string owes."""
+    cells: Int[Array, " slots"]
+    """What each string owes."""
     num_strings: Int[Array, ""]
+    status: Int[Array, ""]
+    """Unless it is OK, nothing is walked."""
 
 
 class Sizes(NamedTuple):
-    """All zero if the corpus does not fit."""
+    """All zero unless the status is OK."""
 
     path_lengths: Int[Array, " slots"]
     lengths: Int[Array, " slots"]
-    fits: Bool[Array, ""]
+    status: Int[Array, ""]
+    gave_up: Bool[Array, ""]
+    """Whether it is OVERFLOW only because the walk ran out of patience."""
 
 
 class _Lanes(NamedTuple):
     string: Int[Array, " lanes"]
     state: Int[Array, " lanes"]
-    owed: Int[Array, " lanes"]
+    cell: Int[Array, " lanes"]
     steps: Int[Array, " lanes"]
     """Its start is a string's first step, and each arc another."""
     symbols: Int[Array, " lanes"]
+
+
+class _Progress(NamedTuple):
+    turns: Int[Array, ""]
+    steps: Int[Array, ""]
+    unfinished: Bool[Array, ""]
+    lost: Bool[Array, ""]
 
 
 def lanes_for(slots: int) -> int:
@@ -49,87 +64,72 @@ def lanes_for(slots: int) -> int:
 
 
 @functools.partial(jax.jit, static_argnames=("lanes", "has_epsilon"))
-def measure(job: Job, capacity: Int[Array, ""], lanes: int, has_epsilon: bool) -> Sizes:
-    """The length of every string and path. It gives up once they have more than `capacity` arcs in all."""
+def measure(job: Job, capacity: Int[Array, ""], patience: Int[Array, ""], lanes: int, has_epsilon: bool) -> Sizes:
+    """The length of every string and path. It stops past `capacity` arcs in all, or `patience` steps in a lane."""
 
     def note(sizes: tuple[Array, Array], at: _Lanes, _: Array) -> tuple[Array, Array]:
         # Every step overwrites its string's entry, and the stop comes last.
         arcs = sizes[0].at[at.string].set(at.steps - 1, mode="drop")
         return arcs, sizes[1].at[at.string].set(at.symbols, mode="drop") if has_epsilon else sizes[1]
 
-    zeros, budget = jnp.zeros_like(job.counts), capacity + 2 * job.num_strings
-    (arcs, symbols), steps = _walk(job, lanes, budget, note, (zeros, zeros))
-    keep = (steps <= budget) & (jnp.arange(len(zeros)) < job.num_strings)
-    return Sizes(jnp.where(keep, arcs, 0), jnp.where(keep, symbols if has_epsilon else arcs, 0), steps <= budget)
+    zeros, budget = jnp.zeros_like(job.cells), capacity + 2 * job.num_strings
+    (arcs, symbols), end = _walk(job, lanes, budget, patience, note, (zeros, zeros))
+    too_long = end.steps > budget
+    status = first_failure(job.status, (end.lost, Status.OUT_OF_RANGE), (too_long | end.unfinished, Status.OVERFLOW))
+    keep = (status == Status.OK.value) & (jnp.arange(len(zeros)) < job.num_strings)
+    gave_up = end.unfinished & ~end.lost & ~too_long
+    return Sizes(jnp.where(keep, arcs, 0), jnp.where(keep, symbols if has_epsilon else arcs, 0), status, gave_up)
 
 
 @functools.partial(jax.jit, static_argnames=("capacity", "lanes", "has_epsilon"))
 def record(job: Job, sizes: Sizes, capacity: int, lanes: int, has_epsilon: bool) -> tuple[Array, Array]:
     """The arcs and the symbols of all strings, end to end and filled with -1."""
-    job, table = job._replace(num_strings=jnp.where(sizes.fits, job.num_strings, 0)), job.choices
+    job, table = job._replace(status=sizes.status), job.choices
     path_starts, starts = (jnp.cumsum(lengths) - lengths for lengths in (sizes.path_lengths, sizes.lengths))
 
     def write(tape: Array, at: _Lanes, starts: Array, offset: Array, choice: Array, wanted: Array) -> Array:
-        place = jnp.where(wanted & (at.string < job.num_strings), starts.at[at.string].get(mode="clip") + offset, -1)
+        place = jnp.where(wanted & (at.string < len(starts)), starts.at[at.string].get(mode="clip") + offset, -1)
         return tape.at[place].set(choice, mode="drop", wrap_negative_indices=False)
 
     def note(tapes: tuple[Array, Array], at: _Lanes, choice: Array) -> tuple[Array, Array]:
-        path = write(tapes[0], at, path_starts, at.steps - 1, choice, _get(table.arc, choice) >= 0)
+        path = write(tapes[0], at, path_starts, at.steps - 1, choice, get(table.arc, choice) >= 0)
         if not has_epsilon:
             return path, tapes[1]
-        return path, write(tapes[1], at, starts, at.symbols, choice, _get(table.label, choice) >= 0)
+        return path, write(tapes[1], at, starts, at.symbols, choice, get(table.label, choice) >= 0)
 
     blank = jnp.full(max(capacity, 1), len(table.arc), jnp.int32)
-    (path, text), _ = _walk(job, lanes, capacity + 2 * job.num_strings, note, (blank, blank if has_epsilon else None))
+    (path, text), _ = _walk(job, lanes, ENDLESS, ENDLESS, note, (blank, blank if has_epsilon else None))
     arcs, symbols = (
-        _get(jnp.append(table.arc, -1), path),
-        _get(jnp.append(table.label, -1), text if has_epsilon else path),
+        get(jnp.append(table.arc, -1), path),
+        get(jnp.append(table.label, -1), text if has_epsilon else path),
     )
     return arcs[:capacity], symbols[:capacity]
 
 
-def _get(array: Array, index: Array) -> Array:
-    return array.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+def _walk(job: Job, lanes: int, budget: Any, patience: Any, note: Callable, notes: Any) -> tuple[Any, _Progress]:
+    """Call `note` with the lanes and their choices at every step. A lane that is done has a string past every slot."""
+    seed, table = draws.seed_from(job.key, draws.WALK), job.choices
+    start, num_strings = len(table.first) - 2, jnp.where(job.status == Status.OK.value, job.num_strings, 0)
 
+    def begin(string: Array) -> _Lanes:
+        string, zeros = jnp.where(string < num_strings, string, ENDLESS), jnp.zeros_like(string)
+        return _Lanes(string, zeros + start, job.cells.at[string].get(mode="clip"), zeros, zeros)
 
-def _walk(job: Job, lanes: int, budget: Array, note: Callable, notes: Any) -> tuple[Any, Array]:
-    """Call `note` with the lanes and their choices at every step, until the strings or the budget of steps run out."""
-    seed, table = seed_from(job.key, 0), job.choices
-    start, thresholds = len(table.first) - 2, table.thresholds.ravel()
-    depth = 32 - lax.clz(batch_max(jnp.maximum(jnp.max(jnp.diff(table.first)) - 1, 0)))
+    def going(progress: _Progress) -> Array:
+        return progress.unfinished & ~progress.lost & (progress.steps <= budget) & (progress.turns < patience)
 
-    def owed_by(string: Array) -> Array:
-        return jnp.where(string < job.num_strings, job.counts.at[string].get(mode="clip"), job.counts[0])
+    def step(carry: tuple[_Lanes, Any, _Progress]) -> tuple[_Lanes, Any, _Progress]:
+        at, notes, progress = carry
+        busy = at.string < ENDLESS
+        choice, lost = table.choose(at.cell, at.state, draws.random_bits(seed, at.string, at.steps), busy)
+        state, cell = get(table.target, choice), table.grid.after(at.cell, get(table.events, choice))[0]
+        moved = _Lanes(at.string, state, cell, at.steps + 1, at.symbols + (get(table.label, choice) >= 0))
+        after = elements.where(state == start, begin(at.string + lanes), moved)
+        steps = progress.steps + jnp.sum(busy, dtype=jnp.int32)
+        further = _Progress(progress.turns + 1, steps, jnp.any(after.string < ENDLESS), lost.any())
+        # Under `vmap` a member that has ended steps on with the others, and its progress must stand still.
+        return after, note(notes, at, choice), elements.where(going(progress), further, progress)
 
-    def choose(at: _Lanes) -> Array:
-        """Bisect for the state's first choice whose threshold is above the draw."""
-        draw = random_bits(seed, at.string, at.steps) >> 1
-        row, last = at.owed * len(table.target), _get(table.first, at.state + 1) - 1
-
-        def narrow(turn: Array, low: Array) -> Array:
-            probe = jnp.minimum(low + (1 << (depth - 1 - turn)) - 1, last)
-            return jnp.where(_get(thresholds, row + probe) <= draw, probe + 1, low)
-
-        return lax.fori_loop(jnp.int32(0), depth, narrow, _get(table.first, at.state))
-
-    def step(carry: tuple[_Lanes, Any, Array]) -> tuple[_Lanes, Any, Array]:
-        at, notes, steps = carry
-        choice = choose(at)
-        state = _get(table.target, choice)
-        stops, busy = state == start, at.string < job.num_strings
-        string = jnp.where(stops & busy, at.string + lanes, at.string)
-        after = _Lanes(
-            string,
-            state,
-            jnp.where(stops, owed_by(string), at.owed - _get(table.counted, choice)),
-            jnp.where(stops, 0, at.steps + 1),
-            jnp.where(stops, 0, at.symbols + (_get(table.label, choice) >= 0)),
-        )
-        return after, note(notes, at, choice), jnp.where(steps > budget, steps, steps + jnp.sum(busy, dtype=jnp.int32))
-
-    def unfinished(carry: tuple[_Lanes, Any, Array]) -> Array:
-        return batch_max(jnp.any(carry[0].string < job.num_strings) & (carry[2] <= budget))
-
-    strings, zeros = jnp.arange(lanes, dtype=jnp.int32), jnp.zeros(lanes, jnp.int32)
-    at = _Lanes(strings, zeros + start, owed_by(strings), zeros, zeros)
-    return lax.while_loop(unfinished, step, (at, notes, jnp.int32(0)))[1:]
+    progress = _Progress(jnp.int32(0), jnp.int32(0), num_strings > 0, jnp.bool(False))
+    at = begin(jnp.arange(lanes, dtype=jnp.int32))
+    return lax.while_loop(lambda carry: batch_max(going(carry[2])), step, (at, notes, progress))[1:]

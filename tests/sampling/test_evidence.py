@@ -6,8 +6,10 @@ import scipy.stats
 
 import jaxsemiring as js
 from jaxsemiring.automata.distribution import distribution
-from jaxsemiring.sampling.constraints import target_of
-from jaxsemiring.sampling.totals import totals
+from jaxsemiring.sampling.conditions import request_of
+from jaxsemiring.sampling.demand import demand_of
+from jaxsemiring.sampling.paths import normalised
+from jaxsemiring.sampling.weighing import weigh
 from tests import reference
 from tests.machines import loop, machine, tangle
 
@@ -114,8 +116,8 @@ def test_traced_counts_share_one_program():
 
 def test_a_short_table_serves_only_when_nothing_lies_beyond_it():
     def levels_filled(m):
-        table = totals(distribution(m, "a test"), target_of(js.Total(A, 1000), m, None), 500).table
-        return np.count_nonzero(table.law.mantissa)
+        demand = demand_of(request_of(m, 500, js.Total(A, 1000), None, None, None), m)
+        return np.count_nonzero(weigh(normalised(distribution(m, "a test")), demand, 500).table.law.mantissa)
 
     assert levels_filled(loop()) < 500
     assert levels_filled(machine(*HARD["one takes all"][:2])) == 1001

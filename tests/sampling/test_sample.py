@@ -1,5 +1,3 @@
-import itertools
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,6 +7,7 @@ import jaxsemiring as js
 from jaxsemiring.sampling import walk
 from tests import reference
 from tests.machines import loop, machine, tangle
+from tests.sampling.enumeration import paths_of
 
 A, ONE, KEY = js.Symbol("a"), js.Symbol("1"), jax.random.key(0)
 KEYS = jax.random.split(KEY, 40_000)
@@ -16,13 +15,6 @@ KEYS = jax.random.split(KEY, 40_000)
 
 def ambiguous(seed):
     return tangle(seed, states=3, arcs=6, weight=0.3)
-
-
-def paths_of(corpus):
-    """For a batch of corpora, each as a tuple of paths."""
-    ends = np.cumsum(corpus.check().path_lengths, 1).tolist()
-    rows = zip(corpus.arcs.tolist(), ends, strict=True)
-    return [tuple(tuple(arcs[start:end]) for start, end in itertools.pairwise([0, *ends])) for arcs, ends in rows]
 
 
 @jax.jit

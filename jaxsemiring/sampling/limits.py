@@ -1,0 +1,32 @@
+"""The sizes past which sampling refuses, before it allocates."""
+
+from jaxsemiring.errors import TooLargeError
+from jaxsemiring.numerics.staging import is_concrete, whole_number
+
+MAX_COUNT = (1 << 22) - 1
+MAX_STRINGS = 1 << 24
+MAX_TABLE_ENTRIES = 1 << 28
+MAX_WIDE_PRODUCT = 1 << 16  # Minutes of work, and four times as much for each doubling.
+MAX_CORPUS_ARCS = 1 << 28
+MAX_BATCH_ARCS = 1 << 30
+MAX_PATH_ARCS = 1 << 23  # On average. A path is walked one arc after another, so this bounds time and not memory.
+
+
+def checked_count(count: int, what: str, limit: int = MAX_COUNT) -> int:
+    """A static size, from 0 to its limit."""
+    count = whole_number(count, what)
+    if not is_concrete(count):
+        raise ValueError(f"{what} sets the shape of arrays, so it must be static under jit or vmap")
+    if count < 0:
+        raise ValueError(f"{what} cannot be negative, but is {count}")
+    if count > limit:
+        raise TooLargeError(f"{what} of {count:,} is past the limit of {limit:,}")
+    return count
+
+
+def check_table(entries: int, what: str, limit: int = MAX_TABLE_ENTRIES) -> None:
+    if entries > limit:
+        raise TooLargeError(
+            f"{what} would need a table of {entries:,} entries, past the limit of {limit:,}; "
+            "lower the counts, or combine fewer conditions"
+        )

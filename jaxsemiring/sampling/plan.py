@@ -1,0 +1,83 @@
+"""Everything before the walk: what each string owes, and the choices that it will have."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from jaxsemiring.automata.automaton import Automaton
+from jaxsemiring.automata.distribution import Distribution, distribution
+from jaxsemiring.errors import TooLargeError
+from jaxsemiring.numerics import fine
+from jaxsemiring.numerics.staging import bucket, is_concrete
+from jaxsemiring.sampling.choices import choices
+from jaxsemiring.sampling.demand import Demand
+from jaxsemiring.sampling.fronts import recurrence
+from jaxsemiring.sampling.grid import Grid
+from jaxsemiring.sampling.limits import MAX_CORPUS_ARCS, MAX_PATH_ARCS, MAX_TABLE_ENTRIES
+from jaxsemiring.sampling.paths import Paths, normalised, unnormalised
+from jaxsemiring.sampling.split import split
+from jaxsemiring.sampling.table import CountTable, count_table
+from jaxsemiring.sampling.walk import Job
+from jaxsemiring.sampling.weighing import Weighed, weigh
+from jaxsemiring.sampling.windows import draw_cells
+
+
+def paths_of(machine: Automaton, limits_length: bool, *arguments: Any) -> tuple[Paths, Distribution | None]:
+    """Strings of limited length need no distribution over all strings."""
+    machine = machine if is_concrete(machine) else lax.stop_gradient(machine)
+    if limits_length:
+        return unnormalised(machine, "sample"), None
+    solved = distribution(machine, "sample", *arguments, differentiable=False)
+    return normalised(solved), solved
+
+
+def plan(
+    key: PRNGKeyArray, machine: Automaton, demand: Demand, num_strings: Any, limits_length: bool
+) -> tuple[Job, Paths, Weighed | None]:
+    paths, solved = paths_of(machine, limits_length, key, demand)
+    if solved is not None and not demand.windows:
+        cells = jax.device_put(np.zeros(1 << demand.levels, np.int32))
+        return Job(key, choices(paths, _free(solved), 0, 1, True), cells, num_strings, paths.status), paths, None
+    weighed = weigh(paths, demand, num_strings)
+    table, shares = weighed.table, [] if weighed.laws is None else split(key, weighed.laws, num_strings)
+    cells = draw_cells(key, table.law, table.grid, demand, weighed.reach, shares, num_strings)
+    # Strings seldom owe much, so thresholds are kept for the first cells only: more for a larger corpus.
+    size, width = len(table.law.tail), len(table.events) + paths.num_states
+    rows = min(size, max(max(1 << 17, 256 * len(cells)) // width, 64), max(MAX_TABLE_ENTRIES // 4 // width, 1))
+    last: Any = np.max(np.asarray(cells)) if is_concrete(cells) else jnp.max(cells)
+    complete = rows == size or (is_concrete(last) and bool(last < rows))
+    options = choices(paths, table, last, min(size, bucket(rows, 1)), complete)
+    return Job(key, options, cells, num_strings, weighed.status), paths, weighed
+
+
+@jax.jit
+def _free(solved: Distribution) -> CountTable:
+    """The table in which nothing is counted."""
+    law = fine.divide(solved.pathsum, solved.pathsum).at(None)
+    return CountTable(Grid(), jnp.zeros_like(solved.graph.source), solved.backward.wide.at(None), law)
+
+
+def require_end(job: Job, paths: Paths, demand: Demand) -> None:
+    """Refuse a walk that would not end in reasonable time. It costs a derivative of the table, so ask only in doubt."""
+    grid, cells = job.choices.grid, np.asarray(job.cells)[: int(job.num_strings)]
+    reach = [int(np.max(counts)) for counts in grid.coordinates(jnp.asarray(cells))[0]]
+
+    def log_law(mantissa: Array) -> Float[Array, " cells"]:
+        graph = paths.graph._replace(weights=paths.graph.weights._replace(mantissa=mantissa))
+        steps = recurrence(paths._replace(graph=graph), [window.mask for window in demand.windows], grid, True)
+        return fine.to_log(count_table(steps, grid, reach, True).law)
+
+    # If every arc grows by a part in a million, a path grows by so many parts as it has arcs, one being its start.
+    mantissa = paths.graph.weights.mantissa
+    expected = np.asarray(jax.jvp(log_law, (mantissa,), (mantissa,))[1], float)[cells] - 1
+    sizes = {"a string": (expected.max(), MAX_PATH_ARCS), "the corpus": (expected.sum(), MAX_CORPUS_ARCS)}
+    for what, (size, limit) in sizes.items():
+        if size > limit:
+            raise TooLargeError(
+                f"{what} would have about {size:.3g} arcs, past the limit of {limit:,}; "
+                "draw fewer strings, or make the machine likelier to stop"
+            )

@@ -1,0 +1,123 @@
+"""Many machines, or a constraint for each of them, as one batch."""
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+from typing import Any, overload
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Int
+
+from jaxsemiring.automata.automaton import Automaton
+from jaxsemiring.automata.events import Arcs, Event
+from jaxsemiring.automata.stack import stack_machines
+from jaxsemiring.numerics.staging import is_concrete
+from jaxsemiring.sampling.constraints import All, Constraint, Counting, Stacked, parts_of
+
+
+@overload
+def stack(members: Iterable[Automaton]) -> Automaton: ...
+@overload
+def stack(members: Iterable[Constraint]) -> Stacked: ...
+def stack(members: Any) -> Any:
+    """Machines over one semiring, or constraints, along a new leading axis. Costs the size of the result.
+
+    Machines unite their alphabets. States and arcs keep their numbers, smaller machines are padded with useless states
+    and absent arcs, and `grad` flows. Constraints may differ in their events and counts, but not in their kinds.
+
+    >>> from jaxsemiring import State, Symbol, Total
+    >>> stack([Automaton.from_arcs([(0, 1, symbol, 0.5)], {0: 1.0}, {1: 1.0}) for symbol in "abc"])
+    Automaton(3 x 2 states, 1 arcs, 3 symbols, Real())
+    >>> stack([Total(Symbol("a"), 5), Total(State(1), 7)])[1]
+    Total(State(1), 7)
+    """
+    if isinstance(members, Iterable):
+        members = list(members)
+        if members and isinstance(members[0], Constraint):
+            return _stack_constraints(members)
+    return stack_machines(members)
+
+
+def _stack_constraints(members: Sequence[Constraint]) -> Stacked:
+    rows = [[part for part, _ in parts_of(member)] for member in members]
+    kinds = [[(type(part), part.ends()[1] is None) for part in row] for row in rows]
+    for index, member in enumerate(members):
+        if kinds[index] != kinds[0] or any(size is not None for _, size in parts_of(member)):
+            raise ValueError(
+                "stacked constraints must be single ones of the same kinds in the same order, all with an upper end "
+                f"or all without, but number 0 is {members[0]} and number {index} is {member}"
+            )
+    return Stacked(All(tuple(map(_stack_parts, zip(*rows, strict=True)))), np.arange(len(members)))
+
+
+def _stack_parts(parts: Sequence[Counting]) -> Counting:
+    kind, event = type(parts[0]), _stack_events([part.event for part in parts])
+    lows, highs = zip(*(part.ends() for part in parts), strict=True)
+    if all(part.count is not None for part in parts):
+        return kind(event, _stack_leaves(*lows))
+    return kind(event, at_least=_stack_leaves(*lows), at_most=None if highs[0] is None else _stack_leaves(*highs))
+
+
+def _stack_leaves(*leaves: Any) -> Any:
+    xp: Any = np if is_concrete(leaves) else jnp
+    if len(shapes := {np.shape(leaf) for leaf in leaves} - {()}) > 1:
+        raise ValueError(f"stacked counts must be for equally many strings, but have the shapes {sorted(shapes)}")
+    return xp.stack(xp.broadcast_arrays(*leaves))
+
+
+def _stack_events(events: Sequence[Event]) -> Event:
+    """Events of one form stack leaf by leaf. Otherwise each member has every form, and chooses its own."""
+
+    def is_arcs(node: Any) -> bool:
+        return isinstance(node, Arcs)
+
+    masks = [node for node in jax.tree.leaves(events, is_arcs) if is_arcs(node)]
+    longest = max((len(node.flags) for node in masks), default=0)
+
+    def padded(node: Any) -> Any:
+        return (
+            _FirstArcs(jnp.pad(node.flags, (0, longest - len(node.flags))), len(node.flags)) if is_arcs(node) else node
+        )
+
+    events = jax.tree.map(padded, list(events), is_leaf=is_arcs)
+    structures = [jax.tree.structure(event) for event in events]
+    examples = dict(zip(structures, events, strict=True))
+    forms = [
+        jax.tree.map(_stack_leaves, *(e if s == form else example for s, e in zip(structures, events, strict=True)))
+        for form, example in examples.items()
+    ]
+    numbers = {form: number for number, form in enumerate(examples)}
+    return forms[0] if len(forms) == 1 else _Chosen(tuple(forms), np.array([numbers[form] for form in structures]))
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, repr=False)
+class _Chosen(Event):
+    forms: tuple[Event, ...]
+    number: Int[Array | np.ndarray, ""]
+
+    def matches(self, machine: Automaton) -> Bool[Array, " arcs"]:
+        if is_concrete(self.number):
+            return self.forms[int(self.number)].matches(machine)
+        return jnp.stack([form.matches(machine) for form in self.forms])[self.number]
+
+    def __repr__(self) -> str:
+        return repr(self.forms[int(self.number)]) if is_concrete(self.number) and not np.ndim(self.number) else "..."
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, repr=False)
+class _FirstArcs(Event):
+    """An `Arcs` that may have been written for its machine before that was padded."""
+
+    flags: Bool[Array, " longest"]
+    written: Int[Array, ""] | int
+
+    def matches(self, machine: Automaton) -> Bool[Array, " arcs"]:
+        cut = is_concrete(self.written, machine.present) and np.asarray(machine.present)[int(self.written) :].any()
+        missing = max(len(machine.present) - len(self.flags), 0)
+        return Arcs(self.flags[: int(self.written)] if cut else jnp.pad(self.flags, (0, missing))).matches(machine)
+
+    def __repr__(self) -> str:
+        return "Arcs(...)"
