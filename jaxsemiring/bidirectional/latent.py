@@ -16,6 +16,7 @@ from jaxsemiring.automata.scores import Strings, log_prob
 from jaxsemiring.bidirectional import encoders
 from jaxsemiring.bidirectional.corpora import as_corpus, require_known, respelled
 from jaxsemiring.evaluation.prediction import next_log_probs
+from jaxsemiring.numerics.staging import is_concrete
 from jaxsemiring.sampling.sample import sample
 from jaxsemiring.strings.alphabet import Alphabet
 from jaxsemiring.strings.corpus import Corpus
@@ -140,6 +141,6 @@ def _labels(encoder: Automaton, labels: Array, text: Text, width: int | None) ->
     return labels[_tags(encoder, text, width), jnp.maximum(text.labels, -1)]
 
 
-@jax.jit
 def _untagged(letters: Int[Array, " pairs"], labels: Int[Array, " size"]) -> Int[Array, " size"]:
-    return jnp.append(letters, -1)[labels]
+    xp: Any = np if is_concrete(letters, labels) else jnp
+    return jax.device_put(xp.append(xp.asarray(letters), np.int32(-1))[xp.asarray(labels)])

@@ -2,7 +2,6 @@
 
 import enum
 from collections.abc import Iterable
-from typing import Any
 
 import jax
 import numpy as np
@@ -58,10 +57,12 @@ def nothing_fills(labels: Ids, alphabet: Alphabet) -> InfeasibleError:
     return InfeasibleError(f"nothing fills the template {template!r:.200}: every such string has probability zero")
 
 
-def infill(key: PRNGKeyArray, machine: Automaton, template: Template, num_strings: int, **options: Any) -> Corpus:
+def infill(
+    key: PRNGKeyArray, machine: Automaton, template: Template, num_strings: int, *, capacity: int | None = None
+) -> Corpus:
     """Independent strings from any machine, given that they match a template. All its holes are filled jointly.
 
-    A string that matches in several ways counts once. The options are `js.sample`'s, and only the key may be traced.
+    A string that matches in several ways counts once. `capacity` is `js.sample`'s, and only the key may be traced.
     Costs a `sample` from the product of the machine and the template, which has up to states x len(template) states.
 
     >>> from jaxsemiring import named
@@ -76,7 +77,7 @@ def infill(key: PRNGKeyArray, machine: Automaton, template: Template, num_string
         if not host.nonzero(matching).final.any():
             raise nothing_fills(labels, weighted.alphabet)
         product = host.to_device(host.bucketed(matching))
-    corpus = sample(key, product, num_strings, **options)
+    corpus = sample(key, product, num_strings, capacity=capacity)
     return respelled(corpus, corpus.symbols, corpus.alphabet)
 
 

@@ -61,13 +61,16 @@ def test_no_smaller_encoder_than_the_least_will_do():
 
 
 @pytest.mark.parametrize("build", [bi.bimachine, bi.decompose])
-def test_scores_eagerly_and_under_jit(build):
+def test_scores_eagerly_and_under_jit(build, compilations):
     machine = unambiguous(1)
     model, strings = build(machine), [*WORDS, [], ["b", "?", "a"], list("ab" * 8)]
     with np.errstate(divide="ignore"):
         expected = np.log(probabilities(machine, strings))
     assert np.isfinite(expected).sum() > 20
     np.testing.assert_allclose(model.log_prob(strings), expected, rtol=1e-5)
+    with compilations() as seen:
+        model.log_prob(strings[2:])
+    assert not seen
     traced = jax.jit(lambda model, corpus: model.log_prob(corpus, width=5))(model, js.Corpus.from_strings(strings))
     np.testing.assert_allclose(traced, [*expected[:-1], np.nan], rtol=1e-5)
 

@@ -85,6 +85,16 @@ def test_infills_follow_the_enumerated_law(machine, text):
     assert reference.fit(short, dict(zip(map(tuple, found), weights / weights.sum(), strict=True))) > 1e-3
 
 
+def test_a_new_template_compiles_nothing(compilations):
+    machine = unambiguous(1)
+    for key, text in enumerate(("_a__", "b___b")):
+        key = jax.random.key(key)
+        with compilations() as seen:
+            bi.infill(key, machine, template(text), 3000)
+            bi.mask_log_probs(machine, template(text))
+    assert not seen
+
+
 def test_holes_are_filled_jointly_also_under_jit():
     parity = js.named("parity")
     corpus = jax.jit(lambda key: bi.infill(key, parity, template("__"), 100, capacity=200))(KEY)
