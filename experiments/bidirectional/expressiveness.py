@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 import numpy as np
+import optax
 from figures import BLUE, ORANGE, figure, record, recorded
 
 import jaxsemiring as js
@@ -17,6 +18,8 @@ from jaxsemiring import neural
 MACHINE = js.named("p-tilde", p=(0.49, 0.25, 0.40, 0.48))
 SIZES, SEEDS, TEST_STRINGS = (200, 2_000, 20_000), 3, 20_000
 LSTM = neural.LSTMConfig(num_layers=1, hidden_size=16, dropout=0.0)
+STEPS, BATCH = 1_500, 40
+OPTIMIZER = optax.adam(optax.cosine_decay_schedule(0.02, STEPS))
 STYLES = {
     "Left to right, table of 2 letters": (ORANGE, ":", "o"),
     "Left to right, table of 8 letters": (ORANGE, "--", "o"),
@@ -26,28 +29,34 @@ STYLES = {
 }
 
 
-def models(key: jax.Array, corpus: js.Corpus, validation: js.Corpus) -> Iterator[bi.LatentModel]:
+def models(key: jax.Array, corpus: js.Corpus, validation: js.Corpus) -> Iterator[Any]:
     """In the order of `STYLES`. An encoder of one state tells nothing, so its model reads from left to right."""
-    epochs = max(60_000 // len(corpus), 5)
-    training = {"generator": LSTM, "validation": validation, "epochs": epochs, "learning_rate": 3e-3, "progress": False}
-    yield (forward := bi.fit_latent(key, corpus, 1))
-    yield bi.fit_latent(key, corpus, encoder=forward.encoder, context=7)
-    yield bi.fit_latent(key, corpus, encoder=forward.encoder, **training)
+    training = {"validation": validation, "optimizer": OPTIMIZER, "batch_size": BATCH, "progress": False}
+    training["epochs"] = STEPS * BATCH // len(corpus)
+    yield bi.fit_latent(key, corpus, 1)
+    yield bi.fit_latent(key, corpus, 1, context=7)
+    yield neural.train(key, LSTM, corpus, **training)
     yield (latent := bi.fit_latent(key, corpus, 3))
-    yield bi.fit_latent(key, corpus, encoder=latent.encoder, **training)
+    yield bi.fit_latent(key, corpus, encoder=latent.encoder, generator=LSTM, **training)
+
+
+def divergence(name: str, model: Any, test: js.Corpus) -> dict[str, float]:
+    if name != "Latent, LSTM":
+        result = js.kl(MACHINE, test, model)
+        return {"kl": float(result.total), "stderr": float(result.stderr)}
+    # This one scores only whole strings, so it gets the noisier estimate of the same number.
+    gaps = np.asarray(js.log_prob(MACHINE, test), float) - np.asarray(model.log_prob(test))
+    return {"kl": gaps.mean(), "stderr": gaps.std() / len(gaps) ** 0.5}
 
 
 def measure() -> Iterator[dict[str, Any]]:
     test = js.sample(jax.random.key(100), MACHINE, TEST_STRINGS)
-    exact = np.asarray(js.log_prob(MACHINE, test), float)
     for seed in range(SEEDS):
         for size in SIZES:
             keys = jax.random.split(jax.random.fold_in(jax.random.key(seed), size), 3)
             corpus, validation = js.sample(keys[0], MACHINE, size), js.sample(keys[1], MACHINE, size // 10)
             for name, model in zip(STYLES, models(keys[2], corpus, validation), strict=True):
-                gaps = exact - np.asarray(model.log_prob(test))
-                row = {"model": name, "strings": size, "seed": seed}
-                print(row := row | {"kl": gaps.mean(), "stderr": gaps.std() / len(gaps) ** 0.5}, flush=True)
+                print(row := {"model": name, "strings": size, "seed": seed} | divergence(name, model, test), flush=True)
                 yield row
 
 

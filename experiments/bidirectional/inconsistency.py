@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import numpy as np
+import optax
 from figures import BLUE, GREEN, ORANGE, figure, record, recorded
 
 import jaxsemiring as js
@@ -14,13 +15,15 @@ from jaxsemiring import bidirectional as bi
 
 MACHINE = js.named("p-tilde")
 SIZES, SEEDS, LENGTH = (100, 1_000, 10_000, 100_000), 3, 5
+STEPS, BATCH = 1_000, 100
+OPTIMIZER = optax.adam(optax.cosine_decay_schedule(3e-3, STEPS))
 
 
 def measure(size: int, seed: int, test: js.Corpus) -> dict[str, Any]:
     keys = jax.random.split(jax.random.fold_in(jax.random.key(seed), size), 2)
-    epochs = max(100_000 // size, 1)  # The same number of strings is read at every size.
+    training = {"epochs": STEPS * BATCH // size, "optimizer": OPTIMIZER, "batch_size": BATCH, "progress": False}
     corpus = js.sample(keys[0], MACHINE, size)
-    model = bi.train_masked(keys[1], corpus, mask_rate=0.25, epochs=epochs, batch_size=100, progress=False)
+    model = bi.train_masked(keys[1], corpus, mask_rate=0.25, **training)
     check = bi.check_consistency(bi.confix_factorisation(model), MACHINE.alphabet, LENGTH)
     kl = bi.mask_kl(jax.random.key(101), MACHINE, test, model, mask_rate=0.25)
     row = {"strings": size, "seed": seed, "worst": check.log_ratio, "mean": check.mean_log_ratio, "kl": kl.total}

@@ -69,7 +69,7 @@ def test_scores_eagerly_and_under_jit(build, compilations):
     assert np.isfinite(expected).sum() > 20
     np.testing.assert_allclose(model.log_prob(strings), expected, rtol=1e-5)
     with compilations() as seen:
-        model.log_prob(strings[2:])
+        model.log_prob(strings[1:])
     assert not seen
     traced = jax.jit(lambda model, corpus: model.log_prob(corpus, width=5))(model, js.Corpus.from_strings(strings))
     np.testing.assert_allclose(traced, [*expected[:-1], np.nan], rtol=1e-5)
