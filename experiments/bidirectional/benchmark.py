@@ -16,13 +16,13 @@ from jaxsemiring import bidirectional as bi
 
 
 def timed(job: Callable[[], Any], repeats: int) -> tuple[Any, float, float]:
-    """The result, the time of the first call, and the median of the others."""
+    """The result, the time of the first call, and the least of the others."""
     times = []
     for _ in range(1 + repeats):
         start = time.process_time()
         result = jax.block_until_ready(job())
         times.append(time.process_time() - start)
-    return result, times[0], float(np.median(times[1:]))
+    return result, times[0], min(times[1:])
 
 
 def decomposition() -> None:
