@@ -37,7 +37,7 @@ def draw() -> None:
         lines = [(squares, "worst", ORANGE, "o"), (squares, "mean", BLUE, "s"), (divergence, "kl", GREEN, "^")]
         for axes, name, colour, marker in lines:
             values = np.reshape([float(row[name]) for row in rows], (SEEDS, -1))
-            axes.plot(SIZES, values.mean(0), color=colour, marker=marker, label=f"{name.capitalize()} square")
+            axes.plot(SIZES, values.mean(0), color=colour, marker=marker, label=f"{name.capitalize()} of all squares")
             axes.fill_between(SIZES, values.min(0), values.max(0), color=colour, alpha=0.12, linewidth=0)
             axes.set(xlabel="Training strings", xscale="log", yscale="log")
         squares.set(ylabel=f"Log-ratio at length {LENGTH}, nats")

@@ -9,6 +9,7 @@ import numpy as np
 import typer
 
 import jaxsemiring as js
+from jaxsemiring import bidirectional as bi
 from jaxsemiring.automata.distribution import distribution
 from jaxsemiring.cli import options, streams
 from jaxsemiring.formats.drawing import from_log
@@ -25,6 +26,9 @@ def inspect(
     machine: js.Automaton,
     event: js.Event | None,
     strings: Annotated[int, typer.Option(min=0, max=2**53, help="The size of corpus for the natural total.")] = 500,
+    directions: Annotated[
+        bool, typer.Option("--directions", help="Also show ambiguity, sequentiality both ways, and least lookahead.")
+    ] = False,
     as_json: options.Json = False,
 ) -> None:
     """Show a machine's sizes and statistics, and how often a target occurs if it is left alone.
@@ -37,10 +41,16 @@ def inspect(
     facts |= dict.fromkeys(("pathsum", "log_pathsum", "expected_length", "entropy"))
     if event is not None:
         facts |= {"target": str(event), "natural_count": None, "strings": strings, "natural_total": None}
-    try:
-        facts.update(_statistics(machine, event, strings))
-    except ValueError as error:  # What was found before it still stands.
-        facts["note"] = options.as_flags(str(error))
+    machine = machine if js.Law.PROBABILISTIC in machine.semiring.laws else machine.to(js.Log())
+    parts = {
+        "note": _statistics(machine, event, strings),
+        "directions_note": _directions(machine) if directions else (),
+    }
+    for note, part in parts.items():
+        try:
+            facts.update(part)
+        except ValueError as error:  # What was found before it still stands.
+            facts[note] = options.as_flags(str(error))
     if as_json:
         streams.write([streams.json_line(facts)])
         return
@@ -69,7 +79,6 @@ def _structure(machine: js.Automaton) -> Facts:
 
 
 def _statistics(machine: js.Automaton, event: js.Event | None, strings: int) -> Facts:
-    machine = machine if js.Law.PROBABILISTIC in machine.semiring.laws else machine.to(js.Log())
     try:
         yield from _pathsum(log_pathsum(machine))
     except (js.DivergenceError, js.InfeasibleError) as error:
@@ -80,6 +89,21 @@ def _statistics(machine: js.Automaton, event: js.Event | None, strings: int) -> 
     if event is not None:
         yield "natural_count", (count := _number(js.expected_count(machine, event)))
         yield "natural_total", count * strings
+
+
+def _directions(machine: js.Automaton) -> Facts:
+    word = bi.ambiguity(machine)
+    yield "ambiguous", word is not None
+    if word is not None:  # The rest is decided only for unambiguous machines.
+        yield "ambiguous_word", word
+        return
+    for prefix, reverse in (("", False), ("co_", True)):
+        holds, drift, _ = bi.sequentiality(machine, reverse)
+        yield f"{prefix}sequential", holds
+        yield f"{prefix}drift", None if holds else drift
+    least = bi.lookahead(machine)
+    yield "lookahead", least.num_states
+    yield "proven_least", least.is_minimal
 
 
 def log_pathsum(machine: js.Automaton) -> float:

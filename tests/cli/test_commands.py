@@ -83,6 +83,15 @@ def test_inspect_gives_what_a_count_is_chosen_by(run):
     assert "\npathsum          2\n" in run("inspect loop.att")[1]
 
 
+def test_inspect_shows_directions_when_asked(run):
+    facts = json.loads(run("inspect p-bar --directions --json")[1])
+    right = {"ambiguous": False, "sequential": False, "co_sequential": True, "lookahead": 3, "proven_least": True}
+    assert {key: facts[key] for key in right} == right
+    assert (facts["drift"], facts["co_drift"]) == (pytest.approx(np.log(4 / 3)), None)
+    assert run("inspect - --directions", "0 1 a\n0 2 a\n1\n2")[1].endswith("ambiguous        yes\nambiguous word   a\n")
+    assert "ambiguous" not in run("inspect p-bar")[1]
+
+
 @pytest.mark.parametrize(
     ("text", "shown", "in_json"),
     [
