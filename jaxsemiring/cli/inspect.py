@@ -41,7 +41,6 @@ def inspect(
     facts |= dict.fromkeys(("pathsum", "log_pathsum", "expected_length", "entropy"))
     if event is not None:
         facts |= {"target": str(event), "natural_count": None, "strings": strings, "natural_total": None}
-    machine = machine if js.Law.PROBABILISTIC in machine.semiring.laws else machine.to(js.Log())
     parts = {
         "note": _statistics(machine, event, strings),
         "directions_note": _directions(machine) if directions else (),
@@ -78,7 +77,12 @@ def _structure(machine: js.Automaton) -> Facts:
     yield "deterministic", len(starts) <= 1 and EPSILON not in label and distinct
 
 
+def _probabilistic(machine: js.Automaton) -> js.Automaton:
+    return machine if js.Law.PROBABILISTIC in machine.semiring.laws else machine.to(js.Log())
+
+
 def _statistics(machine: js.Automaton, event: js.Event | None, strings: int) -> Facts:
+    machine = _probabilistic(machine)
     try:
         yield from _pathsum(log_pathsum(machine))
     except (js.DivergenceError, js.InfeasibleError) as error:
@@ -97,6 +101,7 @@ def _directions(machine: js.Automaton) -> Facts:
     if word is not None:  # The rest is decided only for unambiguous machines.
         yield "ambiguous_word", word
         return
+    machine = _probabilistic(machine)
     for prefix, reverse in (("", False), ("co_", True)):
         holds, drift, _ = bi.sequentiality(machine, reverse)
         yield f"{prefix}sequential", holds
