@@ -31,12 +31,10 @@ def corpus(seed):
 def share_of_the_unigrams_divergence(model):
     arcs = [(q, TARGETS[q][i], symbol, PROBS[q][i]) for q in range(5) for i, symbol in enumerate("abc")]
     machine = js.Automaton.from_arcs(arcs, {0: 1.0}, dict.fromkeys(range(5), 0.1))
-    share = js.kl(machine, corpus(1), model).total / js.kl(machine, corpus(1), js.fit_unigram(corpus(0))).total
-    print(share)
-    return share
+    return js.kl(machine, corpus(1), model).total / js.kl(machine, corpus(1), js.fit_unigram(corpus(0))).total
 
 
-@pytest.mark.parametrize(("name", "epochs"), [("lstm", 2), ("transformer", 6)])
+@pytest.mark.parametrize(("name", "epochs"), [("lstm", 2), ("transformer", 8)])
 def test_small_networks_learn_five_states(name, epochs):
     model = neural.train(KEY, BUILT_IN[name], corpus(0), epochs=epochs, learning_rate=0.01)
     assert share_of_the_unigrams_divergence(model) < 0.1
@@ -75,5 +73,4 @@ assert js.kl(machine, test, model).total > 0
 print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
 """
     peak = int(subprocess.check_output([sys.executable, "-c", program])) * 1024
-    print(peak)
     assert peak < 2e9

@@ -110,7 +110,7 @@ def test_a_batch_trains_like_a_list_eagerly_and_under_jit():
     batch, train = batch_of(members), functools.partial(neural.train_many, KEY, NOISY, **OPTIONS)
     expected = train(members)
     assert_close(train(batch), expected, atol=0)
-    traced = jax.jit(functools.partial(train, width=15))(batch)
+    traced = jax.jit(functools.partial(train, width=15, mesh=jax.make_mesh((2,), ("models",))))(batch)
     assert_close(traced[2], expected[2])
     assert traced.failed.tolist() == [False, False, False, True]  # Its strings are too long, and are not cut.
     assert np.isnan(traced[3].params["table"]).all()
