@@ -15,10 +15,12 @@ from jaxsemiring.cli.options import as_flags
 from jaxsemiring.cli.random import random
 from jaxsemiring.cli.sample import sample
 from jaxsemiring.cli.score import score
+from jaxsemiring.cli.study import study
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 for command in (sample, score, inspect, convert, draw, random, evaluate):
     app.command()(command)
+app.add_typer(study, name="study")
 
 
 def _show_version(wanted: bool) -> None:

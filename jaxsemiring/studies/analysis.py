@@ -1,0 +1,98 @@
+"""From results to curves, a trend for each machine, and the regression of those trends on the machines' properties."""
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+from statsmodels.regression.linear_model import OLS, WLS
+
+from jaxsemiring.studies.rows import METRICS
+
+_GLOBAL = ("expected_length", "machine_entropy")
+PREDICTORS = {
+    "symbol": ("frequency", *_GLOBAL),
+    "state": ("target_entropy_pathsum", "target_entropy", *_GLOBAL),
+    "transition": (
+        *("source_entropy_pathsum", "target_entropy_pathsum", "weight", "target_entropy", "source_entropy"),
+        *_GLOBAL,
+    ),
+}
+RESPONSES = ("intercept", "slope")
+_SERIES = ["arm", "learner", "metric"]
+
+
+def curves(results: pd.DataFrame, bins: int = 10) -> pd.DataFrame:
+    """The mean of each metric over machines at each count, with a 95% Student interval from `low` to `high`.
+
+    The ancestral arm is cut into at most `bins` groups of about equally many machines, at least three, by the count
+    that they gave. Its `count` is a group's mean.
+    """
+    points = _points(results)
+    points["group"] = points["count"]
+    for _, series in points[points.arm == "ancestral"].groupby(_SERIES):
+        groups = max(min(bins, len(series) // 3), 1)
+        points.loc[series.index, "group"] = (series["count"].rank(method="min") - 1) * groups // len(series)
+    table = points.groupby([*_SERIES, "group"]).agg(
+        count=("count", "mean"),
+        machines=("value", "size"),
+        tokens=("tokens", "mean"),
+        mean=("value", "mean"),
+        stderr=("value", "sem"),
+    )
+    half = stats.t.ppf(0.975, table.machines - 1) * table.stderr
+    return table.assign(low=table["mean"] - half, high=table["mean"] + half).reset_index().drop(columns="group")
+
+
+def trends(results: pd.DataFrame) -> pd.DataFrame:
+    """The OLS line of each metric on the count, for each arm, learner and machine that has three counts or more."""
+    points, rows = _points(results), []
+    for key, series in points[points.arm != "ancestral"].groupby([*_SERIES, "machine"], sort=False):
+        if series["count"].nunique() >= 3:
+            fit = OLS(series.value.to_numpy(), np.vander(series["count"].to_numpy(), 2, increasing=True)).fit()
+            exact = fit.ssr <= 1e-24 * fit.uncentered_tss  # Then the residuals are only rounding.
+            rows.append((*key, len(series), *fit.params, *(0 * fit.bse if exact else fit.bse)))
+    errors = [f"{response}_stderr" for response in RESPONSES]
+    return pd.DataFrame(rows, columns=[*_SERIES, "machine", "counts", *RESPONSES, *errors])
+
+
+def regressions(results: pd.DataFrame) -> pd.DataFrame:
+    """WLS of the trends' intercepts and slopes on standardised variables, weighted by inverse squared standard errors.
+
+    A row is one coefficient. The constant is the response of a machine that is average in every variable. A regression
+    is left out unless there are more machines than coefficients, and no variable is a combination of the others.
+    """
+    names = "estimate", "stderr", "p_value", "robust_stderr", "vif", "adjusted_r2", "machines", "effective_machines"
+    rows, kinds = [], results.kind.unique()
+    if len(kinds) > 1 or results.duplicated(["machine", "arm", "count", "learner"]).any():
+        raise ValueError("these are the results of several studies; analyse each by itself")
+    variables = results.groupby("machine")[list(PREDICTORS[kinds[0]] if len(kinds) else ())].first()
+    for key, lines in trends(results).groupby(_SERIES, sort=False):
+        for response in RESPONSES:
+            kept = lines[lines[f"{response}_stderr"] > 0]
+            weights = kept[f"{response}_stderr"].to_numpy() ** -2
+            fitted = _weighted_fit(kept[response].to_numpy(), variables.loc[kept.machine], weights)
+            rows += [(*key, response, *coefficient) for coefficient in fitted]
+    return pd.DataFrame(rows, columns=[*_SERIES, "response", "predictor", *names])
+
+
+def _weighted_fit(response: np.ndarray, variables: pd.DataFrame, weights: np.ndarray) -> list[tuple]:
+    # A variable that is the same in every machine, but for float32's rounding, explains nothing.
+    variables = variables.loc[:, variables.std() > 1e-6 * variables.abs().max()]
+    standard = ((variables - variables.mean()) / variables.std()).to_numpy()
+    design = np.column_stack([np.ones(len(response)), standard])
+    if len(response) <= design.shape[1] or np.linalg.matrix_rank(design, rtol=1e-6) < design.shape[1]:
+        return []
+    weights = weights / weights.mean()
+    fit = WLS(response, design, weights).fit()
+    spread = np.sum(weights[:, None] * (standard - np.average(standard, 0, weights)) ** 2, 0)
+    inflation = [np.nan, *np.diag(fit.normalized_cov_params)[1:] * spread]
+    with np.errstate(divide="ignore", invalid="ignore"):
+        whole = fit.rsquared_adj, len(response), weights.sum() ** 2 / np.sum(weights**2)
+        columns = ["constant", *variables.columns], fit.params, fit.bse, fit.pvalues, fit.HC3_se, inflation
+    return [(*coefficient, *whole) for coefficient in zip(*columns, strict=True)]
+
+
+def _points(results: pd.DataFrame) -> pd.DataFrame:
+    """A row for each finite value of each metric."""
+    done = results[results.status == "ok"].astype({"count": float, "tokens": float})
+    points = done.melt(["machine", "arm", "count", "learner", "tokens"], list(METRICS), "metric")
+    return points[np.isfinite(points.value.astype(float))].copy()

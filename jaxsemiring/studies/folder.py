@@ -1,0 +1,133 @@
+"""A study's folder. Every file is replaced at once, so a run can be killed at any moment."""
+
+import contextlib
+import importlib.metadata
+import json
+import platform
+import uuid
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+import jax
+import pandas as pd
+
+from jaxsemiring.errors import FormatError
+from jaxsemiring.formats import json_text
+from jaxsemiring.formats.atomic import write_atomically
+from jaxsemiring.formats.lines import PathLike
+from jaxsemiring.studies.rows import Row, cell_of, read_csv, to_csv, to_frame
+from jaxsemiring.studies.study import Cell, Study
+
+FORMAT, VERSION = "jaxsemiring-study", 1
+Rows = dict[tuple[Cell, str], Row]
+
+
+class Folder:
+    def __init__(self, path: PathLike) -> None:
+        self.path = Path(path)
+        names = "spec.toml", "study.json", "results.csv", "report.html", "inbox"
+        self.spec, self.record, self.results, self.report, self.inbox = (self.path / name for name in names)
+
+    @contextlib.contextmanager
+    def claimed(self, study: Study) -> Iterator[None]:
+        """Begin this study here, or go on with it, as the only runner. A process that dies leaves no lock."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = filelock.FileLock(self.path / ".lock").acquire(blocking=False)
+        except filelock.Timeout:
+            raise ValueError(f"a study is already running in {self.path}; wait for it, or use another folder") from None
+        with lock:
+            record = self.require(study) if self.record.exists() else self._begun(study)
+            if (versions := _versions()) not in record["versions"]:
+                if record["versions"]:
+                    changes = ", ".join(_differences(record["versions"][-1], versions))
+                    warnings.warn(
+                        f"{self.path} was begun with other versions ({changes}); both are noted", stacklevel=4
+                    )
+                record["versions"].append(versions)
+                write_atomically(self.record, json.dumps(record, indent=2) + "\n")
+            yield
+
+    def _begun(self, study: Study) -> dict[str, Any]:
+        is_own = self.spec.exists() and self.spec.read_text("utf-8-sig", "replace") == study.text
+        for path in (self.results, self.report, self.inbox, *[self.spec] * (not is_own)):
+            if path.exists():
+                raise ValueError(f"{path} is not this study's, and would be overwritten; use another folder")
+        if not is_own:
+            write_atomically(self.spec, study.text)
+        return {"format": FORMAT, "version": VERSION, **study.identity(), "versions": []}
+
+    def require(self, study: Study) -> dict[str, Any]:
+        """The record, if it is this study's."""
+        record, identity = self.read_record(), study.identity()
+        if changes := list(_differences({key: record[key] for key in identity}, identity)):
+            raise ValueError(f"{self.path} holds a different study ({'; '.join(changes[:3])}); use another folder")
+        return record
+
+    def read_record(self) -> dict[str, Any]:
+        if not self.record.is_file():
+            raise ValueError(f"{self.path} is not a study's folder: it has no {self.record.name}")
+        record = json_text.parse(self.record.read_text("utf-8-sig", "replace"), str(self.record))
+        is_record = isinstance(record, dict) and record.get("format") == FORMAT
+        if is_record and record.get("version") != VERSION:
+            raise FormatError(
+                f"{self.record} is of version {record.get('version')}, not {VERSION}; upgrade jaxsemiring"
+            )
+        if not is_record or {"spec", "files", "jax_enable_x64", "versions"} - record.keys():
+            raise FormatError(f"{self.record} is not the record of a study")
+        return record
+
+    def rows(self) -> Rows:
+        """All that is finished. A file leaves the inbox only once it is in the results, so the inbox is read first."""
+        rows = []
+        for path in (*self.delivered(), self.results):
+            with contextlib.suppress(FileNotFoundError):
+                rows.append(read_csv(path))
+        return keyed([row for part in reversed(rows) for row in part])
+
+    def delivered(self) -> list[Path]:
+        return sorted(self.inbox.glob("*.csv"))
+
+    def deliver(self, rows: list[Row]) -> None:
+        """How a cluster's job hands in its rows, whether or not a runner is still waiting for them."""
+        self.inbox.mkdir(exist_ok=True)
+        write_atomically(self.inbox / f"{uuid.uuid4().hex}.csv", to_csv(rows))
+
+    def save(self, study: Study, rows: Rows) -> None:
+        keys = ((cell, learner) for cell in study.cells() for learner in study.fits)
+        write_atomically(self.results, to_csv(rows[key] for key in keys if key in rows))
+
+
+def keyed(rows: list[Row]) -> Rows:
+    return {(cell_of(row), row["learner"]): row for row in rows}
+
+
+def unfinished(study: Study, cells: list[Cell], rows: Rows) -> list[Cell]:
+    return [cell for cell in cells if any((cell, learner) not in rows for learner in study.fits)]
+
+
+def load(folder: PathLike) -> pd.DataFrame:
+    """The results in a study's folder so far: a row for each machine, arm, count and learner."""
+    opened = Folder(folder)
+    opened.read_record()
+    return to_frame(list(opened.rows().values()))
+
+
+def _versions() -> dict[str, str]:
+    packages = {name: importlib.metadata.version(name) for name in ("jaxsemiring", "jax", "jaxlib", "flax", "optax")}
+    return packages | {"python": platform.python_version(), "backend": jax.default_backend()}
+
+
+def _differences(old: Any, new: Any, place: str = "") -> Iterator[str]:
+    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        for index, each in enumerate(old):
+            yield from _differences(each, new[index], f"{place}[{index}]")
+    elif isinstance(old, dict) and isinstance(new, dict):
+        for key in old | new:
+            yield from _differences(old.get(key), new.get(key), f"{place}.{key}" if place not in ("", "spec") else key)
+    elif old != new:
+        is_file = place.startswith("files.") and old and new
+        yield f"the machine {place[6:]} has changed" if is_file else f"{place} was {old!r:.60}, and is now {new!r:.60}"

@@ -1,0 +1,80 @@
+"""Running a study to its end, from wherever it had got to."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator
+
+import pandas as pd
+import rich.console
+import rich.progress
+import submitit
+
+from jaxsemiring.formats.lines import PathLike
+from jaxsemiring.studies import cluster
+from jaxsemiring.studies.cells import work
+from jaxsemiring.studies.folder import Folder, keyed, load, unfinished
+from jaxsemiring.studies.reporting import report
+from jaxsemiring.studies.study import Study
+
+CHUNK_SIZE = 16
+
+
+def run(
+    spec: PathLike,
+    folder: PathLike,
+    *,
+    chunk_size: int = CHUNK_SIZE,
+    executor: submitit.Executor | None = None,
+    retry_failed: bool = False,
+    progress: bool = True,
+) -> pd.DataFrame:
+    """Run a spec file, or "demo", and leave the results and the report in a folder. What is there is not done again.
+
+    Args:
+        chunk_size: The corpora that are trained on as a batch, and then saved. The rows do not depend on it.
+        executor: One of submitit's, which gets the chunks as a job array.
+        retry_failed: Whether to compute again the rows whose status is "failed".
+        progress: Whether to show a bar on standard error, or if that is no terminal a line for each chunk.
+    """
+    if not isinstance(chunk_size, int) or chunk_size < 1:
+        raise ValueError(f"chunk_size must be a positive int, not {chunk_size!r}")
+    study, place = Study.read(spec), Folder(folder)
+    with place.claimed(study):
+        delivered, cells = place.delivered(), study.cells()
+        rows = {key: row for key, row in place.rows().items() if not (retry_failed and row["status"] == "failed")}
+        for machine, arm, count in {cell for cell, _ in rows} - set(cells):
+            raise ValueError(
+                f"{place.results} has a row that is not this study's: {machine}, {arm}, {count}; remove it"
+            )
+        place.save(study, rows)
+        for path in delivered:
+            path.unlink()
+
+        todo = unfinished(study, cells, rows)
+        chunks = [todo[first : first + chunk_size] for first in range(0, len(todo), chunk_size)]
+        if executor is None:
+            results = (work(study, chunk, rows.keys()) for chunk in chunks)
+        else:
+            results = cluster.results(executor, study, place, chunks)
+        with contextlib.closing(results), _progress(len(rows), len(cells) * len(study.fits), progress) as show:
+            for result in results:
+                rows = keyed(result) | rows
+                place.save(study, rows)
+                show(len(rows))
+        report(folder)
+        return load(folder)
+
+
+@contextlib.contextmanager
+def _progress(done: int, total: int, wanted: bool) -> Iterator[Callable[[int], None]]:
+    console = rich.console.Console(stderr=True)
+    if not wanted:
+        yield lambda done: None
+    elif not console.is_terminal:
+        yield lambda done: print(f"{done:,} of {total:,} rows", file=sys.stderr, flush=True)
+    else:
+        columns = *rich.progress.Progress.get_default_columns(), rich.progress.MofNCompleteColumn()
+        # A chunk can take many minutes, and the time left must be judged from several.
+        with rich.progress.Progress(*columns, console=console, redirect_stdout=False, speed_estimate_period=1e6) as bar:
+            task = bar.add_task("Models", total=total, completed=done)
+            yield lambda done: bar.update(task, completed=done)

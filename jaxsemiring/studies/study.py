@@ -1,0 +1,108 @@
+"""A spec, with its machines and learners opened and checked."""
+
+import contextlib
+import functools
+import hashlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+
+import jaxsemiring as js
+from jaxsemiring.formats.files import as_text
+from jaxsemiring.formats.lines import PathLike
+from jaxsemiring.studies import subjects
+from jaxsemiring.studies.keys import key_for, number_for
+from jaxsemiring.studies.learners import fitter
+from jaxsemiring.studies.spec import File, Random, parse
+from jaxsemiring.studies.subjects import Subject
+
+
+class Cell(NamedTuple):
+    """One training corpus. Every learner gets the same one."""
+
+    machine: str
+    arm: str
+    total: int | None
+    """The target's count, or None in the ancestral arm, which takes what comes."""
+
+
+class Study:
+    """Whatever is wrong with a spec raises here, before any work."""
+
+    def __init__(self, text: str, path: Path) -> None:
+        self.text, self.path, self.spec = text, path, parse(text, str(path))
+        self.tables = {name: table for table in self.spec.machines for name in table.names}
+        self.subject = functools.lru_cache(maxsize=2)(self._subject)
+        base, self._opened, self.fits = path.absolute().parent, {}, {}
+        for name, learner in self.spec.learners.items():
+            with self._at(f"learners.{name}"):
+                self.fits[name] = fitter(learner, base)
+        for index, table in enumerate(self.spec.machines):
+            with self._at(f"machines[{index}]"):
+                if isinstance(table, Random):
+                    self._check_random(table)
+                else:
+                    machine = self._opened[table.names[0]] = subjects.opened(table, base)
+                    subjects.targeted(machine, self.spec.target, 0)
+
+    @classmethod
+    def read(cls, spec: PathLike) -> "Study":
+        """A file, or else the built-in of that name."""
+        path = Path(spec)
+        if str(spec) == "demo" and not path.is_file():
+            path = Path(__file__).with_name("demo.toml")
+        try:
+            return cls(path.read_text(encoding="utf-8-sig"), path)
+        except FileNotFoundError:
+            raise ValueError(f"{spec} is neither a file nor a built-in spec (demo)") from None
+        except UnicodeDecodeError:
+            raise js.FormatError(f"{spec} is not UTF-8 text, as TOML must be; save it as that") from None
+
+    @contextlib.contextmanager
+    def _at(self, key: str) -> Iterator[None]:
+        try:
+            yield
+        except ValueError as error:
+            raise type(error)(f"{self.path}, {key}: {subjects.as_keys(str(error))}") from None
+
+    def _check_random(self, table: Random) -> None:
+        """A fixed target must be one that such a machine can have. One that happens to lack it is infeasible."""
+        machine, target = self.machine(table.names[0]), self.spec.target
+        if (fixed := getattr(target, target.kind)) is not None:
+            subjects.event_of(target.kind, fixed).mask(machine)
+
+    def cells(self) -> list[Cell]:
+        arms = [arm for arm in ("causal", "lengths") if arm in ("causal", *self.spec.controls)]
+        each: list[tuple[str, int | None]] = [(arm, count) for arm in arms for count in sorted(self.spec.counts)]
+        each += [("ancestral", None)] * ("ancestral" in self.spec.controls)
+        return [Cell(name, *rest) for name in self.tables for rest in each]
+
+    def identity(self) -> dict[str, Any]:
+        """All that decides the rows, beside the code. Layout, comments and spelt-out defaults are no part of it."""
+        files = {name: machine for name, machine in self._opened.items() if isinstance(self.tables[name], File)}
+        digests = {name: hashlib.sha256("".join(as_text(m, "json")).encode()).hexdigest() for name, m in files.items()}
+        return {"spec": self.spec.model_dump(mode="json"), "files": digests, "jax_enable_x64": jax.enable_x64.value}
+
+    def key(self, *identity: str | int | None) -> jax.Array:
+        return key_for(self.spec.seed, *identity)
+
+    def machine(self, name: str) -> js.Automaton:
+        if not isinstance(table := self.tables[name], Random):
+            return self._opened[name]
+        return js.random_pdfa(self.key("machine", name), **table.model_dump(exclude={"random", "name"}))
+
+    def _subject(self, name: str) -> Subject:
+        spec, machine = self.spec, self.machine(name)
+        event, variables = subjects.targeted(machine, spec.target, number_for(spec.seed, "target", name))
+        sizes = {"test": spec.test_strings, "validation": spec.validation_strings}
+        test, validation = (js.sample(self.key(use, name), machine, n) if n else None for use, n in sizes.items())
+        assert test is not None
+        return Subject(machine, event, variables, test, validation)
+
+
+def machines(spec: PathLike) -> dict[str, js.Automaton]:
+    """The machines of a spec, random ones included, by their names in the results."""
+    study = Study.read(spec)
+    return {name: study.machine(name) for name in study.tables}

@@ -1,0 +1,100 @@
+import re
+import sys
+from pathlib import Path
+
+import pytest
+
+import jaxsemiring as js
+from jaxsemiring import studies
+from jaxsemiring.cli import main
+from jaxsemiring.studies.spec import parse
+from jaxsemiring.studies.study import Study
+from tests.studies.examples import SPEC, write_spec
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("test_strings", "test_string", "test_string is not a key; did you mean test_strings?"),
+        ("version = 1", "", "version is missing; begin with version = 1"),
+        ("version = 1", "version = 2", "has version = 2, and this jaxsemiring reads version 1"),
+        ("version = 1", "version = true", "version should be a valid integer"),
+        ("seed = 7", 'seed = "7"', "seed should be a valid integer, but is '7'"),
+        ("seed = 7", "seed = 7\nseed = 8", "is not TOML: Cannot overwrite a value (at line 3"),
+        ("[4, 10, 14]", "[4, 1.5]", "counts[1] should be a valid integer, but is 1.5"),
+        ("[4, 10, 14]", "[4, -1]", "counts[1] should be greater than or equal to 0"),
+        ("[4, 10, 14]", "[4, 4]", "counts: 4 is there twice"),
+        ("[4, 10, 14]", "[]", "counts should have at least 1 item"),
+        ('["ancestral"]', '["length"]', "controls[0] should be 'lengths' or 'ancestral', but is 'length'"),
+        ('symbol = "1"', "symbol = 1", "target.symbol should be a valid string, in quotes, but is 1"),
+        ('symbol = "1"', "state = 1", 'target: state does not go with kind = "symbol"'),
+        ('symbol = "1"', 'symbol = "2"', "machines[0]: the symbol '2' occurs in no string; one that does is '0'"),
+        ('named = "parity"', 'nmed = "parity"', "one of the keys random, named and file, but is {'nmed': 'parity'}"),
+        ('named = "parity"', 'named = "party"', "machines[0]: there is no built-in machine 'party'"),
+        (
+            'named = "parity"',
+            "random = 2\nnum_state = 3",
+            "machines[0].num_state is not a key; did you mean num_states",
+        ),
+        ('named = "parity"', 'file = "loops.json"', "'loops.json' is there twice; give each table its own name"),
+        ('named = "parity"', 'named = "parity"\nname = "a\\nb"', "a name is one line of printable text"),
+        ("loops.json", "lost.json", "lost.json: No such file or directory; paths are relative to the spec's folder"),
+        ("[learners.counts]", "[learners.count]", "learners.count should be a table with a function, or whose name"),
+        ("[learners.counts]", "[learners.counts]\nsmoothing = nan", "smoothing should be a finite number"),
+        ("[learners.counts]", "[learners.counts]\nseed = 1", "seed is not a key; move it above the first [table]"),
+        ("[learners.counts]", "[learners.lstm]\nnum_heads = 2", "learners.lstm.num_heads is not a key"),
+        ("[learners.counts]", "[learners.transformer]\nnum_heads = 3", "learners.transformer: hidden_size=64 must"),
+        ("[learners.counts]", '[learners.x]\nfunction = "math:fit"', "learners.x: cannot import math:fit"),
+        ("[learners.counts]", '[learners.x]\nfunction = "math:sqrt"', "cannot call math:sqrt(key, corpus, **options)"),
+    ],
+)
+def test_a_fault_is_named_before_any_work(tmp_path, capsys, old, new, message):
+    with pytest.raises(SystemExit) as stop:
+        main(["study", "run", str(write_spec(tmp_path, SPEC.replace(old, new))), "-o", str(tmp_path / "out")])
+    assert message in capsys.readouterr().err
+    assert (stop.value.code, (tmp_path / "out").exists()) == (2, False)
+
+
+def test_all_faults_are_named_at_once():
+    with pytest.raises(js.FormatError, match=r"(?s)strings should.*counts is missing.*count is not a key"):
+        parse(SPEC.replace("counts =", "count =").replace("strings = 10", "strings = 0"), "spec")
+
+
+@pytest.mark.parametrize("ending", ["\r\n", "\r"])
+def test_a_spec_as_other_systems_save_it(tmp_path, ending):
+    plain = Study.read(path := write_spec(tmp_path)).identity()
+    path.write_bytes(SPEC.rstrip().replace("\n", ending).encode("utf-8-sig"))
+    assert Study.read(path).identity() == plain
+    path.write_bytes(SPEC.encode("utf-16"))
+    with pytest.raises(js.FormatError, match="not UTF-8"):
+        Study.read(path)
+
+
+def test_a_missing_spec():
+    with pytest.raises(ValueError, match=re.escape("lost.toml is neither a file nor a built-in spec (demo)")):
+        studies.plan("lost.toml")
+
+
+def test_a_state_needs_a_deterministic_machine(tmp_path):
+    path = write_spec(tmp_path, SPEC.replace('"symbol"\nsymbol = "1"', '"state"'))
+    arcs = [(0, 0, "0", 0.25), (0, 1, "0", 0.25), (1, 1, "1", 0.25), (1, 0, "0", 0.25)]
+    js.save(tmp_path / "loops.json", js.Automaton.from_arcs(arcs, {0: 1.0}, {0: 0.5, 1: 0.5}))
+    with pytest.raises(ValueError, match=r"machines\[1\]: the divergence on a state needs a deterministic machine"):
+        Study.read(path)
+
+
+def test_the_papers_specs():
+    paths = (Path(__file__).parents[2] / "experiments" / "studies").glob("*.toml")
+    specs = {path.stem: parse(path.read_text(), path.name) for path in paths}
+    sizes = [specs[name].machines[0].random for name in ("transitions", "states", "symbols", "section7")]
+    assert sizes == [74, 149, 73, 400]
+
+
+def test_without_the_extra_the_command_says_what_to_install(monkeypatch, capsys):
+    monkeypatch.delattr(js, "studies")
+    monkeypatch.delitem(sys.modules, "jaxsemiring.studies")
+    monkeypatch.setitem(sys.modules, "statsmodels", None)
+    with pytest.raises(SystemExit) as stop:
+        main(["study", "plan", "demo"])
+    assert stop.value.code == 2
+    assert "pip install 'jaxsemiring[study]'" in capsys.readouterr().err
