@@ -42,6 +42,32 @@ def test_sample_meets_its_count(run, target, count):
     assert "normalised" not in err
 
 
+def test_sample_meets_ranges_and_several_conditions(run):
+    code, out, err = run(
+        "sample parity --strings 6 --symbol 0 --count 9.. --each ..3 --given Containing(Symbol('0'),3)"
+    )
+    assert (code, sorted(line.count("0") for line in out.splitlines())) == (0, [0, 0, 0, 3, 3, 3])
+    assert "Total(Symbol('0'), at_least=9) & Each(Symbol('0'), at_most=3) & Containing(Symbol('0'), 3)" in err
+
+
+def test_lengths_make_an_unweighted_acceptor_sampleable(run, tmp_path):
+    (tmp_path / "like.txt").write_text("x y\n\nz\n")
+    for flags, lengths in {
+        "--lengths 4": [4] * 10,
+        "--lengths 3,0": [3, 0],
+        "--lengths-of like.txt": [2, 0, 1],
+    }.items():
+        assert run(f"sample - {flags}", "0 0 a\n0")[1].splitlines() == [" ".join("a" * size) for size in lengths]
+    assert set(run("sample - --max-length 1", "0 0 a\n0")[1].splitlines()) == {"", "a"}
+
+
+@pytest.mark.thorough
+def test_sample_draws_from_several_machines(run, tmp_path):
+    assert run("sample parity --also loop.att --strings 3 --given Total(AnySymbol(),7) -o both.npz")[0] == 0
+    first, second = js.load_corpus(tmp_path / "both.npz")
+    assert (first.lengths.sum(), [symbol for string in second for symbol in string]) == (7, ["[b]"] * 7)
+
+
 def test_the_seed_decides_the_corpus_and_score_reads_it_back(run, tmp_path):
     _, out, err = run("sample loop.att --strings 12")
     assert "The pathsum is 2, so the weights were normalised" in err
@@ -165,6 +191,13 @@ def test_a_closed_pipe_ends_a_command_quietly(tmp_path):
         ("sample parity --transition 0 1 0 --count 0", "no arc from 0 to 1"),
         ("sample parity --symbol 1", "--count goes with"),
         ("sample parity --symbol 1 --state 0 --count 1", "exactly one"),
+        ("sample parity --symbol 1 --each 1-3", "a range is written 5..9"),
+        ("sample parity --strings 3 --lengths 1,2", "each of the 3 strings, but has 2"),
+        ("sample parity --given Total(Symbol(a),1)", "a is not a count, a quoted symbol"),
+        ("sample parity --given print('a')", "print('a') is not a count"),
+        ("sample parity --given Total(", "cannot read the condition"),
+        ("sample parity --given State(1)", "is no condition"),
+        ("sample parity --also parity", "needs -o FILE.npz"),
         ("sample parity -o corpus.csv", "ends in one of .txt"),
         ("sample parity --symbol 1 --count 1000000000000", "past the limit"),
         ("sample parity --strings 1000000000000", "past the limit"),
