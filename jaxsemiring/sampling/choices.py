@@ -33,7 +33,7 @@ class Choices(NamedTuple):
     weights: Wide
     grid: Grid
     thresholds: UInt32[Array, "cells choices"]
-    """Running sums of `units` within each state, for the first cells."""
+    """Those of the choices within each state, for the first cells."""
     backward: Wide | None
     """The count table, if some cells have no thresholds. The same sums are then formed as they are needed."""
 
@@ -46,43 +46,49 @@ class Choices(NamedTuple):
         possible = jnp.where(stops, self.grid.settled(cell), possible) & is_resolved(here.exponent)
         return draws.units(wide.masked(possible, weight), here)
 
-    def choose(self, cell: Array, state: Array, bits: Array, busy: Array) -> tuple[Array, Bool[Array, " lanes"]]:
+    def choose(self, cell: Array, state: Array, draw: Array, busy: Array) -> tuple[Array, Bool[Array, " lanes"]]:
         """Each lane's choice, and whether it had none, because its paths are out of the dtype's range."""
         first, last = get(self.first, state), get(self.first, state + 1) - 1
-        choice, total = self._by_bisection(jnp.minimum(cell, len(self.thresholds) - 1), first, last, bits)
-        if self.backward is not None:
+        choice = self._by_bisection(jnp.minimum(cell, len(self.thresholds) - 1), first, last, draw)
+        if (backward := self.backward) is not None:
             beyond = busy & (cell >= len(self.thresholds))
-            found = self._one_by_one(self.backward, cell, state, first, jnp.where(beyond, last, -1), bits)
-            choice, total = elements.where(beyond, found, (choice, total))
-        return jnp.clip(choice, 0, last), busy & (total == 0)
+            others = functools.partial(self._one_by_one, backward, cell, state, first, last, draw, beyond)
+            choice = lax.cond(batch_max(beyond.any()), others, lambda choice: choice, choice)
+        return jnp.clip(choice, 0, last), choice > last
 
-    def _by_bisection(self, cell: Array, first: Array, last: Array, bits: Array) -> tuple[Array, Array]:
+    def _by_bisection(self, cell: Array, first: Array, last: Array, draw: Array) -> Array:
         thresholds, row = self.thresholds.ravel(), cell * len(self.target)
-        depth = 32 - lax.clz(batch_max(jnp.maximum(jnp.max(jnp.diff(self.first)) - 1, 0)))
-        total = get(thresholds, row + last)
-        draw = draws.below(bits, total)
+        depth = 32 - lax.clz(batch_max(jnp.max(jnp.diff(self.first))))
 
         def narrow(turn: Array, low: Array) -> Array:
             probe = jnp.minimum(low + (1 << (depth - 1 - turn)) - 1, last)
             return jnp.where(get(thresholds, row + probe) <= draw, probe + 1, low)
 
-        return lax.fori_loop(jnp.int32(0), depth, narrow, first), total
+        return lax.fori_loop(jnp.int32(0), depth, narrow, first)
 
     def _one_by_one(
-        self, backward: Wide, cell: Array, state: Array, first: Array, last: Array, bits: Array
-    ) -> tuple[Array, Array]:
-        def run_through(draw: Array) -> tuple[Array, Array]:
+        self,
+        backward: Wide,
+        cell: Array,
+        state: Array,
+        first: Array,
+        last: Array,
+        draw: Array,
+        lanes: Array,
+        rest: Array,
+    ) -> Array:
+        def run_through(_: int, earlier: tuple[Array, Array]) -> tuple[Array, Array]:
             def add(offset: Array, sums: tuple[Array, Array]) -> tuple[Array, Array]:
                 choice, running = sums
                 more = self.units(backward, cell, state, jnp.minimum(first + offset, len(self.target) - 1))
                 running += jnp.where(first + offset <= last, more, 0)
-                return choice + (running <= draw), running
+                return choice + (draws.thresholds(running, earlier[1]) <= draw), running
 
-            widest = batch_max(jnp.maximum(jnp.max(last + 1 - first), 0))
-            return lax.fori_loop(jnp.int32(0), widest, add, (first, jnp.zeros_like(bits)))
+            widest = batch_max(jnp.max(last + 1 - first, where=lanes, initial=0))
+            return lax.fori_loop(jnp.int32(0), widest, add, (first, jnp.zeros_like(draw)))
 
         # The first pass finds the total, and the second the choice.
-        return lax.fori_loop(0, 2, lambda _, sums: run_through(draws.below(bits, sums[1])), (first, bits))
+        return jnp.where(lanes, lax.fori_loop(0, 2, run_through, (first, draw))[0], rest)
 
 
 def get(array: Array, index: Array) -> Array:
@@ -119,7 +125,8 @@ def choices(paths: Paths, table: CountTable, last_cell: Int[Array, ""], rows: in
         running = jnp.cumulative_sum(
             units, dtype=jnp.uint32, include_initial=True
         )  # It wraps; its differences are right.
-        return thresholds.at[cell].set(running[1:] - running[result.first.at[source].get(mode="clip")])
+        before, after = (running[result.first.at[state].get(mode="clip")] for state in (source, source + 1))
+        return thresholds.at[cell].set(draws.thresholds(running[1:] - before, after - before))
 
     end = jnp.minimum(batch_max(jnp.int32(last_cell)) + 1, rows)
     return result._replace(thresholds=lax.fori_loop(jnp.int32(0), end, fill, result.thresholds))

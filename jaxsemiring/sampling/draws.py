@@ -10,6 +10,7 @@ from jaxsemiring.numerics.wide import Wide
 WALK, SPLIT, TALLIES, CELLS = 0, 1, 64, 65
 """The streams of a key. A split takes one for each level."""
 
+CERTAIN = 1 << 31
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 
 
@@ -31,21 +32,25 @@ def random_bits(seed: UInt32[Array, "2"], first: Int[Array, "*n"], second: Int[A
 
 
 def units(weight: Wide, total: Wide) -> UInt32[Array, "*n"]:
-    """Probabilities as whole multiples of 2^-31. Their sums are then exact, and a zero is never drawn."""
-    return jnp.round(jnp.minimum(wide.to_float(wide.divide(weight, total)), 1) * 2.0**31).astype(jnp.uint32)
+    """Probabilities as whole multiples of 1 / CERTAIN. Their sums are then exact, and a zero is never drawn."""
+    return jnp.round(jnp.minimum(wide.to_float(wide.divide(weight, total)), 1) * float(CERTAIN)).astype(jnp.uint32)
 
 
-def below(bits: UInt32[Array, "*n"], total: UInt32[Array, "*n"]) -> UInt32[Array, "*n"]:
-    """A uniform draw below a total of `units`, which rounding has left a little off 2^31: bits * total >> 32."""
-    (a, b), (c, d) = ((word >> 16, word & 0xFFFF) for word in (bits, total))
-    middle = a * d + (b * d >> 16)
-    return a * c + (middle >> 16) + (b * c + (middle & 0xFFFF) >> 16)
+def thresholds(running: UInt32[Array, "*n"], total: UInt32[Array, "*n"]) -> UInt32[Array, "*n"]:
+    """Running sums of `units`, made to end at CERTAIN unless they are all zero. A draw takes the first above it.
+
+    What rounding leaves over, either way, is shared in proportion. Among many choices it outweighs any one.
+    """
+    left_over = (jnp.uint32(CERTAIN) - total).astype(jnp.int32).astype(jnp.float32)
+    share = running.astype(jnp.float32) / jnp.maximum(total, 1).astype(jnp.float32)
+    stretched = running + jnp.round(left_over * share).astype(jnp.int32).astype(jnp.uint32)
+    return jnp.where((running == total) & (total > 0), jnp.uint32(CERTAIN), stretched)
 
 
 def pick(bits: UInt32[Array, ""], weights: Wide) -> Int[Array, ""]:
     """An index, in proportion to the weights."""
     running = jnp.cumsum(units(weights, wide.total(weights, 0).at(None)), dtype=jnp.uint32)
-    return jnp.minimum(jnp.searchsorted(running, below(bits, running[-1]), side="right"), len(running) - 1)
+    return jnp.minimum(jnp.searchsorted(thresholds(running, running[-1]), bits >> 1, side="right"), len(running) - 1)
 
 
 def gumbel(bits: UInt32[Array, " n"]) -> Float[Array, " n"]:

@@ -25,7 +25,6 @@ from jaxsemiring.sampling.paths import Paths
 from jaxsemiring.semirings import elements
 
 _MOST_MATRIX_ENTRIES = 1 << 18
-_COLUMNS_AT_ONCE = 8
 
 
 class ByArcs(NamedTuple):
@@ -124,15 +123,16 @@ def _transfer(steps: ByArcs, grid: Grid) -> wide.Factor:
     columns = elements.reshape(sums, 1, (-1, states)).at(slice(states, None))
     columns = elements.concatenate([steps.paths.final.at(None), columns])
     used = jnp.tile(jnp.any(columns.mantissa != 0, 1), len(free_sets))
-    (order,) = jnp.nonzero(used, size=len(used) + _COLUMNS_AT_ONCE, fill_value=len(used))
+    at_once = 1 if jax.default_backend() == "cpu" else len(used)  # A CPU is slow at batched sums over arcs.
+    (order,) = jnp.nonzero(used, size=len(used) + at_once, fill_value=len(used))
 
     def solve_some(turn: Array, solved: Wide) -> Wide:
-        some = lax.dynamic_slice_in_dim(order, turn * _COLUMNS_AT_ONCE, _COLUMNS_AT_ONCE)
+        some = lax.dynamic_slice_in_dim(order, turn * at_once, at_once)
         system, column = jnp.divmod(some, len(columns.tail))
         return elements.put(solved, some, steps.closed(grid, columns.at(column), free_sets[system]).wide)
 
     blank = wide.full((len(used), states), 0, weights.tail.dtype)
-    solved = lax.fori_loop(0, batch_max(-(-used.sum() // _COLUMNS_AT_ONCE)), solve_some, blank)
+    solved = lax.fori_loop(0, batch_max(-(-used.sum() // at_once)), solve_some, blank)
     rows = elements.moveaxis(elements.reshape(solved, 1, (len(free_sets), -1)), 1, 2)
     return wide.factor(elements.reshape(rows, 2, (-1,)))
 

@@ -20,6 +20,7 @@ from jaxsemiring.semirings import elements
 from jaxsemiring.strings.status import Status, first_failure
 
 ENDLESS = 1 << 30
+_IDLE, _LOST = 1 << 29, (1 << 29) + 1  # The strings of a lane that has none left, and of one that had no choice.
 
 
 class Job(NamedTuple):
@@ -54,8 +55,8 @@ class _Lanes(NamedTuple):
 class _Progress(NamedTuple):
     turns: Int[Array, ""]
     steps: Int[Array, ""]
-    unfinished: Bool[Array, ""]
-    lost: Bool[Array, ""]
+    busy: Int[Array, ""]
+    """How many lanes have a string."""
 
 
 def lanes_for(slots: int) -> int:
@@ -73,11 +74,11 @@ def measure(job: Job, capacity: Int[Array, ""], patience: Int[Array, ""], lanes:
         return arcs, sizes[1].at[at.string].set(at.symbols, mode="drop") if has_epsilon else sizes[1]
 
     zeros, budget = jnp.zeros_like(job.cells), capacity + 2 * job.num_strings
-    (arcs, symbols), end = _walk(job, lanes, budget, patience, note, (zeros, zeros))
-    too_long = end.steps > budget
-    status = first_failure(job.status, (end.lost, Status.OUT_OF_RANGE), (too_long | end.unfinished, Status.OVERFLOW))
+    at, (arcs, symbols), end = _walk(job, lanes, budget, patience, note, (zeros, zeros))
+    too_long, lost = end.steps > budget, jnp.any(at.string == _LOST)
+    status = first_failure(job.status, (lost, Status.OUT_OF_RANGE), (too_long | (end.busy > 0), Status.OVERFLOW))
     keep = (status == Status.OK.value) & (jnp.arange(len(zeros)) < job.num_strings)
-    gave_up = end.unfinished & ~end.lost & ~too_long
+    gave_up = (end.busy > 0) & ~lost & ~too_long
     return Sizes(jnp.where(keep, arcs, 0), jnp.where(keep, symbols if has_epsilon else arcs, 0), status, gave_up)
 
 
@@ -98,7 +99,7 @@ def record(job: Job, sizes: Sizes, capacity: int, lanes: int, has_epsilon: bool)
         return path, write(tapes[1], at, starts, at.symbols, choice, get(table.label, choice) >= 0)
 
     blank = jnp.full(max(capacity, 1), len(table.arc), jnp.int32)
-    (path, text), _ = _walk(job, lanes, ENDLESS, ENDLESS, note, (blank, blank if has_epsilon else None))
+    _, (path, text), _ = _walk(job, lanes, ENDLESS, ENDLESS, note, (blank, blank if has_epsilon else None))
     arcs, symbols = (
         get(jnp.append(table.arc, -1), path),
         get(jnp.append(table.label, -1), text if has_epsilon else path),
@@ -106,30 +107,36 @@ def record(job: Job, sizes: Sizes, capacity: int, lanes: int, has_epsilon: bool)
     return arcs[:capacity], symbols[:capacity]
 
 
-def _walk(job: Job, lanes: int, budget: Any, patience: Any, note: Callable, notes: Any) -> tuple[Any, _Progress]:
-    """Call `note` with the lanes and their choices at every step. A lane that is done has a string past every slot."""
+def _walk(
+    job: Job, lanes: int, budget: Any, patience: Any, note: Callable, notes: Any
+) -> tuple[_Lanes, Any, _Progress]:
+    """Call `note` with the lanes and their choices at every step, until the strings, budget or patience run out."""
     seed, table = draws.seed_from(job.key, draws.WALK), job.choices
     start, num_strings = len(table.first) - 2, jnp.where(job.status == Status.OK.value, job.num_strings, 0)
 
     def begin(string: Array) -> _Lanes:
-        string, zeros = jnp.where(string < num_strings, string, ENDLESS), jnp.zeros_like(string)
+        string, zeros = jnp.where(string < num_strings, string, _IDLE), jnp.zeros_like(string)
         return _Lanes(string, zeros + start, job.cells.at[string].get(mode="clip"), zeros, zeros)
 
     def going(progress: _Progress) -> Array:
-        return progress.unfinished & ~progress.lost & (progress.steps <= budget) & (progress.turns < patience)
+        return (progress.busy > 0) & (progress.steps <= budget) & (progress.turns < patience)
 
     def step(carry: tuple[_Lanes, Any, _Progress]) -> tuple[_Lanes, Any, _Progress]:
         at, notes, progress = carry
-        busy = at.string < ENDLESS
-        choice, lost = table.choose(at.cell, at.state, draws.random_bits(seed, at.string, at.steps), busy)
+        busy, draw = at.string < _IDLE, draws.random_bits(seed, at.string, at.steps) >> 1
+        choice, lost = table.choose(at.cell, at.state, draw, busy)
         state, cell = get(table.target, choice), table.grid.after(at.cell, get(table.events, choice))[0]
         moved = _Lanes(at.string, state, cell, at.steps + 1, at.symbols + (get(table.label, choice) >= 0))
         after = elements.where(state == start, begin(at.string + lanes), moved)
-        steps = progress.steps + jnp.sum(busy, dtype=jnp.int32)
-        further = _Progress(progress.turns + 1, steps, jnp.any(after.string < ENDLESS), lost.any())
+        after = after._replace(string=jnp.where(busy, jnp.where(lost, _LOST, after.string), at.string))
+        further = _Progress(progress.turns + 1, progress.steps + progress.busy, _count(after.string < _IDLE))
         # Under `vmap` a member that has ended steps on with the others, and its progress must stand still.
         return after, note(notes, at, choice), elements.where(going(progress), further, progress)
 
-    progress = _Progress(jnp.int32(0), jnp.int32(0), num_strings > 0, jnp.bool(False))
     at = begin(jnp.arange(lanes, dtype=jnp.int32))
-    return lax.while_loop(lambda carry: batch_max(going(carry[2])), step, (at, notes, progress))[1:]
+    progress = _Progress(jnp.int32(0), jnp.int32(0), _count(at.string < _IDLE))
+    return lax.while_loop(lambda carry: batch_max(going(carry[2])), step, (at, notes, progress))
+
+
+def _count(flags: Bool[Array, " lanes"]) -> Int[Array, ""]:
+    return jnp.sum(flags, dtype=jnp.int32)

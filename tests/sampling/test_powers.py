@@ -8,7 +8,7 @@ from jax.extend.random import threefry_2x32
 from jaxsemiring.numerics import fine, wide
 from jaxsemiring.sampling import convolution
 from jaxsemiring.sampling.demand import Tally
-from jaxsemiring.sampling.draws import below, random_bits
+from jaxsemiring.sampling.draws import random_bits
 from jaxsemiring.sampling.powers import by_product
 from jaxsemiring.sampling.split import split
 from jaxsemiring.sampling.tilt import tilt
@@ -87,9 +87,3 @@ def test_the_generator_is_threefry():
     seed, counters = jnp.array([7, 2**31 + 5], jnp.uint32), jnp.arange(20, dtype=jnp.uint32) * 99991
     found = jax.jit(random_bits)(seed, counters[:10], counters[10:])
     np.testing.assert_array_equal(found, threefry_2x32(seed, counters)[:10])
-
-
-def test_a_draw_below_a_total_is_the_high_word_of_their_product():
-    bits, total = np.random.default_rng(0).integers(2**32, size=(2, 1000), dtype=np.uint64)
-    bits[0] = total[0] = 2**32 - 1
-    np.testing.assert_array_equal(below(bits.astype("u4"), total.astype("u4")), bits * total >> np.uint64(32))
