@@ -49,10 +49,6 @@ class Distribution(NamedTuple):
             self.final, backward
         )
 
-    def extend(self, by_arc: Array, fill: int | bool) -> Array:
-        """One value for each of the machine's arcs, lengthened to the graph's."""
-        return jnp.pad(by_arc, (0, len(self.graph.source) - len(by_arc)), constant_values=fill)
-
 
 def distribution(machine: Automaton, purpose: str, *arguments: Any, differentiable: bool = True) -> Distribution:
     """Solve the machine, at the cost of one closure.

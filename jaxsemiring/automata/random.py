@@ -11,12 +11,13 @@ from jax import lax
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
 from jaxsemiring.automata.automaton import Automaton
+from jaxsemiring.automata.literals import require_size
 from jaxsemiring.linalg.graph import Graph, reaching
 from jaxsemiring.numerics.staging import known_true
 from jaxsemiring.semirings.real import Real
 from jaxsemiring.strings.alphabet import Alphabet
 
-_MOST_DRAWS = 10_000
+_MOST_DRAWS, _MOST_ARCS_DRAWN = 10_000, 1_000_000_000
 
 
 class _Topology(NamedTuple):
@@ -39,15 +40,17 @@ def random_pdfa(
         raise ValueError(f"a machine needs at least one state and one symbol, not {num_states} and {num_symbols}")
     if known_true((arc_prob < 0) | (arc_prob > 1) | (accept_prob <= 0) | (accept_prob > 1)):
         raise ValueError(f"arc_prob must be in [0, 1] and accept_prob in (0, 1], not {arc_prob} and {accept_prob}")
-    machine, stuck = _random_pdfa(key, num_states, num_symbols, arc_prob, accept_prob)
+    require_size(num_states, num_states * num_symbols)
+    draws = min(_MOST_DRAWS, _MOST_ARCS_DRAWN // (num_states * num_symbols))
+    machine, stuck = _random_pdfa(key, num_states, num_symbols, arc_prob, accept_prob, draws)
     if known_true(stuck):
-        raise ValueError(f"each of {_MOST_DRAWS:,} draws had a state that cannot stop; raise accept_prob or arc_prob")
+        raise ValueError(f"each of {draws:,} draws had a state that cannot stop; raise accept_prob or arc_prob")
     return machine
 
 
 @functools.partial(jax.jit, static_argnames=("num_states", "num_symbols"))
 def _random_pdfa(
-    key: PRNGKeyArray, num_states: int, num_symbols: int, arc_prob: float, accept_prob: float
+    key: PRNGKeyArray, num_states: int, num_symbols: int, arc_prob: float, accept_prob: float, draws: int
 ) -> tuple[Automaton, Array]:
     topology_key, weight_key = jax.random.split(key)
     source, label = jnp.divmod(jnp.arange(num_states * num_symbols, dtype=jnp.int32), num_symbols)
@@ -63,9 +66,7 @@ def _random_pdfa(
         return _Topology(arcs, accepts, stuck, last.draws + 1)
 
     undrawn = _Topology(Graph(source, source, source < 0), is_start, jnp.bool(True), jnp.int32(0))
-    (_, target, present), accepts, stuck, _ = lax.while_loop(
-        lambda t: t.stuck & (t.draws < _MOST_DRAWS), redraw, undrawn
-    )
+    (_, target, present), accepts, stuck, _ = lax.while_loop(lambda t: t.stuck & (t.draws < draws), redraw, undrawn)
 
     allowed = jnp.column_stack([present.reshape(num_states, num_symbols), accepts])
     uniforms = jax.random.uniform(weight_key, allowed.shape, jnp.float32, minval=2.0**-24)

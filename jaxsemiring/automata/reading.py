@@ -35,7 +35,7 @@ def read(machine: Automaton, s: Semiring, text: Text, width: int | None) -> Elem
     elif (lookup := _lookup(machine, len(shared.source))) is not None:
         weights = _follow(shared, s, text, width, *lookup, len(machine.alphabet))
     else:
-        weights = _sum_paths(shared, s, text, width, _by_label(machine), *_epsilon_chains(machine))
+        weights = _sum_paths(shared, s, text, width, _by_label(machine), *epsilon_chains(machine))
     return _spoilt(s, weights, text.failed, invalid)
 
 
@@ -70,7 +70,7 @@ def _by_label(machine: Automaton) -> Int[np.ndarray, "labels widest"] | None:
     return rows
 
 
-def _epsilon_chains(machine: Automaton) -> tuple[Int[np.ndarray, " epsilons"] | None, int | None]:
+def epsilon_chains(machine: Automaton) -> tuple[Int[np.ndarray, " epsilons"] | None, int | None]:
     """The epsilon arcs, filled with -1, and the length of their longest chain. None for both, unless it is short."""
     source, target = np.asarray(machine.source), np.asarray(machine.target)
     chains = epsilons = np.flatnonzero(np.asarray(machine.present) & (np.asarray(machine.label) == EPSILON))

@@ -6,7 +6,6 @@ import jax
 import typer
 
 import jaxsemiring as js
-from jaxsemiring.automata.literals import require_size
 from jaxsemiring.cli import options, streams
 
 
@@ -23,5 +22,4 @@ def random(
     Example: jaxsemiring random --states 20 --symbols 4 --seed 1 -o machine.json
     """
     streams.check_output(output, js.Automaton)
-    require_size(states, states * symbols)
     streams.deliver(js.random_pdfa(jax.random.key(seed), states, symbols, arc_prob, accept_prob), output)

@@ -1,5 +1,6 @@
 """The KL divergence from a machine to any model, estimated on a test corpus."""
 
+import inspect
 from typing import Any
 
 import jax.numpy as jnp
@@ -33,6 +34,8 @@ def kl(machine: Automaton, test: Corpus, model: Any, *, width: int | None = None
     if not len(checked_corpus(test, "kl")):
         raise ValueError("kl needs at least one test string")
     width = width_of(test, width)
+    if inspect.ismethod(model) and model.__name__ == "next_log_probs":
+        model = model.__self__  # Its alphabet says what the columns are.
     alphabet = united(checked_machine(machine).alphabet, getattr(model, "alphabet", ()))
     machine = over(machine, alphabet)
     truth = predictor(machine, "kl", test)

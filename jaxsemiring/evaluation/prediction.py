@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxsemiring.automata.automaton import Automaton, Params
 from jaxsemiring.automata.distribution import Distribution, distribution
-from jaxsemiring.automata.reading import _epsilon_chains
+from jaxsemiring.automata.reading import epsilon_chains
 from jaxsemiring.errors import TooLargeError
 from jaxsemiring.evaluation.table import Table, checked_corpus, labels_of, tabulate
 from jaxsemiring.linalg.graph import Graph
@@ -54,7 +54,7 @@ def predictor(machine: Automaton, purpose: str, *arguments: Any) -> Predictor:
     deterministic = bool(result.table.deterministic) if is_concrete(result.table.deterministic) else None
     epsilons, depth = None, None if machine.has_epsilon and not deterministic else 0
     if depth is None and is_concrete(machine.source, machine.target, machine.label, machine.present):
-        epsilons, depth = _epsilon_chains(machine)
+        epsilons, depth = epsilon_chains(machine)
     return dataclasses.replace(result, epsilons=epsilons, depth=depth, deterministic=deterministic)
 
 

@@ -123,6 +123,10 @@ def _mask(event: Event, machine: Automaton, stacked: bool) -> Any:
     event, arcs = jax.device_get((event, arcs))
 
     def mask(index: int) -> Any:
-        return mask_of(jax.tree.map(lambda leaf: leaf[index], event) if stacked else event, arcs[index])
+        try:
+            return mask_of(jax.tree.map(lambda leaf: leaf[index], event) if stacked else event, arcs[index])
+        except ValueError as error:
+            raise ValueError(f"machine {index}: {error}" if stacked else error) from None
 
-    return np.stack([mask(index) for index in range(len(arcs))])
+    masks = [mask(index) for index in range(len(arcs))]
+    return (np if is_concrete(masks) else jnp).stack(masks)

@@ -12,10 +12,12 @@ from jaxtyping import Array, Bool, Int
 
 from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.automata.events import AnySymbol
+from jaxsemiring.errors import TooLargeError
 from jaxsemiring.numerics.staging import bucket, is_concrete
 from jaxsemiring.sampling.conditions import Condition, Request
 from jaxsemiring.sampling.constraints import Containing, Each, Total
 from jaxsemiring.sampling.grid import Grid
+from jaxsemiring.sampling.limits import MAX_OPEN_EVENTS
 
 NO_LIMIT = 1 << 30
 
@@ -98,7 +100,7 @@ def demand_of(request: Request, machine: Automaton) -> Demand:
     def most(counts: Any) -> Any:
         return counts.reshape(*batch, -1).max(-1)
 
-    windows, tallies, sizes, is_open = [], [], [], []
+    windows, tallies, sizes, is_open = [], {}, [], []
     for axis, conditions in enumerate(axes):
         eaches, totals, containings = (
             [condition for condition in conditions if isinstance(condition.constraint, kind)]
@@ -108,7 +110,8 @@ def demand_of(request: Request, machine: Automaton) -> Demand:
             if alike:
                 (low, high), (bound, unbounded) = meet(alike), _room(alike)
                 size = bucket((bound + 1) * (1 + unbounded), least)  # An open tally must hold a sum before it is cut.
-                tallies.append(Tally(low, low if unbounded else high, axis, once, unbounded, size))
+                place = next(place for place, condition in enumerate(request.conditions) if condition is alike[0])
+                tallies[place] = Tally(low, low if unbounded else high, axis, once, unbounded, size)
         (low, high), (bound, unbounded) = meet(eaches), _room(eaches + totals)
         if unbounded:
             cap = xp.maximum(xp.maximum(most(low), meet(totals)[0]), bool(containings))
@@ -128,7 +131,14 @@ def demand_of(request: Request, machine: Automaton) -> Demand:
             sizes[axis] = min(sizes[axis], sizes[length] + unbounded)
     above = [most(c.low if c.high is None else c.high) > c.bound for c in request.conditions]
     overflows = functools.reduce(xp.logical_or, above, xp.zeros(batch, bool))
-    return Demand(tuple(windows), tuple(tallies), overflows, Grid(tuple(sizes), tuple(is_open), length), levels)
+    grid = Grid(tuple(sizes), tuple(is_open), length)
+    if grid.modes > 1 << MAX_OPEN_EVENTS:
+        raise TooLargeError(
+            f"{sum(is_open)} events have no upper limit on a string's count, and each doubles the work; "
+            f"the limit is {MAX_OPEN_EVENTS}, so use fewer"
+        )
+    # Tallies keep the order in which they were written, since the draw depends on it.
+    return Demand(tuple(windows), tuple(tally for _, tally in sorted(tallies.items())), overflows, grid, levels)
 
 
 def _room(conditions: Sequence[Condition]) -> tuple[int, bool]:
@@ -155,7 +165,7 @@ def _by_event(conditions: Sequence[Condition]) -> list[list[Condition]]:
 
 
 def _same(first: Any, second: Any) -> bool:
-    """Whether two pytrees are known to be equal. If they are and it is not known, that costs only time."""
+    """Whether two pytrees are known to be equal."""
     if len({jax.tree.structure(first), jax.tree.structure(second)}) > 1:
         return False
     leaves = zip(jax.tree.leaves(first), jax.tree.leaves(second), strict=True)

@@ -139,13 +139,14 @@ def _log_power(laws: Fine, tallies: tuple[Tally, ...], num_strings: Any, levels:
 @_log_power.defjvp
 def _(levels: int, primals: tuple[Fine, Any, Any], tangents: tuple[Fine, Any, Any]) -> tuple[Array, Array]:
     value, posterior = _with_posterior(*primals, levels)
-    return value, _slope(posterior, primals[0], tangents[0].mantissa, primals[2])
+    return value, _slope(value, posterior, primals[0], tangents[0].mantissa, primals[2])
 
 
 @jax.jit
-def _slope(posterior: Array, laws: Fine, tangent: Array, num_strings: Array) -> Array:
-    """Each string's law changes the evidence in proportion to its posterior."""
+def _slope(value: Array, posterior: Array, laws: Fine, tangent: Array, num_strings: Array) -> Array:
+    """Each string's law changes the evidence in proportion to its posterior. What is impossible stays so."""
     relative = tangent / jnp.where(laws.mantissa == 0, 1, laws.mantissa)
+    posterior = jnp.where(value > -jnp.inf, posterior, jnp.where(jnp.isnan(value), jnp.nan, 0))
     return jnp.sum(posterior * relative) * (num_strings if len(posterior) == 1 else 1)
 
 
@@ -169,4 +170,5 @@ def _(levels: int, primals: tuple[Fine, Any, Any], tangents: tuple[Fine, Any, An
         return by_product(level, tallies, num_strings, levels, True, convolution.in_wide_floats).posterior
 
     shares, change = jax.jvp(posterior, (laws.mantissa,), (tangents[0].mantissa,))
-    return (_log_power(*primals, levels), shares), (_slope(shares, laws, tangents[0].mantissa, num_strings), change)
+    value = _log_power(*primals, levels)
+    return (value, shares), (_slope(value, shares, laws, tangents[0].mantissa, num_strings), change)

@@ -5,6 +5,7 @@ from jaxsemiring.numerics.staging import is_concrete, whole_number
 
 MAX_COUNT = (1 << 22) - 1
 MAX_STRINGS = 1 << 24
+MAX_OPEN_EVENTS = 6
 MAX_TABLE_ENTRIES = 1 << 28
 MAX_WIDE_PRODUCT = 1 << 16  # Minutes of work, and four times as much for each doubling.
 MAX_CORPUS_ARCS = 1 << 28

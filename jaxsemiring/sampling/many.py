@@ -55,10 +55,12 @@ def sample_many(
     """
     if not isinstance(machines, Automaton) or machines.source.ndim != 2 or not len(machines):
         raise ValueError(f"sample_many takes a batch of machines, as from stack([...]), but got {machines!r:.60}")
+    machines = machines if is_concrete(machines) else lax.stop_gradient(machines)
     machines, given, lengths = batches.collected((machines, given, lengths), batches.layout_for(1, 1, mesh))
     request = request_of(machines, num_strings, given, max_length, lengths, max_count)
     demand, num_strings = demand_of(_with_room(request, max_count), machines), request.num_strings
-    concrete, keys = is_concrete(key, machines, demand), jax.random.split(key, len(machines))
+    keys = jax.random.split(key, len(machines))
+    concrete = is_concrete(keys, machines, demand)
     program = _Program(request.limits_length, capacity_for(request, machines, capacity, concrete))
     patience = np.full(len(machines), PATIENCE if concrete else walk.ENDLESS, np.int32)
     members = _Member(keys, dataclasses.replace(machines, alphabet=Alphabet()), demand, patience)

@@ -49,9 +49,9 @@ def sample(
     """
     request = request_of(checked_machine(machine), num_strings, given, max_length, lengths, max_count)
     demand, num_strings = demand_of(request, machine), request.num_strings
-    capacity = capacity_for(request, machine, capacity, is_concrete(key, machine, demand))
     job, paths, weighed = plan(key, machine, demand, num_strings, request.limits_length)
-    if (concrete := is_concrete(job)) and int(job.status) != Status.OK:
+    capacity = capacity_for(request, machine, capacity, concrete := is_concrete(job))
+    if concrete and int(job.status) != Status.OK:
         raise failure(Status(int(job.status)), paths, weighed, request, machine)
     lanes, budget = walk.lanes_for(len(job.cells)), MAX_CORPUS_ARCS if capacity is None else capacity
     sizes = walk.measure(job, budget, PATIENCE if concrete else walk.ENDLESS, lanes, machine.has_epsilon)

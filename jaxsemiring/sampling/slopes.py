@@ -26,14 +26,21 @@ class _Point(NamedTuple):
     def newton(self) -> Float[Array, " tallies"]:
         return -self.miss / self.covariance[0] if len(self.miss) == 1 else -jnp.linalg.solve(self.covariance, self.miss)
 
+    def holding(self, held: Bool[Array, " tallies"]) -> "_Point":
+        """The point from which Newton's step leaves these slopes as they are."""
+        alone = jnp.eye(len(held), dtype=self.miss.dtype)
+        return _Point(
+            self.slopes, jnp.where(held, 0, self.miss), jnp.where(held[:, None] | held[None], alone, self.covariance)
+        )
+
     @property
     def is_near(self) -> Bool[Array, ""]:
         return ~(-_dot("a,a", self.miss, self.newton) > 0.02)
 
 
 class _Line(NamedTuple):
-    low: Float[Array, ""]
-    high: Float[Array, ""]
+    short: Float[Array, ""]
+    long: Float[Array, ""]
     step: Float[Array, ""]
     point: _Point
     found: Bool[Array, ""]
@@ -66,26 +73,27 @@ def find_slopes(
         # A range is met at its nearer end. If the mean is inside it already, its slope stays level.
         above = copies * means.sum(1)
         aim = jnp.where(level, jnp.clip(above, 0, high - low), jnp.where(slopes > 0, 0, high - low))
-        moves = ~(level & (aim == above))
-        covariance = jnp.where(moves[:, None] & moves[None], covariance, 0)
-        return _Point(slopes, above - aim, covariance + jnp.diag(1 + 1e-5 * jnp.diag(covariance)))
+        covariance += jnp.diag(1 + 1e-5 * jnp.diag(covariance))  # Tallies may be certain, or fix each other.
+        return _Point(slopes, above - aim, covariance).holding(level & (aim == above))
 
     def descend(state: tuple[_Point, Array]) -> tuple[_Point, Array]:
         start, left = state
-        direction = start.newton / jnp.maximum(jnp.abs(start.newton).max(), 1)
+        # A level slope may leave its kink only on the side that its own miss asks for.
+        newton = start.holding((start.slopes == 0) & (low < high) & (start.newton * start.miss > 0)).newton
+        direction = newton / jnp.maximum(jnp.abs(newton).max(), 1)
 
         def probe(line: _Line) -> _Line:
             point = point_at(start.slopes + line.step * direction)
             rise, variance = _dot("a,a", point.miss, direction), _dot("a,ab,b", direction, point.covariance, direction)
-            low, high = jnp.where(rise < 0, line.step, line.low), jnp.where(rise < 0, line.high, line.step)
-            step = jnp.where(high == jnp.inf, 2 * line.step, (low + high) / 2)
+            short, long = jnp.where(rise < 0, line.step, line.short), jnp.where(rise < 0, line.long, line.step)
+            step = jnp.where(long == jnp.inf, 2 * line.step, (short + long) / 2)
             stopped = jnp.any((point.slopes == 0) & (start.slopes != 0))
-            return _Line(low, high, step, point, stopped | ~(rise**2 > 0.01 * variance), line.steps + 1)
+            return _Line(short, long, step, point, stopped | ~(rise**2 > 0.01 * variance), line.steps + 1)
 
         zero = jnp.zeros_like(copies)
         line = _Line(zero, zero + jnp.inf, zero + 1, start, jnp.bool(False), jnp.int32(0))
         line = lax.while_loop(lambda line: ~line.found & (line.steps < _MOST_STEPS), probe, line)
-        impossible = ~line.found & (line.high == jnp.inf)  # The function has no bottom.
+        impossible = ~line.found & (line.long == jnp.inf)  # The function has no bottom.
         return elements.where(impossible, start, line.point), jnp.where(impossible, 0, left - 1)
 
     directions = jnp.where(jnp.any((high < fewest) | (low > most) | (low > high)), 0, _MOST_DIRECTIONS)

@@ -138,6 +138,18 @@ def test_unequal_supports(route, alphabet):
     assert result.total == result.divergence(B) == result.log_ratio(B) == np.inf
 
 
+def test_a_bare_method_is_read_in_its_own_models_alphabet():
+    p = machine([(0, 0, "a", 0.25), (0, 0, "b", 0.5)], {0: 0.25})
+
+    class Outside:
+        alphabet = ("b", "a")
+
+        def next_log_probs(self, corpus):
+            return js.next_log_probs(p.replace(alphabet=self.alphabet, label=1 - p.label), corpus)
+
+    assert js.kl(p, js.Corpus.from_strings([[], ["a", "b"]]), Outside().next_log_probs).total == pytest.approx(0)
+
+
 @pytest.mark.optimised
 @pytest.mark.parametrize("route", ["array", pytest.param("machine", marks=pytest.mark.thorough)])
 def test_a_million_tokens_do_not_drift(route):

@@ -1,12 +1,15 @@
 """Conditions at the sizes of a study, where tilting, FFTs and short tables all come in, against closed forms."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy.special import gammaln, logsumexp
 from scipy.stats import binom, hypergeom, nbinom
 
 import jaxsemiring as js
+from jaxsemiring.sampling.demand import Tally
+from jaxsemiring.sampling.slopes import find_slopes
 from tests import reference
 from tests.machines import machine
 
@@ -45,6 +48,7 @@ CASES = [
     (js.Containing(A, at_least=400), logsumexp(binom.logpmf(np.arange(400, K + 1), K, 0.5))),
     (js.Total(A, 100) & js.Each(A, at_most=1), log_choose(K, 100) + (K + 100) * np.log(0.5)),
     (js.Total(A, 1000) & js.Each(js.AnySymbol(), LENGTHS), LOG_LENGTHS + binom.logpmf(1000, LENGTHS.sum(), 1 / 3)),
+    (js.Total(A, 1700) & js.Containing(A, at_least=270), logsumexp(log_bunched(1700, np.arange(270, K + 1)))),
     (
         js.Total(A, at_least=70) & js.Total(B, at_least=60, at_most=100),
         logsumexp(log_totals(np.arange(70, 3000)[:, None], np.arange(60, 101)[None])),
@@ -70,6 +74,15 @@ def test_the_evidence_keeps_the_promised_accuracy(given, right):
 def test_and_in_double_precision(given, right):
     found = js.log_evidence(machine([(0, 0, "a", 0.25), (0, 0, "b", 0.5)], {0: 0.25}), K, given)
     assert found == pytest.approx(right, abs=reference.promised_error(right, K, "float64"))
+
+
+def test_a_range_that_a_correlated_total_has_met_already_keeps_a_level_slope():
+    """The mean number of strings is below 54 at first, and above it once the total is tilted."""
+    counts = np.indices((2, 512)).reshape(2, -1)
+    law = np.where(counts[0] == (counts[1] > 0), -1.0 - counts[1], -np.inf)
+    tallies = [Tally(54, 54, 0, True, True, 128), Tally(340, 340, 0, False, False, 512)]
+    slopes = find_slopes(jnp.float32(law[None]), jnp.float32(counts), jnp.float32(100), tallies)
+    assert slopes.tolist() == [0, pytest.approx(1 + np.log2(3.4 / 4.4), abs=0.01)]
 
 
 def test_given_the_lengths_the_occurrences_fall_uniformly():

@@ -1,4 +1,6 @@
+import functools
 import itertools
+import operator
 
 import jax
 import jax.numpy as jnp
@@ -104,3 +106,10 @@ def test_bad_conditions_are_refused_with_the_cause(given, options, error, cause)
     m = machine([(0, 0, "a", 0.25), (0, 0, "b", 0.5)], {0: 0.25})
     with pytest.raises(error, match=cause):
         js.sample(KEY, m, 3, given, **options)
+
+
+def test_many_open_events_are_refused_before_their_closures_are_taken():
+    m = machine([(0, 0, symbol, 0.1) for symbol in "abcdefg"], {0: 0.3})
+    given = functools.reduce(operator.and_, (js.Each(js.Symbol(symbol), at_least=1) for symbol in m.alphabet))
+    with pytest.raises(js.TooLargeError, match="7 events have no upper limit"):
+        js.sample(KEY, m, 3, given)

@@ -93,6 +93,19 @@ def test_a_long_walk_is_finished_and_an_endless_one_refused():
     assert corpora[0].strings() == js.sample(jax.random.split(KEY, 3)[0], machines[0], 3).strings()
 
 
+def test_a_traced_call_may_close_over_everything():
+    assert len(jax.eval_shape(lambda: js.sample_many(KEY, MACHINES, K, js.stack(GIVEN), **ROOM))) == len(MEMBERS)
+
+
+@pytest.mark.thorough
+def test_events_that_coincide_in_one_machine_leave_its_corpus_as_it_is():
+    arcs = [[(0, 1, "a", 0.4), (1, 0, back, 0.5), (0, 0, "b", 0.2)] for back in "ba"]
+    machines = js.stack(machine(own, {0: 0.4, 1: 0.5}) for own in arcs)
+    given = js.Containing(js.State(1), 5) & js.Total(A, 12)
+    alone = js.sample(jax.random.split(KEY)[0], machines[0], 10, given)
+    assert js.sample_many(KEY, machines, 10, given)[0].strings() == alone.strings()
+
+
 def test_a_stack_of_constraints_can_be_mapped_over():
     given = js.stack([js.Each(event, 2) for event in EVENTS])
     masks = jax.vmap(lambda m, own: own.constraint.parts[0].event.mask(m))(MACHINES, given)
@@ -108,7 +121,7 @@ def test_a_stack_of_constraints_can_be_mapped_over():
         (lambda: js.sample_many(KEY, MACHINES, K, lengths=np.ones((2, K), int)), "is for 2 machines"),
         (
             lambda: js.sample_many(KEY, MACHINES, K, js.stack([js.Total(js.State(n), 0) for n in range(1, 6)])),
-            "state 5",
+            "machine 4: unknown state 5",
         ),
         (lambda: js.sample_many(KEY, MACHINES, K, js.stack([js.Total(js.Arcs([True]), 0)] * 5)), "16 truth values"),
         (lambda: js.stack([js.Total(A, 1), js.Each(A, 1)]), "same kinds"),

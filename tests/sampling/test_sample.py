@@ -1,3 +1,5 @@
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -95,6 +97,14 @@ def test_a_new_key_count_symbol_or_size_compiles_nothing(compilations):
     assert seen == []
 
 
+def test_a_corpus_can_be_drawn_while_its_machine_is_being_differentiated():
+    def score(weights):
+        corpus = js.sample(KEY, loop().replace(weights=weights), 5)
+        return weights[0] * corpus.lengths.sum()
+
+    assert jax.grad(score)(loop().weights) == js.sample(KEY, loop(), 5).lengths.sum()
+
+
 def test_periodic_counts():
     parity = js.named("parity")
     corpus = js.sample(KEY, parity, 500, js.Total(ONE, 1000))
@@ -161,6 +171,7 @@ def test_double_precision_draws_the_same_corpus():
         (lambda: js.sample(KEY, loop(), 3, js.Total(~A, 1)), js.InfeasibleError, "matches no arc"),
         (lambda: js.sample(KEY, loop(1 - 2**-24), 3), js.TooLargeError, r"about 1.68e\+07 arcs"),
         (lambda: jax.eval_shape(lambda key: js.sample(key, loop(), 3), KEY), ValueError, "capacity="),
+        (lambda: jax.eval_shape(functools.partial(js.sample, KEY, loop(), 3)), ValueError, "capacity="),
         (lambda: js.occurrences(loop(), js.State(0), js.Corpus.from_strings([["a"]])), ValueError, "sampled corpus"),
         (lambda: js.occurrences(loop(), A, js.sample(KEY, tangle(0), 12)), ValueError, "other arcs"),
     ],
