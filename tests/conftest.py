@@ -13,15 +13,16 @@ jax.config.update("jax_num_cpu_devices", 4)
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
 
+GIVEN_FLAGS = os.environ.get("XLA_FLAGS", "")
+
 
 def compile_quickly(quickly):
     """Most of the suite's time is compilation, so only tests of rounding and of big jobs compile as users do."""
     jax.config.update("jax_disable_most_optimizations", quickly)
-    if jax.__version__.startswith("0.10."):  # XLA aborts on a flag that it does not know.
-        os.environ["XLA_FLAGS"] = (
-            "--xla_flags_reset=true --xla_cpu_parallel_codegen_split_count=1 "
-            f"--xla_cpu_use_fusion_emitters={str(not quickly).lower()}"
-        )
+    if jax.__version__.startswith(("0.10.", "0.11.")):  # XLA aborts on a flag that it does not know.
+        os.environ["XLA_FLAGS"] = f"--xla_flags_reset=true --xla_cpu_parallel_codegen_split_count=1 {GIVEN_FLAGS}"
+    if jax.__version__.startswith("0.10."):  # What replaces this in 0.11 cannot be switched back within a process.
+        os.environ["XLA_FLAGS"] += f" --xla_cpu_use_fusion_emitters={str(not quickly).lower()}"
 
 
 compile_quickly(True)
