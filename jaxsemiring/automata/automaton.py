@@ -23,7 +23,7 @@ Arc = tuple[int, int, str | None, Any]
 
 
 class Params(NamedTuple):
-    """A machine's weights, for `grad` and Optax. `machine.replace(**params._asdict())` puts them back."""
+    """A machine's weights."""
 
     weights: Element
     initial: Element
@@ -93,6 +93,7 @@ class Automaton:
 
     @property
     def params(self) -> Params:
+        """`(weights, initial, final)`, for `grad` and Optax. `replace(**params._asdict())` puts them back."""
         return Params(self.weights, self.initial, self.final)
 
     @property

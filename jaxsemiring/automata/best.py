@@ -22,7 +22,7 @@ class Path(NamedTuple):
 
 
 def best_path(machine: Automaton) -> Path:
-    """The most probable path. It runs on the host, and costs one closure and Dijkstra's algorithm.
+    """The most probable path's `symbols`, `arcs` and `log_prob`. Costs a closure, and Dijkstra's search on the host.
 
     >>> best_path(Automaton.from_arcs([(0, 1, "a", 1.0), (0, 1, "b", 3.0)], {0: 1.0}, {1: 1.0})).symbols
     ['b']

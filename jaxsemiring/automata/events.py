@@ -88,7 +88,7 @@ class _OfSymbols(Event):
 
 @_pytree
 class Symbol(_OfSymbols):
-    """The arcs that read a symbol, given by name or as `index=` into the alphabet."""
+    """The arcs that read a symbol: `Symbol("a")` by its name, or `Symbol(index=0)` by its place in the alphabet."""
 
     name: str | None = dataclasses.field(default=None, metadata={"static": True})
     index: ArrayLike | None = None
@@ -144,7 +144,7 @@ class Stop(_OfSymbols):
 
 @_pytree
 class State(Event):
-    """The arcs into a state. Starting there does not count."""
+    """`State(state)` is the arcs into a state. Starting there does not count."""
 
     state: ArrayLike
 
@@ -157,7 +157,7 @@ class State(Event):
 
 @_pytree
 class Leaving(Event):
-    """The arcs out of a state. Stopping there does not count."""
+    """`Leaving(state)` is the arcs out of a state. Stopping there does not count."""
 
     state: ArrayLike
 
@@ -173,7 +173,7 @@ class Leaving(Event):
 
 @_pytree
 class Transition(Event):
-    """The arcs from one state to another that read a symbol. None is epsilon."""
+    """`Transition(source, target, symbol)` is the arcs between two states that read a symbol. None is epsilon."""
 
     source: ArrayLike
     target: ArrayLike

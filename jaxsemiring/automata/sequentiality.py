@@ -26,6 +26,9 @@ class Sequentiality(NamedTuple):
 def sequentiality(machine: Automaton, reverse: bool = False) -> Sequentiality:
     """Whether some deterministic machine has these weights, or with `reverse`, those of the reversed machine.
 
+    The result has `holds`, the `drift` in nats a symbol, and a `witness` if it fails: words (u, v, x, y) such that
+    P(u v^j x) / P(u v^j y) grows geometrically in j.
+
     A drift below 1e-5 (1e-9 in float64) is taken for rounding. With `reverse` the witness is the reversed machine's.
     Raises `AmbiguousError` on an ambiguous machine. Costs a few passes over the O(arcs^2) pairs of arcs.
 

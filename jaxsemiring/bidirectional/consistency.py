@@ -60,6 +60,8 @@ def check_consistency(
     conditionals must multiply to 1. All squares are tried, from length x symbols^(length - 1) conditionals, unless
     `num_squares` asks for random ones, which can only refute. A `confix_factorisation` is asked in batches.
 
+    The result has `holds`, `is_proof`, the worst `square` with its `log_ratio`, and the `mean_log_ratio`.
+
     >>> likes_last = lambda word, i: np.log([0.75, 0.25] if i == 0 and word[1] == "a" else [0.5, 0.5])
     >>> check_consistency(likes_last, "ab", 2)[:3]
     (False, 1.098..., (['a', 'a'], ['b', 'a'], ['b', 'b'], ['a', 'b']))

@@ -36,6 +36,7 @@ def lookahead(machine: Automaton, max_states: int = MAX_STATES, max_steps: int =
 
     If every string has a positive weight, the first encoder found is the smallest, at a cost polynomial in its size.
     Otherwise this is as hard as colouring a graph, and the search for a smaller one stops after `max_steps`.
+    The result has the `encoder`, its `num_states`, and whether it `is_minimal`.
 
     >>> from jaxsemiring import named
     >>> lookahead(named("p-tilde"))

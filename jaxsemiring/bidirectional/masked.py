@@ -37,6 +37,7 @@ def train_masked(
     """A Transformer that learns to restore symbols, each masked with `mask_rate`, anew in every epoch.
 
     By default it has 2 layers of 32 units, without dropout. The other options are `neural.train`'s.
+    The result has `mask_log_probs(corpus, masked)`.
     """
     from jaxsemiring.bidirectional import masked_transformer
 
@@ -56,6 +57,7 @@ def mask_kl(key: PRNGKeyArray, machine: Automaton, test: Strings, model: Any, ma
 
     Each symbol is masked with `mask_rate`, and the key alone decides which. The model is a machine, an object with
     `mask_log_probs(corpus, masked)`, or such a function. Its columns are its `alphabet`, or else the machine's.
+    The result has the `total` in nats a masked symbol, its `stderr`, and `num_masked`.
     """
     alphabet, test = checked_machine(machine).alphabet, checked_corpus(as_corpus(test), "mask_kl")
     if not is_concrete(key, machine, test):

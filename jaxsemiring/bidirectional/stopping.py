@@ -28,6 +28,8 @@ def tightness(machine: Automaton) -> Tightness:
     It does exactly if every state that can be reached can stop, so the verdict costs O(states + arcs) and no leak is
     too small for it. The mass of a machine that leaks costs a closure.
 
+    The result has `holds`, the `mass` on finite strings, and as `witness` a prefix that may never stop.
+
     >>> arcs = [(0, 1, "a", 0.25), (1, 1, "a", 1.0)]
     >>> tightness(Automaton.from_arcs(arcs, {0: 1.0}, {0: 0.75}))
     Tightness(holds=False, mass=0.75, witness=['a'])

@@ -27,15 +27,16 @@ class Hole(enum.Enum):
     """A place in a template. The values are labels that no symbol has."""
 
     MASK = -3
-    """Any one symbol."""
     GAP = -4
-    """Any number of symbols, or none."""
 
     def __repr__(self) -> str:
         return self.name
 
 
-MASK, GAP = Hole.MASK, Hole.GAP
+MASK = Hole.MASK
+"""In a template, any one symbol."""
+GAP = Hole.GAP
+"""In a template, any number of symbols, or none."""
 Template = Iterable[str | Hole]
 
 

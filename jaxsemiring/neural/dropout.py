@@ -8,9 +8,10 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
 
 
 class Dropout(NamedTuple):
-    """A seed for each token, or None outside training. A hash of it fuses with its neighbours, as Threefry does not."""
+    """What a network is given to call in place of `nnx.Dropout`. Outside training it does nothing."""
 
     seeds: UInt32[Array, "*tokens"] | None = None
+    """One for each token, or None outside training. A hash of it fuses with its neighbours, as Threefry does not."""
 
     @classmethod
     def of(cls, key: PRNGKeyArray, ids: Int[Array, "*tokens"]) -> "Dropout":

@@ -22,7 +22,7 @@ _STRETCH = 32
 
 @dataclasses.dataclass(frozen=True)
 class LSTMConfig(LayeredConfig):
-    """Layers of `hidden_size` units on embeddings of that size. Dropout is on the embeddings and after each layer."""
+    """An LSTM of `hidden_size` units, on embeddings of that size. Dropout is on those, and after each layer."""
 
     epochs: ClassVar[int] = 4
 

@@ -20,7 +20,7 @@ _Cache = tuple[Float[Array, "layers rows width heads size"], Float[Array, "layer
 
 @dataclasses.dataclass(frozen=True)
 class TransformerConfig(LayeredConfig):
-    """Pre-norm blocks with ReLU, on sinusoidal positions. Dropout is on the embeddings and on each residual branch."""
+    """A pre-norm Transformer with ReLU and sinusoidal positions. Dropout is on embeddings and residual branches."""
 
     num_heads: int = 4
     feed_forward_size: int = 256

@@ -22,7 +22,10 @@ def _pytree(cls: _Class) -> _Class:
 
 
 class Constraint:
-    """A condition on a corpus. Constraints combine with `&`, and are pytrees whose counts are leaves."""
+    """A condition on a corpus. Constraints combine with `&`, and are pytrees whose counts are leaves.
+
+    `Total`, `Each` and `Containing` take an event and a `count`, or else `at_least=`, `at_most=` or both.
+    """
 
     def __and__(self, other: "Constraint") -> "Constraint":
         return All((self, other)) if isinstance(other, Constraint) else NotImplemented

@@ -12,6 +12,7 @@ class Status(enum.IntEnum):
     """Whether a corpus was drawn, and if not, why."""
 
     OK = 0
+    """The corpus was drawn."""
     INFEASIBLE = 1
     """No corpus meets the conditions, or the machine accepts nothing."""
     DIVERGENT = 2
