@@ -1,0 +1,69 @@
+site_name: jaxsemiring
+site_description: Differentiable semirings and weighted automata in JAX, for asking what language models can learn
+site_dir: build/manual
+use_directory_urls: false # So the manual also opens from a disk.
+exclude_docs: "*.py\n__pycache__/"
+hooks: [docs/hooks.py]
+validation:
+  omitted_files: warn
+  anchors: warn
+
+theme:
+  name: material
+  font: false
+  features: [navigation.sections, navigation.footer]
+extra_css: [wide.css]
+
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc: { permalink: true, toc_depth: 3 }
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            extensions: [docs/hooks.py]
+            heading_level: 3
+            members: false # The reference lists each class's public members.
+            separate_signature: true
+            line_length: 90
+            merge_init_into_class: true
+            show_bases: false
+            show_labels: false
+            show_root_full_path: false
+            show_root_heading: true
+            show_source: false
+            show_signature_annotations: true
+            show_attribute_values: false
+            docstring_section_style: list
+
+nav:
+  - Overview: index.md
+  - tutorial.md
+  - Machines:
+      - machines.md
+      - constructions.md
+      - semirings.md
+      - formats.md
+      - command-line.md
+  - Learnability:
+      - Sampling: sampling.md
+      - Interventions: interventions.md
+      - Training: training.md
+      - Evaluation: evaluation.md
+      - studies.md
+  - Both directions:
+      - bidirectional.md
+      - Experiments: bidirectional-experiments.md
+  - Worked examples:
+      - fitting.md
+      - own-semiring.md
+  - About:
+      - accuracy.md
+      - benchmarks.md
+      - The papers: papers.md
+      - architecture.md
+  - reference.md
