@@ -11,8 +11,6 @@ from jaxsemiring.linalg.solve import MAX_DENSE_STATES
 from tests import reference
 from tests.machines import machine, tangle
 
-pytestmark = pytest.mark.optimised
-
 STATES, ARCS, LOG = MAX_DENSE_STATES + 28, 16_000, js.Log()
 
 
@@ -36,6 +34,7 @@ def dense_solution(m, transpose=False):
     return np.linalg.solve(matrix.T, plain.initial) if transpose else np.linalg.solve(matrix, plain.final)
 
 
+@pytest.mark.optimised
 @pytest.mark.parametrize("row_sum", [0.5, 0.9999])
 def test_sums_are_accurate_however_slowly_the_series_converges(row_sum):
     m = random_machine(row_sum)
@@ -69,6 +68,7 @@ def test_a_tiny_step_is_not_taken_for_convergence():
     assert js.pathsum(m) == pytest.approx(49.25, abs=1e-5)
 
 
+@pytest.mark.optimised
 def test_a_slow_ring_is_solved_or_refused():
     states = np.arange(STATES)
     ring = large(states, np.roll(states, -1), np.full(STATES, -(2.0**-9)), {0: 0.0})
@@ -100,6 +100,8 @@ def test_other_semirings_iterate_where_that_is_exact():
         js.pathsum(js.lift(m, js.Symbol("a"), 3))
 
 
+@pytest.mark.thorough
+@pytest.mark.optimised
 def test_public_machines(data):
     play = js.load(data / "opengrm/earnest.min.txt")
     assert np.exp(js.pathsum(play)) == pytest.approx(1688, rel=2e-6)

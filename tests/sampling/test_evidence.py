@@ -13,8 +13,6 @@ from jaxsemiring.sampling.weighing import weigh
 from tests import reference
 from tests.machines import loop, machine, tangle
 
-pytestmark = pytest.mark.optimised
-
 A = js.Symbol("a")
 CHAIN = [(0, 2, "a", 0.5), *((state, state + 1, "a", 1) for state in range(2, 200)), (200, 1, "a", 1)]
 HARD = {
@@ -82,6 +80,7 @@ def test_the_papers_sizes_keep_the_promised_accuracy(precision):
             assert error < reference.promised_error(right[total], 500, precision)
 
 
+@pytest.mark.optimised
 @pytest.mark.parametrize("semiring", [js.Real(), js.Log()], ids=str)
 def test_a_slow_cycle_of_many_states_keeps_the_promised_accuracy(semiring):
     arcs = [(p, q, "b", 0.33332) for p in range(3) for q in range(3)] + [(1, 2, "a", 3e-5)]
@@ -90,6 +89,7 @@ def test_a_slow_cycle_of_many_states_keeps_the_promised_accuracy(semiring):
     assert js.log_evidence(m, 500, js.Total(A, 100)) == pytest.approx(right, abs=2e-3)
 
 
+@pytest.mark.optimised
 @pytest.mark.parametrize(("num_strings", "total"), [(1_000_000, 10), (1_000_000, 3000), (100_000, 3000)])
 def test_many_strings_keep_the_promised_accuracy(num_strings, total, precision):
     m = loop(0.003, 0.997)

@@ -15,8 +15,6 @@ from jaxsemiring.sampling.tilt import tilt
 from jaxsemiring.semirings import fourier
 from tests import reference
 
-pytestmark = pytest.mark.optimised
-
 PRODUCTS = (convolution.by_fft, convolution.directly, convolution.in_wide_floats)
 
 
@@ -78,6 +76,7 @@ def test_the_direct_product_covers_its_windows(first, second):
     np.testing.assert_allclose(found, right, rtol=1e-5, atol=1e-10)
 
 
+@pytest.mark.optimised
 def test_the_support_is_exact_for_long_series():
     even = jnp.arange(1 << 20) % 2 == 0
     np.testing.assert_array_equal(jax.jit(fourier.meets)(even, even), even)
