@@ -17,7 +17,7 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from jaxsemiring.numerics.staging import is_concrete
 
-_CPU_BYTES = 1 << 28  # A CPU gains nothing from a larger chunk, and shares its memory with everything else.
+_CPU_BYTES = 1 << 25  # On a CPU larger chunks are slower, since each gets its memory afresh from the system.
 
 
 class Layout(NamedTuple):

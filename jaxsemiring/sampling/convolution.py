@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array
+from jaxtyping import Array, Bool
 
 from jaxsemiring.numerics import wide
 from jaxsemiring.numerics.staging import batch_max
@@ -46,8 +46,16 @@ def by_fft(a: Wide, b: Wide) -> Wide:
     """
     values = fourier.convolve(wide.to_float(a), wide.to_float(b))
     tiny = jnp.finfo(values.dtype).tiny
-    support = fourier.meets(a.mantissa != 0, b.mantissa != 0)
+    support = _support(a.mantissa != 0, b.mantissa != 0)
     return wide.from_float(jnp.where(support, jnp.where(jnp.abs(values) < tiny, tiny, values), 0))
+
+
+def _support(a: Bool[Array, " counts"], b: Bool[Array, " counts"]) -> Bool[Array, " counts"]:
+    """Most laws have no gaps, and then the ends of their supports say it all."""
+    both, counts = jnp.stack([a, b]), jnp.arange(len(a))
+    first, last = jnp.where(both, counts[None], len(a)).min(1), jnp.where(both, counts[None], -1).max(1)
+    gaps = batch_max(jnp.any(both.sum(1) < last + 1 - first))
+    return lax.cond(gaps, fourier.meets, lambda *_: (first.sum() <= counts) & (counts <= last.sum()), a, b)
 
 
 def directly(left: Wide, right: Wide) -> Wide:

@@ -166,11 +166,26 @@ def _room(chunks: list[walk.Sizes], corpora: int, steps: int) -> int:
     return bucket(largest, LEAST_CAPACITY, steps)
 
 
-@functools.partial(jax.jit, static_argnames=("size", "num_strings", "capacity"))
 def _joined(parts: list[tuple[walk.Sizes, Any]], size: int, num_strings: int, capacity: int) -> Corpus:
-    def fitted(tape: Array) -> Array:
-        return lax.pad(tape, jnp.int32(-1), [(0, 0, 0), (0, capacity - tape.shape[1], 0)])
+    """Each chunk is let go as soon as it is written into the batch."""
+    corpora, start = _blank(size, num_strings, capacity), 0
+    while parts:
+        corpora, start = _written(corpora, start, *parts[0]), start + len(parts.pop(0)[0].status)
+    return corpora
 
-    sizes, (arcs, symbols) = batches.joined([(sizes, jax.tree.map(fitted, tapes)) for sizes, tapes in parts], size)
-    lengths, path_lengths = sizes.lengths[:, :num_strings], sizes.path_lengths[:, :num_strings]
-    return Corpus(symbols, lengths, Alphabet(), sizes.status, arcs, path_lengths)
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def _blank(size: int, num_strings: int, capacity: int) -> Corpus:
+    tape, lengths = jnp.full((size, capacity), -1, jnp.int32), jnp.zeros((size, num_strings), jnp.int32)
+    return Corpus(tape, lengths, Alphabet(), jnp.zeros(size, jnp.int32), tape, lengths)
+
+
+@functools.partial(jax.jit, donate_argnums=0)
+def _written(corpora: Corpus, start: int, sizes: walk.Sizes, tapes: tuple[Array, Array]) -> Corpus:
+    def write(whole: Array, part: Array) -> Array:
+        common = tuple(slice(min(ours, theirs)) for ours, theirs in zip(whole.shape[1:], part.shape[1:], strict=True))
+        return whole.at[start + jnp.arange(len(part)), *common].set(part[:, *common], mode="drop")
+
+    return jax.tree.map(
+        write, corpora, Corpus(tapes[1], sizes.lengths, Alphabet(), sizes.status, tapes[0], sizes.path_lengths)
+    )
