@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -79,66 +79,83 @@ class Demand:
 
 def demand_of(request: Request, machine: Automaton) -> Demand:
     """Conditions on the same event share an axis of the grid."""
-    batch, levels = machine.source.shape[:-1], max(request.num_strings.bit_length(), 4)
-    ends = [(condition.low, condition.high) for condition in request.conditions]
-    xp: Any = np if is_concrete(ends) else jnp
-    axes = _by_event(request.conditions)
-    least = 16 if len(ends) == 1 else 8 if len(axes) <= 3 else 2  # Small counts share one program.
+    axes, conditions = _by_event(request.conditions), request.conditions
+    least = 16 if len(conditions) == 1 else 8 if len(axes) <= 3 else 2  # Small counts share one program.
+    xp: Any = np if is_concrete([(condition.low, condition.high) for condition in conditions]) else jnp
+    ranges = _Ranges(xp, machine.source.shape[:-1], request.num_strings)
 
-    def meet(conditions: Sequence[Condition]) -> tuple[Any, Any]:
-        """The range that all of them allow, with an axis of strings if any has one."""
-        lows = [xp.zeros(batch, np.int32), *(condition.low for condition in conditions)]
-        highs = [lows[0] + NO_LIMIT, *(condition.high for condition in conditions if condition.high is not None)]
-        if any(end.ndim > len(batch) for end in lows + highs):
-            widths = [(0, 0)] * len(batch) + [(0, (1 << levels) - request.num_strings)]
-            lows, highs = (
-                [xp.pad(end, widths) if end.ndim > len(batch) else end[..., None] for end in side]
-                for side in (lows, highs)
-            )
-        return tuple(xp.broadcast_arrays(functools.reduce(xp.maximum, lows), functools.reduce(xp.minimum, highs)))
-
-    def most(counts: Any) -> Any:
-        return counts.reshape(*batch, -1).max(-1)
-
-    windows, tallies, sizes, is_open = [], {}, [], []
-    for axis, conditions in enumerate(axes):
-        eaches, totals, containings = (
-            [condition for condition in conditions if isinstance(condition.constraint, kind)]
-            for kind in (Each, Total, Containing)
+    # Tallies keep the order in which they were written, since the draw depends on it.
+    axis_of = {id(condition): axis for axis, alike in enumerate(axes) for condition in alike}
+    kinds = dict.fromkeys((axis_of[id(condition)], type(condition.constraint)) for condition in conditions)
+    tallies = [_tally(ranges, _of(kind, axes[axis]), axis, least) for axis, kind in kinds if kind is not Each]
+    windows = [_window(ranges, alike) for alike in axes]
+    rooms = [_room(_of(Each | Total, alike)) for alike in axes]
+    is_open = tuple(unbounded for _, unbounded in rooms)
+    if sum(is_open) > MAX_OPEN_EVENTS:
+        raise TooLargeError(
+            f"{sum(is_open)} events have no upper limit on a string's count, and each doubles the work; "
+            f"the limit is {MAX_OPEN_EVENTS}, so use fewer"
         )
-        for alike, once in ((totals, False), (containings, True)):
-            if alike:
-                (low, high), (bound, unbounded) = meet(alike), _room(alike)
-                size = bucket((bound + 1) * (1 + unbounded), least)  # An open tally must hold a sum before it is cut.
-                place = next(place for place, condition in enumerate(request.conditions) if condition is alike[0])
-                tallies[place] = Tally(low, low if unbounded else high, axis, once, unbounded, size)
-        (low, high), (bound, unbounded) = meet(eaches), _room(eaches + totals)
-        if unbounded:
-            cap = xp.maximum(xp.maximum(most(low), meet(totals)[0]), bool(containings))
-            single = not totals and not containings
-        else:
-            cap = xp.minimum(most(high), meet(totals)[1])
-            single = any(each.constraint.count is not None for each in eaches)
-        windows.append(Window(conditions[0].mask, low, high, cap, single))
-        sizes.append(bucket(bound + 1, least, steps=4 if len(axes) > 1 else 1) if eaches or totals else 2)
-        is_open.append(unbounded)
-
+    sizes = [
+        bucket(bound + 1, least, steps=4 if len(axes) > 1 else 1) if _of(Each | Total, alike) else 2
+        for (bound, _), alike in zip(rooms, axes, strict=True)
+    ]
     length = None if machine.has_epsilon else _length_axis(axes, is_open)
     if length is not None:  # No event can occur more often than a string has arcs.
         for axis, unbounded in enumerate(is_open):
             cap = xp.minimum(windows[axis].cap, windows[length].cap + unbounded)
             windows[axis] = dataclasses.replace(windows[axis], cap=cap)
             sizes[axis] = min(sizes[axis], sizes[length] + unbounded)
-    above = [most(c.low if c.high is None else c.high) > c.bound for c in request.conditions]
-    overflows = functools.reduce(xp.logical_or, above, xp.zeros(batch, bool))
-    grid = Grid(tuple(sizes), tuple(is_open), length)
-    if grid.modes > 1 << MAX_OPEN_EVENTS:
-        raise TooLargeError(
-            f"{sum(is_open)} events have no upper limit on a string's count, and each doubles the work; "
-            f"the limit is {MAX_OPEN_EVENTS}, so use fewer"
-        )
-    # Tallies keep the order in which they were written, since the draw depends on it.
-    return Demand(tuple(windows), tuple(tally for _, tally in sorted(tallies.items())), overflows, grid, levels)
+    above = (ranges.most(c.low if c.high is None else c.high) > c.bound for c in conditions)
+    overflows = functools.reduce(xp.logical_or, above, xp.zeros(ranges.batch, bool))
+    return Demand(tuple(windows), tuple(tallies), overflows, Grid(tuple(sizes), is_open, length), ranges.levels)
+
+
+class _Ranges(NamedTuple):
+    """Arithmetic on the ends of ranges, which is done on the host if they are concrete."""
+
+    xp: Any
+    batch: tuple[int, ...]
+    num_strings: int
+
+    @property
+    def levels(self) -> int:
+        return max(self.num_strings.bit_length(), 4)
+
+    def meet(self, conditions: Sequence[Condition]) -> tuple[Any, Any]:
+        """The range that all of them allow, with an axis of strings if any has one."""
+        xp, rank = self.xp, len(self.batch)
+        lows = [xp.zeros(self.batch, np.int32), *(condition.low for condition in conditions)]
+        highs = [lows[0] + NO_LIMIT, *(condition.high for condition in conditions if condition.high is not None)]
+        if any(end.ndim > rank for end in lows + highs):
+            spare = [(0, 0)] * rank + [(0, (1 << self.levels) - self.num_strings)]
+            lows, highs = (
+                [xp.pad(e, spare) if e.ndim > rank else e[..., None] for e in ends] for ends in (lows, highs)
+            )
+        return tuple(xp.broadcast_arrays(functools.reduce(xp.maximum, lows), functools.reduce(xp.minimum, highs)))
+
+    def most(self, counts: Any) -> Any:
+        return counts.reshape(*self.batch, -1).max(-1, initial=0)
+
+
+def _tally(ranges: _Ranges, conditions: Sequence[Condition], axis: int, least: int) -> Tally:
+    (low, high), (bound, is_open) = ranges.meet(conditions), _room(conditions)
+    size = bucket((bound + 1) * (1 + is_open), least)  # An open tally must hold a sum before it is cut.
+    return Tally(low, low if is_open else high, axis, isinstance(conditions[0].constraint, Containing), is_open, size)
+
+
+def _window(ranges: _Ranges, conditions: Sequence[Condition]) -> Window:
+    eaches, totals, xp = _of(Each, conditions), _of(Total, conditions), ranges.xp
+    (low, high), (total_low, total_high) = ranges.meet(eaches), ranges.meet(totals)
+    if _room(eaches + totals)[1]:
+        cap = xp.maximum(xp.maximum(ranges.most(low), total_low), bool(_of(Containing, conditions)))
+        return Window(conditions[0].mask, low, high, cap, single=len(eaches) == len(conditions))
+    single = any(each.constraint.count is not None for each in eaches)
+    return Window(conditions[0].mask, low, high, xp.minimum(ranges.most(high), total_high), single)
+
+
+def _of(kind: Any, conditions: Sequence[Condition]) -> list[Condition]:
+    return [condition for condition in conditions if isinstance(condition.constraint, kind)]
 
 
 def _room(conditions: Sequence[Condition]) -> tuple[int, bool]:

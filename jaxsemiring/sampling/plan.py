@@ -6,14 +6,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.automata.distribution import Distribution, distribution
 from jaxsemiring.errors import TooLargeError
 from jaxsemiring.numerics import fine
 from jaxsemiring.numerics.staging import bucket, is_concrete
-from jaxsemiring.sampling.choices import choices
+from jaxsemiring.sampling.choices import Choices, choices
 from jaxsemiring.sampling.demand import Demand
 from jaxsemiring.sampling.fronts import recurrence
 from jaxsemiring.sampling.grid import Grid
@@ -26,32 +26,29 @@ from jaxsemiring.sampling.weighing import Weighed, weigh
 from jaxsemiring.sampling.windows import draw_cells
 
 
-def paths_of(machine: Automaton, limits_length: bool, *arguments: Any) -> tuple[Paths, Distribution | None]:
-    """Strings of limited length need no distribution over all strings."""
-    machine = machine if is_concrete(machine) else lax.stop_gradient(machine)
-    if limits_length:
-        return unnormalised(machine, "sample"), None
-    solved = distribution(machine, "sample", *arguments, differentiable=False)
-    return normalised(solved), solved
-
-
 def plan(
     key: PRNGKeyArray, machine: Automaton, demand: Demand, num_strings: Any, limits_length: bool
 ) -> tuple[Job, Paths, Weighed | None]:
-    paths, solved = paths_of(machine, limits_length, key, demand)
+    """The walk's job, and what explains it if it fails. Strings of limited length need no distribution."""
+    machine = machine if is_concrete(machine) else lax.stop_gradient(machine)
+    solved = None if limits_length else distribution(machine, "sample", key, demand, differentiable=False)
+    paths = unnormalised(machine, "sample") if solved is None else normalised(solved)
     if solved is not None and not demand.windows:
         cells = jax.device_put(np.zeros(1 << demand.levels, np.int32))
         return Job(key, choices(paths, _free(solved), 0, 1, True), cells, num_strings, paths.status), paths, None
     weighed = weigh(paths, demand, num_strings)
     table, shares = weighed.table, [] if weighed.laws is None else split(key, weighed.laws, num_strings)
     cells = draw_cells(key, table.law, table.grid, demand, weighed.reach, shares, num_strings)
-    # Strings seldom owe much, so thresholds are kept for the first cells only: more for a larger corpus.
+    return Job(key, _choices_for(cells, paths, table), cells, num_strings, weighed.status), paths, weighed
+
+
+def _choices_for(cells: Int[Array, " slots"], paths: Paths, table: CountTable) -> Choices:
+    """Strings seldom owe much, so thresholds are kept for the first cells only: the more, the larger the corpus."""
     size, width = len(table.law.tail), len(table.events) + paths.num_states
-    rows = min(size, max(max(1 << 17, 256 * len(cells)) // width, 64), max(MAX_TABLE_ENTRIES // 4 // width, 1))
+    entries = min(max(1 << 17, 256 * len(cells), 64 * width), MAX_TABLE_ENTRIES // 4)
+    rows = min(size, bucket(entries // width, 1))
     last: Any = np.max(np.asarray(cells)) if is_concrete(cells) else jnp.max(cells)
-    complete = rows == size or (is_concrete(last) and bool(last < rows))
-    options = choices(paths, table, last, min(size, bucket(rows, 1)), complete)
-    return Job(key, options, cells, num_strings, weighed.status), paths, weighed
+    return choices(paths, table, last, rows, complete=rows == size or (is_concrete(last) and bool(last < rows)))
 
 
 @jax.jit

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -10,22 +9,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Int
 
-from jaxsemiring.automata.sums import START
-from jaxsemiring.linalg.graph import Graph
-from jaxsemiring.linalg.solve import prepare
-from jaxsemiring.linalg.system import System
-from jaxsemiring.numerics import fine, wide
 from jaxsemiring.numerics.fine import Fine
 from jaxsemiring.numerics.staging import bucket, is_concrete, only_if
+from jaxsemiring.sampling.cutoff import log_chance_beyond
 from jaxsemiring.sampling.demand import Demand
 from jaxsemiring.sampling.fronts import recurrence
-from jaxsemiring.sampling.grid import Grid, box
+from jaxsemiring.sampling.grid import Grid
 from jaxsemiring.sampling.paths import Paths
 from jaxsemiring.sampling.powers import Powers, check_tallies, powers
 from jaxsemiring.sampling.table import CountTable, count_table
-from jaxsemiring.sampling.tilt import Tilted, scale, tilt
+from jaxsemiring.sampling.tilt import Tilted, tilt
 from jaxsemiring.sampling.windows import string_laws
 from jaxsemiring.strings.status import Status, first_failure
 
@@ -64,12 +59,12 @@ def weigh(paths: Paths, demand: Demand, num_strings: Any, rough: bool = True) ->
         laws, status = _laws_and_status(paths.status, table.law, grid, demand, reach, num_strings)
         tilted = tilt(laws, demand.tallies, num_strings)
         is_cut: Any = functools.reduce(xp.logical_or, [n < cap for n, cap in zip(reach, caps, strict=True)])
-        log_margin: Any = -np.inf
+        log_beyond: Any = -np.inf
         if any(cuttable):
-            beyond = functools.partial(_log_margin, paths, demand, reach, table, tilted, num_strings)
-            log_margin = only_if(is_cut, beyond, xp.asarray(log_margin, paths.final.tail.dtype))
-        groups = powers(tilted, demand.tallies, num_strings, demand.levels, log_margin < 0) if demand.tallies else None
-        return Weighed(reach, table, tilted, groups, *_verdict(status, groups, is_cut, log_margin))
+            beyond = functools.partial(log_chance_beyond, paths, demand, reach, table, tilted, num_strings)
+            log_beyond = only_if(is_cut, beyond, xp.asarray(log_beyond, paths.final.tail.dtype))
+        groups = powers(tilted, demand.tallies, num_strings, demand.levels, log_beyond < 0) if demand.tallies else None
+        return Weighed(reach, table, tilted, groups, *_verdict(status, groups, is_cut, log_beyond))
 
     def widen(last: Weighed) -> Weighed:
         return attempt([4 * n for n in last.reach])
@@ -115,55 +110,10 @@ def _laws_and_status(
 
 
 @jax.jit
-def _verdict(status: Array, laws: Powers | None, is_cut: Array, log_margin: Array) -> tuple[Array, Array]:
+def _verdict(status: Array, laws: Powers | None, is_cut: Array, log_beyond: Array) -> tuple[Array, Array]:
     """The status, and whether a longer table could change nothing."""
     if laws is not None:
         status = first_failure(status, (~laws.feasible, Status.INFEASIBLE), (~laws.trusted, Status.UNCERTIFIED))
-    proven = (status == Status.OK.value) & (log_margin < (0 if laws is None else laws.log_probability))
+    proven = (status == Status.OK.value) & (log_beyond < (0 if laws is None else laws.log_probability))
     hopeless = jnp.isin(status, jnp.array([Status.INVALID, Status.DIVERGENT, Status.OVERFLOW]))
     return status, ~is_cut | proven | hopeless
-
-
-def _log_margin(
-    paths: Paths, demand: Demand, reach: list[Array], table: CountTable, tilted: Tilted, num_strings: Any
-) -> Float[Array, ""]:
-    """A bound on the tilted chance that some string lies beyond the table, over a chance that is negligible.
-
-    Such a string ends in a path whose cell is on a cut face of the table. Whatever comes before that is summed by one
-    closure of the tilted machine, which is infinite if the tilt is too steep for it.
-    """
-    graph, faces, log_rest = _tilted_faces(paths, demand, reach, table, tilted, num_strings)
-    return _log_start(prepare(graph, paths.num_states, differentiable=False), faces, log_rest)
-
-
-@jax.jit
-def _tilted_faces(
-    paths: Paths, demand: Demand, reach: list[Array], table: CountTable, tilted: Tilted, num_strings: Array
-) -> tuple[Graph, Fine, Array]:
-    grid, dtype = table.grid, tilted.slopes.dtype
-    negligible = 1e-10 if dtype == jnp.float32 else 1e-16
-    slopes = jnp.zeros(len(reach), dtype)
-    log_rest = jnp.log(num_strings / negligible) - wide.to_log(tilted.mass)[0] - fine.to_log(paths.pathsum)
-    for tally, slope in zip(demand.tallies, tilted.slopes, strict=True):
-        if tally.once:
-            log_rest += jnp.maximum(slope, 0) * math.log(2)
-        else:
-            slopes = slopes.at[tally.axis].set(jnp.maximum(slope, 0) if tally.open else slope)
-
-    faces = wide.full((paths.num_states,), 0, dtype)
-    for axis in (axis for axis, is_open in enumerate(grid.open) if not is_open):
-        widths = [1 if other == axis else size for other, size in enumerate(grid.sizes)]
-        starts = [reach[axis] if other == axis else 0 for other in range(len(reach))]
-        *counts, modes = box([*starts, 0], [*widths, grid.modes])
-        cells = grid.cell(counts, [modes >> sum(grid.open[:other]) & 1 for other in range(len(reach))])
-        on_face = jnp.all(jnp.stack(counts) <= jnp.stack(reach)[:, None], 0) & (reach[axis] < demand.windows[axis].cap)
-        weights = wide.masked(on_face, scale(slopes, jnp.array(counts, dtype)).wide)
-        faces = wide.add(faces, wide.total(wide.mul(weights.at((..., None)), table.backward.at(cells)), 0))
-    in_events = (table.events[None] >> jnp.arange(len(reach))[:, None] & 1).astype(dtype)
-    graph = paths.graph._replace(weights=fine.mul(paths.graph.weights, scale(slopes, in_events)))
-    return graph, fine.from_wide(faces), log_rest.astype(dtype)
-
-
-@jax.jit
-def _log_start(system: System, faces: Fine, log_rest: Array) -> Array:
-    return fine.to_log(system.solve(faces).at(START)) + log_rest
