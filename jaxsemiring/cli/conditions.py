@@ -58,7 +58,7 @@ def length_limits(
     """The keywords of `sample`."""
     if lengths is not None and lengths_of is not None:
         raise ValueError("give --lengths or --lengths-of, not both")
-    wanted = None if lengths_of is None else options.open_corpus(lengths_of).lengths.tolist()
+    wanted: Any = None if lengths_of is None else options.open_corpus(lengths_of).lengths.tolist()
     if lengths is not None:
         wanted = list(map(_number, lengths.split(","))) if "," in lengths else _number(lengths)
     return {"max_length": max_length, "lengths": wanted}
