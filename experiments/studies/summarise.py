@@ -43,6 +43,9 @@ def show(results: pd.DataFrame) -> None:
 
     causal, lines = results.query("arm == 'causal' and status == 'ok'"), studies.trends(results)
     tables = {"mean kl": causal.pivot_table("kl", "machine", "learner")}
+    tables |= {
+        f"kl at {count}": part.pivot_table("kl", "machine", "learner") for count, part in causal.groupby("count")
+    }
     for metric, part in lines.query("arm == 'causal'").groupby("metric"):
         tables |= {f"{metric} {name}": part.pivot_table(name, "machine", "learner") for name in ("intercept", "slope")}
     for table in tables.values():
@@ -50,7 +53,7 @@ def show(results: pd.DataFrame) -> None:
             table["lstm - transformer"] = table.lstm - table.transformer
             table["lstm - 2 transformer"] = table.lstm - 2 * table.transformer
             table["lstm - unigram"] = table.lstm - table.unigram
-    print(pd.DataFrame({name: with_error(table) for name, table in tables.items()}).to_string())
+    print(pd.DataFrame({name: with_error(table) for name, table in tables.items()}).T.to_string())
     fits = studies.regressions(results).query("learner in ('transformer', 'lstm') and metric != 'divergence'")
     print(fits.drop(columns="arm").to_string(index=False, float_format="{:.3g}".format))
 
