@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import tempfile
 from pathlib import Path
 
 import hypothesis
@@ -32,9 +33,22 @@ def is_optimised(item):
     return item.get_closest_marker("optimised") is not None
 
 
+def pytest_configure(config):
+    """Workers and subprocesses share what they compile, in a folder that lasts for this run."""
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        folder = tempfile.TemporaryDirectory()
+        config.add_cleanup(folder.cleanup)
+        os.environ.update(JAX_COMPILATION_CACHE_DIR=folder.name, JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0.05")
+        jax.config.update("jax_compilation_cache_dir", folder.name)
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    # They go first, so that they never reuse a program that was compiled without optimisation.
+    # They go first and to one worker, so that they never reuse a program that was compiled without optimisation.
     items.sort(key=is_optimised, reverse=True)
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group("optimised" if is_optimised(item) else item.path.stem))
 
 
 def pytest_runtest_protocol(item):

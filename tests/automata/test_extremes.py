@@ -10,8 +10,6 @@ from jaxsemiring.linalg.solve import prepare
 from tests import reference
 from tests.machines import loop, machine
 
-pytestmark = pytest.mark.optimised
-
 A, KEY, WIDE = js.Symbol("a"), jax.random.key(0), 50_000
 
 
@@ -21,6 +19,7 @@ def fan(weight, stop, target):
     return machine([*arcs, (1, 0, "c", 1.0)], {0: stop})
 
 
+@pytest.mark.optimised
 @pytest.mark.parametrize("target", [0, 1])
 @pytest.mark.parametrize("stop", [0.1, 1e-4])
 def test_sums_over_fifty_thousand_equal_arcs(stop, target):
@@ -52,6 +51,7 @@ def test_the_certificate_holds_at_a_hub(stop):
     assert js.pathsum(m) == pytest.approx(float(m.final[0]) / (1 - 5000 * float(m.weights[0])), rel=1e-6)
 
 
+@pytest.mark.optimised
 def test_rounding_at_a_hub_is_not_taken_for_divergence():
     m, s = hub(2e-5), js.Real()
     system = prepare(m.graph._replace(weights=s.to_fine(m.weights)), m.num_states, differentiable=False)

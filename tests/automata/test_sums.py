@@ -7,8 +7,6 @@ import jaxsemiring as js
 from tests import reference
 from tests.machines import epsilon_cycle, loop, machine, tangle
 
-pytestmark = pytest.mark.optimised
-
 LOG = js.Log()
 
 
@@ -118,6 +116,7 @@ def test_epsilon_cycles_and_chains_are_summed():
     assert js.string_weight(chain.to(js.Viterbi()), [[], ["a"]]).tolist() == pytest.approx([0.25, 1 / 32])
 
 
+@pytest.mark.optimised
 def test_a_long_string_does_not_drift():
     m, strings = loop().to(LOG), [["a"] * 2000]
     for score, slope in ((js.string_weight, 2000), (js.log_prob, 1999)):
