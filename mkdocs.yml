@@ -55,6 +55,7 @@ nav:
       - Training: training.md
       - Evaluation: evaluation.md
       - studies.md
+      - reproduction.md
   - Both directions:
       - bidirectional.md
       - Experiments: bidirectional-experiments.md

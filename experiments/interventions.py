@@ -41,14 +41,15 @@ def section7() -> None:
     def draw(total: int) -> js.Corpus:
         return js.sample_many(KEY, machines, 500, js.Total(A, total), max_count=4000, check=False)
 
-    compiling, seconds, symbols, failed = timed(lambda: draw(0))[1], 0.0, np.zeros(400), 0
+    first = sum(timed(lambda total=total: draw(total))[1] for total in totals)
+    seconds, symbols, failed = 0.0, np.zeros(400), 0
     for total in totals:
         corpora, taken = timed(lambda total=total: draw(total))
         drawn = np.asarray(corpora.status) == js.Status.OK
-        assert np.all(np.count_nonzero(np.asarray(corpora.symbols) == 0, 1) == total * drawn)
+        assert [np.count_nonzero(row == 0) for row in np.asarray(corpora.symbols)] == list(total * drawn)
         seconds, symbols, failed = seconds + taken, symbols + np.asarray(corpora.lengths).sum(1), failed + sum(~drawn)
         del corpora
-    print(f"conditioned: {symbols.sum():,.0f} symbols in {seconds:.1f} s, after a first call of {compiling:.0f} s")
+    print(f"conditioned: {symbols.sum():,.0f} symbols in {seconds:.1f} s, and {first:.0f} s at first")
     print(f"{failed} of the corpora are infeasible; peak so far {peak_mib():,.0f} MiB")
 
     each = [machines[index] for index in range(400)]
@@ -56,8 +57,11 @@ def section7() -> None:
     for _ in range(2):  # The first round compiles.
         rounds = (timed(lambda m=m, size=size: js.sample(KEY, m, size)) for m, size in zip(each, strings, strict=True))
         free_symbols, free_seconds = np.sum([(symbols_in(corpus), taken) for corpus, taken in rounds], 0)
-    print(f"ancestral: {free_symbols:,.0f} symbols in {free_seconds:.1f} s")
-    print(f"ratio of the times for a symbol: {seconds / symbols.sum() / (free_seconds / free_symbols):.1f}")
+    batch, _, batch_seconds = warm(lambda: js.sample_many(KEY, machines, 500))
+    peers = {"one call a machine": (free_symbols, free_seconds), "sample_many": (symbols_in(batch), batch_seconds)}
+    for name, (size, taken) in peers.items():
+        ratio = seconds / symbols.sum() / (taken / size)
+        print(f"ancestral by {name}: {size:,.0f} symbols in {taken:.1f} s; ratio for a symbol {ratio:.1f}")
 
 
 def large() -> None:

@@ -8,11 +8,11 @@ from typing import Literal
 
 import numpy as np
 
+from jaxsemiring.atomic import replacing, write_atomically
 from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.automata.constructions.host import HostMachine
 from jaxsemiring.errors import FormatError
 from jaxsemiring.formats.arcs import blocks, in_logs, largest_log, log_machine, printed, without_padding
-from jaxsemiring.formats.atomic import replacing, write_atomically
 from jaxsemiring.formats.lines import Line, PathLike, Source, is_natural
 from jaxsemiring.formats.symbols import escaped, meanings, read_table, to_table
 from jaxsemiring.strings.alphabet import EPSILON

@@ -6,10 +6,10 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
+from jaxsemiring.atomic import replacing, write_atomically
 from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.errors import FormatError
 from jaxsemiring.formats import att, drawing, jsonl, machine_json, npz, pautomac, pautomac_strings, text
-from jaxsemiring.formats.atomic import replacing, write_atomically
 from jaxsemiring.formats.att import Side, Weights
 from jaxsemiring.formats.lines import PathLike, Readable, Source
 from jaxsemiring.numerics.staging import is_concrete

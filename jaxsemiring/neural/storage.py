@@ -3,13 +3,13 @@
 import dataclasses
 import json
 import os
-from pathlib import Path
 
 import jax
 import numpy as np
 import safetensors
 import safetensors.numpy
 
+from jaxsemiring.atomic import write_atomically
 from jaxsemiring.errors import FormatError
 from jaxsemiring.neural.config import Config, param_shapes
 from jaxsemiring.neural.lstm import LSTMConfig
@@ -28,19 +28,7 @@ def save(path: str | os.PathLike[str], model: Model) -> None:
     arrays |= {name: getattr(model, name) for name in _RECORD if getattr(model, name) is not None}
     header = {"version": _VERSION, "alphabet": model.alphabet, **_described(model.config)}
     tensors = {name: np.asarray(array, order="C") for name, array in jax.device_get(arrays).items()}
-    content = safetensors.numpy.save(tensors, {_KEY: json.dumps(header)})
-
-    target = Path(path).resolve()
-    if target.exists() and not target.is_file():  # A pipe or a device must not be replaced.
-        target.write_bytes(content)
-        return
-    draft = target.with_name(f".{target.name}.{os.getpid()}")
-    try:
-        draft.write_bytes(content)
-        draft.replace(target)
-    except OSError as error:
-        draft.unlink(missing_ok=True)
-        raise OSError(error.errno, error.strerror, str(path)) from None
+    write_atomically(path, safetensors.numpy.save(tensors, {_KEY: json.dumps(header)}))
 
 
 def load(path: str | os.PathLike[str], config: Config | None = None) -> Model:

@@ -14,9 +14,9 @@ import filelock
 import jax
 import pandas as pd
 
+from jaxsemiring.atomic import write_atomically
 from jaxsemiring.errors import FormatError
 from jaxsemiring.formats import json_text
-from jaxsemiring.formats.atomic import write_atomically
 from jaxsemiring.formats.lines import PathLike
 from jaxsemiring.studies.rows import Row, cell_of, read_csv, to_csv, to_frame
 from jaxsemiring.studies.study import Cell, Study

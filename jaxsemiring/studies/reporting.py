@@ -10,7 +10,7 @@ import jinja2
 import numpy as np
 import pandas as pd
 
-from jaxsemiring.formats.atomic import write_atomically
+from jaxsemiring.atomic import write_atomically
 from jaxsemiring.formats.lines import PathLike
 from jaxsemiring.studies import analysis, figures
 from jaxsemiring.studies.folder import Folder, load

@@ -68,6 +68,7 @@ def test_a_tiny_step_is_not_taken_for_convergence():
     assert js.pathsum(m) == pytest.approx(49.25, abs=1e-5)
 
 
+@pytest.mark.thorough
 @pytest.mark.optimised
 def test_a_slow_ring_is_solved_or_refused():
     states = np.arange(STATES)

@@ -14,6 +14,9 @@ from tests import reference
 from tests.machines import loop, machine, tangle
 
 A = js.Symbol("a")
+double_precision_is_thorough = pytest.mark.parametrize(
+    "precision", ["float32", pytest.param("float64", marks=pytest.mark.thorough)], indirect=True
+)
 CHAIN = [(0, 2, "a", 0.5), *((state, state + 1, "a", 1) for state in range(2, 200)), (200, 1, "a", 1)]
 HARD = {
     "rounding times K": ([(0, 0, "a", 1e-5), (0, 0, "b", 0.99997)], {0: 2e-5}, 500, 250, -3.88286),
@@ -67,6 +70,7 @@ def test_lifting_counts_over_any_base():
     np.testing.assert_allclose(best, [np.inf, np.log(6), np.inf, np.log(36)], rtol=1e-6)
 
 
+@double_precision_is_thorough
 def test_the_papers_sizes_keep_the_promised_accuracy(precision):
     m = js.random_pdfa(jax.random.key(1))
     for event in (A, js.State(int(m.target[np.argmax(m.present)]))):
@@ -89,6 +93,7 @@ def test_a_slow_cycle_of_many_states_keeps_the_promised_accuracy(semiring):
     assert js.log_evidence(m, 500, js.Total(A, 100)) == pytest.approx(right, abs=2e-3)
 
 
+@double_precision_is_thorough
 @pytest.mark.optimised
 @pytest.mark.parametrize(("num_strings", "total"), [(1_000_000, 10), (1_000_000, 3000), (100_000, 3000)])
 def test_many_strings_keep_the_promised_accuracy(num_strings, total, precision):

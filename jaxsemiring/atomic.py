@@ -8,11 +8,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from jaxsemiring.formats.lines import PathLike
-
 
 @contextlib.contextmanager
-def replacing(path: PathLike) -> Iterator[BinaryIO]:
+def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """A new file, which takes the place of `path` if the block succeeds. Links and permissions are kept."""
     if Path(path).exists() and not Path(path).is_file():  # A pipe or a device must not be replaced.
         with open(path, "wb") as file:
@@ -37,7 +35,7 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
             draft.unlink()
 
 
-def write_atomically(path: PathLike, content: bytes | str | Iterable[str]) -> None:
+def write_atomically(path: str | os.PathLike[str], content: bytes | str | Iterable[str]) -> None:
     """Replace a file by bytes, a text, or the pieces of a text."""
     with replacing(path) as file:
         if isinstance(content, bytes):
