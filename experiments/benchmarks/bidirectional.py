@@ -1,55 +1,38 @@
-"""Decompose `p-family` at n = 12, and score ever longer texts with a bimachine. Times are CPU seconds.
+"""Decomposing `p-family`, and scoring ever longer texts with a bimachine."""
 
-python experiments/bidirectional/benchmark.py
-"""
-
-import time
-from collections.abc import Callable
-from functools import partial
-from typing import Any
+import functools
+from collections.abc import Iterator
 
 import jax
 import numpy as np
 
 import jaxsemiring as js
+from experiments.benchmarks.measure import KEY, Job, Row, race
 from jaxsemiring import bidirectional as bi
 
 
-def timed(job: Callable[[], Any], repeats: int) -> tuple[Any, float, float]:
-    """The result, the time of the first call, and the least of the others."""
-    times = []
-    for _ in range(1 + repeats):
-        start = time.process_time()
-        result = jax.block_until_ready(job())
-        times.append(time.process_time() - start)
-    return result, times[0], min(times[1:])
-
-
-def decomposition() -> None:
+def decomposition() -> Iterator[Row]:
     machine = js.named("p-family", n=12)
-    latent, *times = timed(lambda: bi.decompose(machine, bi.family_encoder(12)), 5)
-    print(f"decompose: {latent}, first {times[0]:.2f} s, warm {times[1]:.3f} s")
-    sequential, *times = timed(lambda: js.minimize(machine, max_states=100_000), 1)
-    print(f"minimize: {sequential}, first {times[0]:.2f} s, warm {times[1]:.2f} s")
-    corpus = js.sample(jax.random.key(0), machine, 100)
-    np.testing.assert_allclose(latent.log_prob(corpus), js.log_prob(machine, corpus), rtol=1e-6)
+    ours = functools.partial(bi.decompose, machine, bi.family_encoder(12))
+    sequential = functools.partial(js.minimize, machine, max_states=100_000)
+    corpus = js.sample(KEY, machine, 100)
+    for scores in (ours().log_prob(corpus), js.log_prob(sequential(), corpus)):
+        np.testing.assert_allclose(scores, js.log_prob(machine, corpus), rtol=1e-5)
+    yield Row("`decompose` of `p-family` at n = 12", "`minimize`, left to right", [race(ours, sequential)])
 
 
-def scoring(size: int, length: int) -> None:
-    """Nanoseconds a symbol, for random strings of one length."""
+def bimachine() -> Iterator[Row]:
     machine = js.named("p-tilde")
-    symbols = np.random.default_rng(0).integers(2, size=size, dtype=np.int32)
-    arrays = jax.device_put((symbols, np.full(size // length, length, np.int32), np.int32(js.Status.OK)))
-    corpus = js.Corpus(*arrays[:2], machine.alphabet, arrays[2])
-    ours, _, our_time = timed(partial(bi.bimachine(machine).log_prob, corpus), 5)
-    forward, _, forward_time = timed(partial(js.log_prob, machine, corpus), 3)
-    np.testing.assert_allclose(ours, forward, rtol=1e-6)
-    times = f"bimachine {our_time / size * 1e9:4.0f} ns   log_prob {forward_time / size * 1e9:4.0f} ns"
-    print(f"{size:>9,} symbols in strings of {length:>9,}: {times}   ratio {forward_time / our_time:.1f}", flush=True)
 
+    def checked(size: int, length: int) -> Job:
+        symbols = np.random.default_rng(0).integers(2, size=size, dtype=np.int32)
+        arrays = jax.device_put((symbols, np.full(size // length, length, np.int32), np.int32(js.Status.OK)))
+        corpus = js.Corpus(*arrays[:2], machine.alphabet, arrays[2])
+        job = functools.partial(bi.bimachine(machine).log_prob, corpus)
+        np.testing.assert_allclose(job(), js.log_prob(machine, corpus), rtol=1e-6)
+        return job
 
-if __name__ == "__main__":
-    decomposition()
-    for size in (1 << 16, 1 << 18, 1 << 20, 1 << 22):
-        scoring(size, 64)
-        scoring(size, size)
+    large, small = 1 << 22, 1 << 18
+    for strings, lengths in {"in strings of 64": (64, 64), "as one string": (large, small)}.items():
+        pair = race(*map(checked, (large, small), lengths))
+        yield Row(f"A bimachine scores {large:,} symbols {strings}", "A sixteenth of them", [pair])

@@ -19,7 +19,9 @@ def repeated_command() -> Iterator[Row]:
             return subprocess.run(command, env=environment, check=True, capture_output=True, text=True).stdout
 
         def sample() -> str:
-            return python("-m", "jaxsemiring", "sample", "parity", "--strings", "500", "--symbol", "1", "--count", "1000")
+            return python(
+                "-m", "jaxsemiring", "sample", "parity", "--strings", "500", "--symbol", "1", "--count", "1000"
+            )
 
         def trivial() -> str:
             return python("-c", "import jax; print(jax.jit(lambda x: x + 1)(1))")

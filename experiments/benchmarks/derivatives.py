@@ -39,4 +39,6 @@ def evidence_gradient() -> Iterator[Row]:
         natural = 500 * float(js.expected_count(machine, A))
         np.testing.assert_allclose(counts[np.asarray(A.mask(machine))].sum(), 100 - natural, rtol=1e-3)
 
-    return _rows("The gradient of `log_evidence`", lambda machine: js.log_evidence(machine, 500, js.Total(A, 100)), check)
+    return _rows(
+        "The gradient of `log_evidence`", lambda machine: js.log_evidence(machine, 500, js.Total(A, 100)), check
+    )

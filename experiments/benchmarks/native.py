@@ -43,7 +43,9 @@ def scalar_loop() -> Iterator[Row]:
         room = np.zeros(int(200_000 * mean), np.int32), np.zeros(100_000, np.int32)
         symbols = int(js.sample(KEY, machine, 100_000).lengths.sum()), compiled(*tables, *room)
         np.testing.assert_allclose(np.divide(symbols, 100_000), mean, rtol=0.02)
-        return Pair(*np.divide(race(lambda: js.sample(KEY, machine, 100_000), lambda: compiled(*tables, *room)), symbols))
+        return Pair(
+            *np.divide(race(lambda: js.sample(KEY, machine, 100_000), lambda: compiled(*tables, *room)), symbols)
+        )
 
     yield Row("100,000 ancestral strings, a symbol", "A scalar loop in Numba", list(map(compare, machines())), within=2)
 

@@ -16,7 +16,9 @@ ONE = fst.Weight.one(ARC_TYPE)
 
 def to_openfst(machine: js.Automaton) -> fst.VectorFst:
     logs, result = machine.to(js.Log()), fst.VectorFst(ARC_TYPE)
-    source, target, label, weights, initial, final = map(np.asarray, (logs.source, logs.target, logs.label + 1, *logs.params))
+    source, target, label, weights, initial, final = map(
+        np.asarray, (logs.source, logs.target, logs.label + 1, *logs.params)
+    )
     if machine.semiring == js.Real():  # A logarithm in float32 would be another machine.
         with np.errstate(divide="ignore"):
             weights, final = np.log(np.asarray(machine.weights, float)), np.log(np.asarray(machine.final, float))

@@ -1,17 +1,12 @@
-"""Time an epoch of each default network beside the same network in padded PyTorch, in the same run.
-
-    pip install torch
-    python experiments/beside_pytorch.py
+"""An epoch of each default network, beside the same network in padded PyTorch on the same device.
 
 The corpora are 500 strings from each of the first three random PDFAs whose strings have at most 200 symbols on average.
 PyTorch uses its fused LSTM and attention kernels, and pads each batch only to that batch's longest string.
-Use an idle machine: PyTorch's threads spin while they wait for one another, so other work slows it many times over.
 """
 
 import dataclasses
 import itertools
-import time
-from collections.abc import Callable
+from collections.abc import Iterator
 
 import jax
 import numpy as np
@@ -19,9 +14,8 @@ import torch
 from torch import nn
 
 import jaxsemiring as js
+from experiments.benchmarks.measure import KEY, Absent, Pair, Row, timed
 from jaxsemiring import neural
-
-KEY = jax.random.key(0)
 
 
 def parameter(array: np.ndarray) -> nn.Parameter:
@@ -127,32 +121,32 @@ def check(config: neural.Config, corpus: js.Corpus) -> None:
     assert theirs[0] - theirs[-1] > 0.01
 
 
-def timed(job: Callable[[], float]) -> tuple[float, float, float]:
-    """A job's loss, its seconds, and its seconds of CPU."""
-    start, cpu_start = time.perf_counter(), time.process_time()
-    return job(), time.perf_counter() - start, time.process_time() - cpu_start
-
-
-def compare(config: neural.Config, corpus: js.Corpus) -> float:
-    twin = twin_of(neural.train(KEY, config, corpus, epochs=1, learning_rate=0.0))  # This compiles ours.
-    our_loss, ours, our_cpu = timed(lambda: float(neural.train(KEY, config, corpus, epochs=1).losses[0]))
-    their_loss, theirs, their_cpu = timed(lambda: train_padded(twin, corpus, 1)[0])
-    np.testing.assert_allclose(our_loss, their_loss, rtol=0.02)  # Only the order and the dropout masks differ.
-    lengths = np.asarray(corpus.lengths)
-    tokens = lengths.sum() + len(lengths)
-    print(
-        f"  mean length {lengths.mean():5.1f}, longest {lengths.max():4}: {tokens / ours:7,.0f} real tokens/s, "
-        f"PyTorch {tokens / theirs:7,.0f}, ratio {theirs / ours:.1f} (of CPU time, {their_cpu / our_cpu:.1f})"
-    )
-    return theirs / ours
-
-
-if __name__ == "__main__":
+def _rows(name: str, config: neural.Config, faster: float) -> Iterator[Row]:
+    if jax.default_backend() != "cpu" and not torch.cuda.is_available():
+        raise Absent("PyTorch cannot use the accelerator")
+    torch.set_default_device("cpu" if jax.default_backend() == "cpu" else "cuda")
+    torch.backends.cudnn.allow_tf32 = False  # So that the check can be strict.
     torch.manual_seed(0)
+
+    def compare(corpus: js.Corpus) -> Pair:
+        twin = twin_of(neural.train(KEY, config, corpus, epochs=1, learning_rate=0.0))  # This compiles ours.
+        our_loss, ours = timed(lambda: float(neural.train(KEY, config, corpus, epochs=1).losses[0]))
+        their_loss, theirs = timed(lambda: train_padded(twin, corpus, 1)[0])
+        np.testing.assert_allclose(our_loss, their_loss, rtol=0.02)  # Only the order and the dropout masks differ.
+        return Pair(*np.divide((ours, theirs), int(corpus.lengths.sum()) + len(corpus)))
+
     machines = (js.random_pdfa(jax.random.key(seed)) for seed in itertools.count())
     machines = itertools.islice((machine for machine in machines if js.expected_length(machine) <= 200), 3)
     corpora = [js.sample(KEY, machine, 500) for machine in machines]
-    for config in (neural.LSTMConfig(), neural.TransformerConfig()):
-        print(config)
+    with jax.default_matmul_precision("highest"):
         check(config, corpora[0])  # This warms PyTorch too.
-        print(f"  median ratio {np.median([compare(config, corpus) for corpus in corpora]):.1f}")
+    torch.backends.cudnn.allow_tf32 = True
+    yield Row(f"Training the {name}, a real token", "Padded PyTorch", list(map(compare, corpora)), faster=faster)
+
+
+def lstm() -> Iterator[Row]:
+    return _rows("LSTM", neural.LSTMConfig(), faster=2)
+
+
+def transformer() -> Iterator[Row]:
+    return _rows("Transformer", neural.TransformerConfig(), faster=3)

@@ -1,65 +1,62 @@
-"""Run the main functions on a machine of 100,000 states and 1,000,000 arcs, beside SciPy, and print the peak memory.
+"""Ten times the work, beside the work itself."""
 
-python experiments/large_machine.py
-"""
-
-import resource
-import time
-from collections.abc import Callable
-from typing import Any
+import functools
+from collections.abc import Iterator
 
 import jax
 import numpy as np
 import scipy.sparse
 
 import jaxsemiring as js
+from experiments.benchmarks.measure import KEY, A, Job, Pair, Row, race, working_bytes
 
-STATES, FAN_OUT, ALPHABET = 100_000, 10, "abcdefghij"
-
-
-def timed(name: str, job: Callable[[], Any]) -> Any:
-    times = []
-    for _ in range(2):
-        start = time.perf_counter()
-        result = jax.block_until_ready(job())
-        times.append(time.perf_counter() - start)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    print(f"{name:<40} first {times[0]:5.1f} s   warm {times[1]:5.2f} s   peak so far {peak:5.0f} MiB", flush=True)
-    return result
+FAN_OUT, ALPHABET = 10, "abcdefghij"
 
 
-def random_machine() -> js.Automaton:
+def _rows(job: str, peer: str, jobs: Iterator[Job]) -> Iterator[Row]:
+    """The jobs come in rising size, each just after it has been run and checked."""
+    (small, less), (large, more) = ((each, working_bytes(each)) for each in jobs)
+    yield Row(job, peer, [race(large, small)], within=12)
+    yield Row("Its working memory", peer, [Pair(more, less)], within=12, unit="B")
+
+
+def more_strings() -> Iterator[Row]:
+    def checked(strings: int) -> Job:
+        job = functools.partial(js.sample, KEY, machine, strings, js.Total(A, 4 * strings))
+        assert np.count_nonzero(np.asarray(job().symbols) == 0) == 4 * strings
+        return job
+
+    machine = js.random_pdfa(KEY)
+    return _rows("100,000 strings with `Total(a, 400_000)`", "A tenth of both", map(checked, (10_000, 100_000)))
+
+
+def sparse_machine(states: int) -> js.Automaton:
     """Nondeterministic, with arcs that sum to 0.95 in each state and final weights of up to 0.1."""
-    rng = np.random.default_rng(0)
-    machine = js.Automaton.from_arcs([], {0: 1.0}, {}, alphabet=ALPHABET, num_states=STATES)
-    return machine.replace(
-        source=np.repeat(np.arange(STATES), FAN_OUT),
-        target=rng.integers(STATES, size=STATES * FAN_OUT),
-        label=rng.integers(len(ALPHABET), size=STATES * FAN_OUT),
-        present=np.ones(STATES * FAN_OUT, bool),
-        weights=0.95 * rng.dirichlet(np.ones(FAN_OUT), STATES).ravel(),
-        final=rng.uniform(0, 0.1, STATES),
+    rng, arcs = np.random.default_rng(0), states * FAN_OUT
+    return js.Automaton.from_arcs([], {0: 1.0}, {}, alphabet=ALPHABET, num_states=states).replace(
+        source=np.repeat(np.arange(states), FAN_OUT),
+        target=rng.integers(states, size=arcs),
+        label=rng.integers(len(ALPHABET), size=arcs),
+        present=np.ones(arcs, bool),
+        weights=0.95 * rng.dirichlet(np.ones(FAN_OUT), states).ravel(),
+        final=rng.uniform(0, 0.1, states),
     )
 
 
 def series(machine: js.Automaton) -> float:
     """The pathsum in float64. The arcs sum to 0.95, so 400 terms leave out a billionth."""
-    arcs = scipy.sparse.csr_array((np.asarray(machine.weights, float), (machine.source, machine.target)), (STATES,) * 2)
+    shape = machine.num_states, machine.num_states
+    arcs = scipy.sparse.csr_array((np.asarray(machine.weights, float), (machine.source, machine.target)), shape)
     sums = final = np.asarray(machine.final, float)
     for _ in range(400):
         sums = final + arcs @ sums
     return sums[0]
 
 
-if __name__ == "__main__":
-    machine, key, a = random_machine(), jax.random.key(0), js.Symbol("a")
-    right = timed("SciPy's series", lambda: series(machine))
-    np.testing.assert_allclose(timed("pathsum", lambda: js.pathsum(machine)), right, rtol=2e-7)
-    slopes = timed(
-        "its gradient", lambda: jax.grad(lambda final: js.pathsum(machine.replace(final=final)))(machine.final)
-    )
-    np.testing.assert_allclose(np.asarray(slopes, float) @ np.asarray(machine.final, float), right, rtol=1e-6)
-    corpus = timed("sample 50 strings with Total(a, 60)", lambda: js.sample(key, machine, 50, js.Total(a, 60)))
-    assert js.occurrences(machine, a, corpus).sum() == 60
-    scores = timed(f"log_prob of their {corpus.lengths.sum()} symbols", lambda: js.log_prob(machine, corpus))
-    assert np.isfinite(scores).all()
+def more_arcs() -> Iterator[Row]:
+    def checked(states: int) -> Job:
+        machine = sparse_machine(states)
+        np.testing.assert_allclose(js.pathsum(machine), series(machine), rtol=2e-7)
+        return functools.partial(js.pathsum, jax.device_put(machine))
+
+    return _rows("`pathsum` over 1,000,000 arcs", "A tenth of the states and arcs", map(checked, (10_000, 100_000)))
