@@ -112,7 +112,11 @@ def pathsum() -> Iterator[Row]:
         def distances() -> list[fst.Weight]:
             return fst.shortestdistance(theirs, delta=1e-9, reverse=True)
 
-        np.testing.assert_allclose(js.pathsum(machine), np.exp(-float(distances()[0])), rtol=1e-5)
+        arcs = np.zeros((machine.num_states,) * 2)
+        np.add.at(arcs, (np.asarray(machine.source), np.asarray(machine.target)), machine.weights)
+        right = np.linalg.solve(np.eye(len(arcs)) * (1 + 1e-12) - arcs.T, machine.initial) @ np.asarray(machine.final)
+        np.testing.assert_allclose(js.pathsum(machine), right, rtol=2e-7)
+        np.testing.assert_allclose(np.exp(-float(distances()[0])), right, rtol=1e-3)  # It stops short of the limit.
         return race(lambda: js.pathsum(machine), distances)
 
     yield Row("`pathsum`", "OpenFst's shortest distance", list(map(compare, machines())), faster=40)

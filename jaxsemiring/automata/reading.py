@@ -3,14 +3,13 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, Int
 
+from jaxsemiring.automata import backoff
 from jaxsemiring.automata.automaton import Automaton, Params
 from jaxsemiring.automata.sums import canonical
 from jaxsemiring.linalg.graph import Graph
@@ -24,7 +23,6 @@ from jaxsemiring.strings.text import Text, scan_strings
 
 _STEP_BUDGET = 1 << 18  # Numbers in one step over all lanes, so that it stays in cache.
 _LONGEST_EPSILON_CHAIN = 16
-_NO_KEY = np.iinfo(np.int32).max
 
 
 def read(machine: Automaton, s: Semiring, text: Text, width: int | None) -> Element:
@@ -32,8 +30,8 @@ def read(machine: Automaton, s: Semiring, text: Text, width: int | None) -> Elem
     shared, invalid = canonical(machine)
     if not is_concrete(machine.source, machine.target, machine.label, machine.present):
         weights = _sum_paths(shared, s, text, width, None, None, None if machine.has_epsilon else 0)
-    elif (lookup := _lookup(machine, len(shared.source))) is not None:
-        weights = _follow(shared, s, text, width, *lookup, len(machine.alphabet))
+    elif (guide := backoff.guide(machine, shared.num_states, len(shared.source))) is not None:
+        weights = backoff.follow(s, _params_over(s, shared), shared.target, guide, text, width)
     else:
         weights = _sum_paths(shared, s, text, width, _by_label(machine), *epsilon_chains(machine))
     return _spoilt(s, weights, text.failed, invalid)
@@ -42,19 +40,6 @@ def read(machine: Automaton, s: Semiring, text: Text, width: int | None) -> Elem
 @jax.jit
 def _spoilt(s: Semiring, weights: Element, failed: Array, invalid: Array) -> Element:
     return jax.vmap(s.spoil)(failed | invalid, weights)
-
-
-def _lookup(machine: Automaton, size: int) -> tuple[Any, Any, int] | None:
-    """If the machine is deterministic: its sorted (state, label) keys, the arc of each, and its start."""
-    if not is_concrete(machine.initial) or machine.num_states * len(machine.alphabet) >= _NO_KEY:
-        return None
-    with jax.ensure_compile_time_eval():
-        starts = np.flatnonzero(~np.asarray(machine.semiring.is_zero(machine.initial)))
-    source, label, present = (np.asarray(part) for part in (machine.source, machine.label, machine.present))
-    keys, arcs = np.unique(np.where(present, source * len(machine.alphabet) + label, _NO_KEY), return_index=True)
-    if len(starts) != 1 or np.any(present & (label == EPSILON)) or np.sum(keys < _NO_KEY) < present.sum():
-        return None
-    return padded(keys, size + 1, _NO_KEY), padded(arcs.astype(np.int32), size + 1, 0), int(starts[0])
 
 
 def _by_label(machine: Automaton) -> Int[np.ndarray, "labels widest"] | None:
@@ -81,32 +66,10 @@ def epsilon_chains(machine: Automaton) -> tuple[Int[np.ndarray, " epsilons"] | N
     return None, None
 
 
+@jax.jit
 def _params_over(s: Semiring, machine: Automaton) -> Params:
     params = machine.params._replace(weights=machine.graph.weights)
     return params if s == machine.semiring else Params(*(machine.semiring.to_fine(part).wide for part in params))
-
-
-def _or_empty(text: Text, weights: Element, empty: Element) -> Element:
-    return elements.where(text.lengths > 0, weights, elements.take(elements.take(empty, None), 0 * text.lengths))
-
-
-@functools.partial(jax.jit, static_argnames="width")
-def _follow(
-    machine: Automaton, s: Semiring, text: Text, width: int | None, keys: Array, arcs: Array, start: int, symbols: int
-) -> Element:
-    """The weight of each string's one path, in O(log arcs) a symbol."""
-    weights, initial, final = _params_over(s, machine)
-
-    def step(prefix: tuple[Array, Element], label: Array) -> tuple[tuple[Array, Element], Element]:
-        key = prefix[0] * symbols + label
-        place = jnp.searchsorted(keys, key, method="scan_unrolled")
-        arc, found = arcs[place], (keys[place] == key) & (label >= 0)
-        state, weight = machine.target[arc], s.mul(prefix[1], s.masked(found, elements.take(weights, arc)))
-        return (state, weight), s.mul(weight, elements.take(final, state))
-
-    prefix = jnp.asarray(start, machine.target.dtype), elements.take(initial, start)
-    found = scan_strings(step, prefix, text, width, 1 << 12, backwards=False)
-    return _or_empty(text, found, s.mul(prefix[1], elements.take(final, start)))
 
 
 @functools.partial(jax.jit, static_argnames=("width", "depth"))
@@ -144,9 +107,9 @@ def _sum_paths(
         return suffix, s.sum(s.mul(initial, suffix))
 
     at_end = after_epsilons(final)
-    lanes = _STEP_BUDGET // sum(leaf.size for leaf in jax.tree.leaves((initial, weights if rows is None else rows[0])))
-    found = scan_strings(step, at_end, text, width, lanes, backwards=True)
-    return _or_empty(text, found, s.sum(s.mul(initial, at_end)))
+    each = sum(leaf.size for leaf in jax.tree.leaves((initial, weights if rows is None else rows[0])))
+    found = scan_strings(step, at_end, text, width, backwards=True, cpu_lanes=max(_STEP_BUDGET // each, 1))
+    return text.or_empty(found, s.sum(s.mul(initial, at_end)))
 
 
 def _epsilon_solver(machine: Automaton, s: Semiring) -> Callable[[Element], Element]:

@@ -24,9 +24,9 @@ Strings = Corpus | Iterable[Iterable[str]]
 def string_weight(machine: Automaton, strings: Strings, *, width: int | None = None) -> Element:
     """For each string, the sum of the paths that read it, in the machine's semiring. An unknown symbol gives zero.
 
-    A symbol costs O(log arcs) if the machine is concrete and deterministic, and otherwise O(states + arcs) and an
-    epsilon closure. A traced corpus is read as one long row, unless `width` bounds its lengths: then many rows are
-    read at once, and a longer string gives NaN.
+    A symbol costs at most O(log arcs) if the machine is concrete and deterministic, or is a back-off n-gram model.
+    Otherwise it costs O(states + arcs) and an epsilon closure. A traced corpus is read as one long row, unless `width`
+    bounds its lengths: then many rows are read at once, and a longer string gives NaN.
 
     >>> string_weight(Automaton.from_arcs([(0, 0, "a", 0.5)], {0: 1.0}, {0: 2.0}), [["a"], [], ["b"]]).tolist()
     [1.0, 2.0, 0.0]

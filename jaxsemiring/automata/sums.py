@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool
 
 from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.linalg.graph import Graph
-from jaxsemiring.linalg.solve import iterates, solver
+from jaxsemiring.linalg.solve import iterates, solve_once
 from jaxsemiring.numerics.staging import is_concrete, known_true
 from jaxsemiring.semirings import elements
 from jaxsemiring.semirings.base import Law
@@ -32,14 +32,13 @@ def pathsum(machine: Automaton) -> Element:
     >>> float(pathsum(Automaton.from_arcs([(0, 0, "a", 0.5)], {0: 1.0}, {0: 0.25})))
     0.5
     """
-    return certified(machine, elements.take(_backward(*canonical(machine), not is_concrete(machine)), START))
+    return certified(machine, _sums(*canonical(machine), not is_concrete(machine))[0])
 
 
 def backward(machine: Automaton) -> Element:
     """For each state, the sum of the paths from it, final weights included. Costs one closure, O(states^3)."""
-    return certified(
-        machine, elements.take(_backward(*canonical(machine), not is_concrete(machine)), slice(machine.num_states))
-    )
+    _, sums = _sums(*canonical(machine), not is_concrete(machine))
+    return certified(machine, elements.take(sums, slice(machine.num_states)))
 
 
 def forward(machine: Automaton) -> Element:
@@ -94,6 +93,7 @@ def rooted(machine: Automaton) -> tuple[Graph, Element]:
 
 
 @functools.partial(jax.jit, static_argnames="differentiable")
-def _backward(machine: Automaton, invalid: Array, differentiable: bool) -> Element:
-    s, (graph, final) = machine.semiring, rooted(machine)
-    return s.spoil(invalid, solver(s, graph, machine.num_states + 1, differentiable=differentiable)(final))
+def _sums(machine: Automaton, invalid: Array, differentiable: bool) -> tuple[Element, Element]:
+    """The pathsum, and the sums from each state of the `rooted` machine."""
+    sums = machine.semiring.spoil(invalid, solve_once(machine.semiring, *rooted(machine), differentiable))
+    return elements.take(sums, START), sums

@@ -114,7 +114,7 @@ def _log_prob(model: Bimachine, text: Text, width: int | None) -> Array:
         return prefix, prefix.total + (prefix.lost + model.final[prefix.state])
 
     zero, codes = jnp.zeros((), model.outputs.dtype), text._replace(labels=text.labels * len(right) + tags)
-    totals = scan_strings(step, _Prefix(start, zero, zero), codes, width, encoders.MOST_LANES, backwards=False)
+    totals = scan_strings(step, _Prefix(start, zero, zero), codes, width, backwards=False)
     firsts = jnp.cumsum(text.lengths) - text.lengths
     totals += model.initial[right[tags[firsts], text.labels[firsts]]]
     return jnp.where(text.failed, jnp.nan, jnp.where(text.lengths > 0, totals, empty))

@@ -17,11 +17,9 @@ from jaxsemiring.automata.constructions.graphs import Flags, only, reachable, re
 from jaxsemiring.automata.named import matching_block
 from jaxsemiring.semirings.boolean import Boolean
 from jaxsemiring.strings.alphabet import EPSILON, Alphabet
-from jaxsemiring.strings.text import Text
+from jaxsemiring.strings.text import Text, lanes_for
 
 Table = Int[np.ndarray, "states symbols"]
-
-MOST_LANES = 1 << 12
 
 
 def from_table(table: Table, alphabet: Alphabet, start: int = 0) -> Automaton:
@@ -84,7 +82,7 @@ def tags(table: Int[Array, "states symbols"], start: Array, text: Text, width: i
     if not table.size:
         return jnp.full(size, start)
     is_last = jnp.zeros(size, bool).at[jnp.cumsum(text.lengths) - 1].set(True)
-    lanes = 1 if width is None else max(1, min(size // (3 * max(width, 1)), MOST_LANES))
+    lanes = lanes_for(size, width)
     span, run_up = -(-size // lanes), width if width and lanes > 1 else 0
     places = jnp.minimum(jnp.arange(span + run_up)[:, None] + span * jnp.arange(lanes)[None], size - 1)
 

@@ -17,6 +17,7 @@ from jaxsemiring.bidirectional.corpora import as_corpus, require_known, resized,
 from jaxsemiring.bidirectional.masks import checked_flags
 from jaxsemiring.neural.attention import masked_attention
 from jaxsemiring.neural.layers import Block, embedding, linear, sinusoids, stacked, through
+from jaxsemiring.numerics import device
 from jaxsemiring.numerics.staging import bucket, is_concrete
 from jaxsemiring.strings.alphabet import UNKNOWN, Alphabet
 from jaxsemiring.strings.corpus import Corpus
@@ -126,7 +127,7 @@ def _predict(model: neural.Model, text: Text, masked: Bool[Array, "strings width
         log_probs = jnp.where(inside[:, None], jax.nn.log_softmax(logits), 0)[1:, :-1]
         return jnp.where(jnp.any(row[0] == UNKNOWN), jnp.nan, log_probs)
 
-    together = min(bucket(_SCORES_AT_ONCE // (width + 1) ** 2, 1), max(len(masked), 1))
+    together = min(bucket(device.room(_SCORES_AT_ONCE) // (width + 1) ** 2, 1), max(len(masked), 1))
     with jax.default_matmul_precision("highest"):
         log_probs = lax.map(of_row, (rows_of(text, width), masked), batch_size=together)
     return jnp.where(text.failed[:, None, None], jnp.nan, log_probs)

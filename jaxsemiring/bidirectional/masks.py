@@ -18,7 +18,7 @@ from jaxsemiring.bidirectional.templates import GAP, MASK, Template, labels_of, 
 from jaxsemiring.errors import DivergenceError, InfeasibleError
 from jaxsemiring.linalg.graph import Graph
 from jaxsemiring.linalg.solve import solver
-from jaxsemiring.numerics import wide
+from jaxsemiring.numerics import device, wide
 from jaxsemiring.numerics.staging import bucket, is_concrete, known_true
 from jaxsemiring.numerics.wide import Wide
 from jaxsemiring.semirings import elements
@@ -137,5 +137,5 @@ def _marginals(machine: Automaton, invalid: Array, rows: Array, num_symbols: int
         exponent = lax.stop_gradient(s.sum(s.mul(initial, whole)).exponent)
         return s.spoil(invalid | ~jnp.isfinite(exponent), lax.scan(step_on, start, (row, suffixes))[1]), exponent
 
-    most = max(_BUDGET // (rows.shape[1] * machine.num_states + len(machine.source)), 1)
+    most = max(device.room(_BUDGET) // (rows.shape[1] * machine.num_states + len(machine.source)), 1)
     return lax.map(of_row, rows, batch_size=min(1 << (most.bit_length() - 1), max(len(rows), 1)))

@@ -12,6 +12,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxsemiring.evaluation.prediction import Predictor, predict, rows_of
 from jaxsemiring.evaluation.table import cannot_produce, labels_of
+from jaxsemiring.numerics import device
 from jaxsemiring.numerics.staging import bucket, head, is_concrete, padded
 from jaxsemiring.strings.alphabet import UNKNOWN, Alphabet, translation
 from jaxsemiring.strings.corpus import Corpus
@@ -57,7 +58,7 @@ def chunks(corpus: Corpus, alphabet: Alphabet, columns: int) -> Iterator[Chunk]:
     """A corpus over `alphabet`, longest strings first. Widths are powers of two, with one height for each."""
     symbols, lengths = np.asarray(corpus.symbols), np.asarray(corpus.lengths)
     starts, left = lengths.cumsum() - lengths, np.argsort(-lengths, kind="stable")
-    tokens, status = min(_MOST_TOKENS, bucket(_MOST_ENTRIES // columns, 2) // 2), np.int32(Status.OK)
+    tokens, status = device.room(min(_MOST_TOKENS, bucket(_MOST_ENTRIES // columns, 2) // 2)), np.int32(Status.OK)
     while len(left):
         width = bucket(int(lengths[left[0]]), 16)
         height = max(min(tokens // width, bucket(len(lengths), 16)), 1)

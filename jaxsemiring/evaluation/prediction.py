@@ -18,7 +18,7 @@ from jaxsemiring.errors import TooLargeError
 from jaxsemiring.evaluation.table import Table, checked_corpus, labels_of, tabulate
 from jaxsemiring.linalg.graph import Graph
 from jaxsemiring.linalg.solve import solver
-from jaxsemiring.numerics import fine, wide
+from jaxsemiring.numerics import device, fine, wide
 from jaxsemiring.numerics.staging import bucket, fast_unless, is_concrete, whole_number
 from jaxsemiring.numerics.wide import Wide
 from jaxsemiring.semirings import elements
@@ -164,7 +164,7 @@ def _filtered(model: Predictor, rows: Array) -> Array:
         belief = wide.segment_sum(wide.masked(label == read, flow), target, size)
         return wide.divide(belief, total), wide.to_log(wide.divide(row, total))
 
-    together = max(1, min(bucket(_STEP_BUDGET // (len(source) + size), 1), len(rows)))
+    together = max(1, min(bucket(device.room(_STEP_BUDGET) // (len(source) + size), 1), len(rows)))
     return lax.map(lambda row: lax.scan(step, model.initial, row)[1], rows, batch_size=together)
 
 

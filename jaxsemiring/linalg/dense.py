@@ -10,15 +10,13 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxsemiring.linalg.graph import Graph
-from jaxsemiring.linalg.matrices import lehmann
+from jaxsemiring.linalg.matrices import in_plain_floats, lehmann
 from jaxsemiring.linalg.system import System, tolerance, without_loops
 from jaxsemiring.numerics import fine, wide
 from jaxsemiring.numerics.fine import Fine
 from jaxsemiring.numerics.staging import only_if
 from jaxsemiring.numerics.wide import Wide
 from jaxsemiring.semirings import elements
-from jaxsemiring.semirings.boolean import Boolean
-from jaxsemiring.semirings.real import Real
 from jaxsemiring.semirings.wide import WideReal
 
 _MOST_REFINEMENTS = 40
@@ -88,17 +86,12 @@ class DenseSystem(System):
 
 @functools.partial(jax.jit, static_argnames="size")
 def _in_plain_floats(graph: Graph, size: int) -> tuple[Graph, Fine, Wide, tuple[wide.Factor, Array], Array]:
-    """The loopless matrix and its closure, which is suspect unless underflow can have taken nothing that matters."""
+    """The fields of a `System`, the loopless matrix, its closure, and whether that is suspect."""
     graph, loops = without_loops(graph, size)
     matrix = fine.segment_sum(graph.weights, graph.source * size + graph.target, size**2).wide
     matrix = elements.reshape(matrix, 1, (size, size))
-    closure = lehmann(Real(), wide.to_float(matrix))
-    support = closure != 0
-    complete = jnp.all(support | ~((matrix.mantissa != 0) | Boolean().matmul(support, support)))
-    # A lost term is below the smallest float, and a closure on each side carries it into an entry.
-    lost = 2 * jnp.log2(size * closure.max()) + jnp.finfo(closure.dtype).minexp
-    trusted = complete & (jnp.log2(jnp.min(closure, where=support, initial=1)) > lost + 24)
-    return graph, loops, matrix, _fields(wide.from_float(closure)), ~trusted
+    closure, suspect = in_plain_floats(matrix)
+    return graph, loops, matrix, _fields(closure), suspect
 
 
 @jax.jit

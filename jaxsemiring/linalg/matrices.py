@@ -6,11 +6,16 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array
+from jaxtyping import Array, Bool
 
+from jaxsemiring.numerics import fine, wide
+from jaxsemiring.numerics.staging import only_if
+from jaxsemiring.numerics.wide import Wide
 from jaxsemiring.semirings import elements
 from jaxsemiring.semirings.base import Law, Semiring
+from jaxsemiring.semirings.boolean import Boolean
 from jaxsemiring.semirings.elements import Element
+from jaxsemiring.semirings.real import Real
 from jaxsemiring.semirings.wide import WideReal
 
 
@@ -70,8 +75,10 @@ def _with_rule(s: Semiring, a: Element) -> Element:
     diagonal = jnp.arange(s.shape(a)[0])
     loops = s.star(elements.take(a, (diagonal, diagonal)))
     rest = s.masked(diagonal[:, None] != diagonal[None], s.mul(elements.take(loops, (slice(None), None)), a))
-    reals = WideReal()
-    return s.mul(s.from_fine(reals.to_fine(lehmann(reals, s.to_fine(rest).wide))), elements.take(loops, None))
+    matrix = s.to_fine(rest).wide
+    paths, suspect = in_plain_floats(matrix)
+    paths = only_if(suspect, lambda: lehmann(WideReal(), matrix), paths)
+    return s.mul(s.from_fine(fine.from_wide(paths)), elements.take(loops, None))
 
 
 @_with_rule.defjvp
@@ -79,6 +86,22 @@ def _(primals: tuple[Semiring, Element], tangents: tuple[Semiring, Element]) -> 
     s, a = primals
     result = _with_rule(s, a)
     return result, s.closure_tangent(a, result, tangents[1])
+
+
+def in_plain_floats(matrix: Wide) -> tuple[Wide, Bool[Array, ""]]:
+    """The closure of non-negative numbers, which is suspect unless underflow can have taken nothing that matters."""
+    paths = lehmann(Real(), wide.to_float(matrix))
+    support = paths != 0
+    # A lost term is below the smallest float, and a closure on each side carries it into an entry.
+    floor = 2 * jnp.log2(len(paths) * paths.max(initial=1)) + jnp.finfo(paths.dtype).minexp + 24
+    least = jnp.log2(jnp.min(paths, where=support, initial=1))
+    # If a path to any entry and one more arc are still above that, no entry has been lost whole.
+    in_doubt = least + jnp.min(matrix.exponent, where=matrix.mantissa != 0, initial=0) - 1 <= floor
+
+    def has_gaps() -> Array:
+        return jnp.any(~support & ((matrix.mantissa != 0) | Boolean().matmul(support, support)))
+
+    return wide.from_float(paths), ~(least > floor) | only_if(in_doubt, has_gaps, in_doubt)
 
 
 def lehmann(s: Semiring, a: Element) -> Element:

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxsemiring.linalg.counts import by_counts
 from jaxsemiring.linalg.dense import DenseSystem
 from jaxsemiring.linalg.graph import Graph
 from jaxsemiring.linalg.iteration import iterate
@@ -20,6 +21,7 @@ from jaxsemiring.numerics.wide import Wide
 from jaxsemiring.semirings import elements
 from jaxsemiring.semirings.base import Law, Semiring
 from jaxsemiring.semirings.elements import Element
+from jaxsemiring.semirings.marginal import Marginal
 
 MAX_DENSE_STATES = 3072
 _MAX_DENSE_NUMBERS = 1 << 27
@@ -36,6 +38,14 @@ def iterates(s: Semiring, size: int) -> bool:
     """Whether so many states are too many for a closure. Iteration, unlike a closure, may give up."""
     numbers = size**2 * sum(leaf.size for leaf in jax.tree.leaves(s.template()))
     return size > MAX_DENSE_STATES or numbers > _MAX_DENSE_NUMBERS
+
+
+def solve_once(s: Semiring, graph: Graph, v: Element, differentiable: bool) -> Element:
+    """A* v. With only one v, series need no closure of their own."""
+    size = s.shape(v)[0]
+    if type(s) is Marginal and s.method == "direct" and not iterates(s, size) and len(graph.source) <= size**3:
+        return by_counts(s.base, graph, v, lambda arcs: solver(s.base, arcs, size, differentiable=differentiable))
+    return solver(s, graph, size, differentiable=differentiable)(v)
 
 
 def solver(

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxsemiring.numerics import device
 from jaxsemiring.numerics.staging import batch_max
 
 Heads = Float[Array, "*batch tokens heads size"]
@@ -27,7 +28,7 @@ def packed_attention(query: Heads, key: Heads, value: Heads, positions: Int[Arra
     Scores are made a tile at a time, and only where a string reaches (Dao et al., 2022), so time goes with the sum of
     the strings' squared lengths, and memory with the width of the row.
     """
-    tile = math.gcd(positions.shape[1], 64 if jax.default_backend() == "cpu" else 256)
+    tile = math.gcd(positions.shape[1], 64 if device.is_cpu() else 256)
 
     def row(query: Heads, key: Heads, value: Heads, positions: Int[Array, " tokens"]) -> Heads:
         tiles = (x.reshape(-1, tile, *x.shape[1:]).swapaxes(1, 2) for x in (query, key, value))

@@ -16,6 +16,7 @@ from jaxsemiring.neural.config import Config, Params, checked_layout, network
 from jaxsemiring.neural.generate import draw
 from jaxsemiring.neural.packing import Text, longest_string
 from jaxsemiring.neural.predict import flat_log_probs
+from jaxsemiring.numerics import device
 from jaxsemiring.numerics.staging import is_concrete, whole_number
 from jaxsemiring.strings.alphabet import Alphabet
 from jaxsemiring.strings.corpus import Corpus
@@ -81,7 +82,7 @@ class Model:
         if min(count, longest) < 0:
             raise ValueError(f"num_strings and max_length must not be negative, but are {count} and {longest}")
         key, width = jax.device_put(key), (longest // 32 + 1) * 32
-        side_by_side = 16 if jax.default_backend() == "cpu" else 256
+        side_by_side = 16 if device.is_cpu() else 256
         firsts = np.arange(0, max(count, 1), side_by_side, dtype=np.int32)
         lanes = functools.partial(draw, self.config, len(self.alphabet), (side_by_side, width), self.params, key)
 

@@ -16,7 +16,7 @@ from jaxsemiring.automata.sums import START
 from jaxsemiring.linalg.graph import Graph
 from jaxsemiring.linalg.solve import prepare
 from jaxsemiring.linalg.system import System, solution
-from jaxsemiring.numerics import fine, wide
+from jaxsemiring.numerics import device, fine, wide
 from jaxsemiring.numerics.fine import Fine
 from jaxsemiring.numerics.staging import batch_max
 from jaxsemiring.numerics.wide import Wide
@@ -123,7 +123,7 @@ def _transfer(steps: ByArcs, grid: Grid) -> wide.Factor:
     columns = elements.reshape(sums, 1, (-1, states)).at(slice(states, None))
     columns = elements.concatenate([steps.paths.final.at(None), columns])
     used = jnp.tile(jnp.any(columns.mantissa != 0, 1), len(free_sets))
-    at_once = 1 if jax.default_backend() == "cpu" else len(used)  # A CPU is slow at batched sums over arcs.
+    at_once = 1 if device.is_cpu() else len(used)  # A CPU is slow at batched sums over arcs.
     (order,) = jnp.nonzero(used, size=len(used) + at_once, fill_value=len(used))
 
     def solve_some(turn: Array, solved: Wide) -> Wide:

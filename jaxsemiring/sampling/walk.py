@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
+from jaxsemiring.numerics import device
 from jaxsemiring.numerics.staging import batch_max
 from jaxsemiring.sampling import draws
 from jaxsemiring.sampling.choices import Choices, get
@@ -61,7 +62,7 @@ class _Progress(NamedTuple):
 
 def lanes_for(slots: int) -> int:
     """Enough lanes to outweigh a step's fixed cost, yet few enough that each has several strings and stays busy."""
-    return min(slots, max(slots // 16, 512), 2048) if jax.default_backend() == "cpu" else min(slots, 1 << 16)
+    return min(slots, max(slots // 16, device.room(512)), device.room(2048))
 
 
 @functools.partial(jax.jit, static_argnames=("lanes", "has_epsilon"))

@@ -25,7 +25,7 @@ from jaxsemiring.sampling.windows import string_laws
 from jaxsemiring.strings.status import Status, first_failure
 
 _SHARED_SIZE = 4096  # Shorter tables of one event are laid out in full, so that they share one program.
-_LEAST_TO_CUT = 64
+_LEAST_TO_CUT = 128  # Filling so many cells costs less than the closure that proves a cut harmless.
 
 
 class Weighed(NamedTuple):

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
-from jaxsemiring.numerics import fine, wide
+from jaxsemiring.numerics import device, fine, wide
 from jaxsemiring.numerics.fine import Fine
 from jaxsemiring.numerics.staging import bucket
 from jaxsemiring.sampling import draws
@@ -96,5 +96,5 @@ def _within(counts: Sequence[Array], highs: Sequence[Array]) -> Bool[Array, " ce
 
 
 def _by_string(function: Any, strings: Array, widths: Sequence[int]) -> Any:
-    batch = max(_AT_ONCE // bucket(math.prod(widths), 1), 1)
+    batch = max(device.room(_AT_ONCE) // bucket(math.prod(widths), 1), 1)
     return jax.vmap(function)(strings) if batch >= len(strings) else lax.map(function, strings, batch_size=batch)

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxsemiring.numerics import fine
+from jaxsemiring.numerics import device, fine
 from jaxsemiring.numerics.staging import known_true, whole_number
 from jaxsemiring.semirings import elements
 from jaxsemiring.semirings.elements import Element
@@ -162,7 +162,7 @@ class Semiring(Static):
             return self.sum(self.mul(elements.take(rows, (slice(None), slice(None), None)), elements.take(b, None)), 1)
 
         rows, columns = self.shape(a)[0], self.shape(b)[1]
-        chunk = max(1, _PRODUCT_BUDGET // max(1, sum(leaf.size for leaf in jax.tree.leaves(b))))
+        chunk = max(1, device.room(_PRODUCT_BUDGET) // max(1, sum(leaf.size for leaf in jax.tree.leaves(b))))
         if rows <= chunk:
             return times(a)
         count = math.ceil(rows / chunk)

@@ -9,10 +9,14 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Int
 
+from jaxsemiring.numerics import device
 from jaxsemiring.numerics.staging import bucket, is_concrete, padded
+from jaxsemiring.semirings import elements
 from jaxsemiring.strings.alphabet import UNKNOWN, Alphabet, translation
 from jaxsemiring.strings.corpus import Corpus
 from jaxsemiring.strings.status import Status
+
+_CPU_LANES = 1 << 12
 
 
 class Text(NamedTuple):
@@ -20,6 +24,10 @@ class Text(NamedTuple):
     lengths: Int[Array, " strings"]
     failed: Bool[Array, " strings"]
     """The strings that cannot be read: they are longer than the stated width, or their corpus was never drawn."""
+
+    def or_empty(self, outputs: Any, empty: Any) -> Any:
+        """One output for each string, with `empty` as that of the empty ones."""
+        return elements.where(self.lengths > 0, outputs, elements.take(elements.take(empty, None), 0 * self.lengths))
 
 
 def text_of(corpus: Corpus, alphabet: Alphabet, width: int | None) -> tuple[Text, int | None]:
@@ -43,7 +51,14 @@ def text_of(corpus: Corpus, alphabet: Alphabet, width: int | None) -> tuple[Text
     return Text(labels, lengths, lengths < 0), bucket(longest, 16)
 
 
-def scan_strings(step: Callable, start: Any, text: Text, width: int | None, most_lanes: int, backwards: bool) -> Any:
+def lanes_for(size: int, width: int | None, on_cpu: int = _CPU_LANES) -> int:
+    """Into how many lanes to cut a text. Each reads at least three times its run-up of `width`."""
+    return 1 if width is None else max(1, min(size // (3 * max(width, 1)), device.room(on_cpu)))
+
+
+def scan_strings(
+    step: Callable, start: Any, text: Text, width: int | None, backwards: bool, cpu_lanes: int = _CPU_LANES
+) -> Any:
     """Fold `step(state, label) -> (state, output)` over each string from `start`, and return its last output.
 
     The output of an empty string is arbitrary. The text is cut into lanes that are read side by side. Each begins
@@ -54,7 +69,7 @@ def scan_strings(step: Callable, start: Any, text: Text, width: int | None, most
     if backwards:
         labels, firsts, lasts = labels[::-1], size - 1 - lasts, size - 1 - firsts
     is_first = jnp.zeros(size, bool).at[jnp.where(text.lengths > 0, firsts, size)].set(True, mode="drop")
-    lanes = 1 if width is None else max(1, min(size // (3 * max(width, 1)), most_lanes))
+    lanes = lanes_for(size, width, cpu_lanes)
     span, run_up = -(-size // lanes), width if width and lanes > 1 else 0
     places = jnp.clip(jnp.arange(-run_up, span)[:, None] + span * jnp.arange(lanes)[None], 0, size - 1)
 

@@ -1,0 +1,137 @@
+"""Reading with a machine that is deterministic but for back-off arcs, as n-gram models are.
+
+A state's chain is itself and the states to which epsilons lead from it, and its height is the number of those. After
+any prefix, such a machine is within the chain of one state. So a step costs O(height^2), however large the machine.
+A deterministic machine is the case of height 0.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Int
+
+from jaxsemiring.automata.automaton import Automaton, Params
+from jaxsemiring.numerics.staging import bucket, is_concrete, padded
+from jaxsemiring.semirings import elements
+from jaxsemiring.semirings.base import Semiring
+from jaxsemiring.semirings.elements import Element
+from jaxsemiring.strings.alphabet import EPSILON
+from jaxsemiring.strings.text import Text, scan_strings
+
+_TALLEST = 7
+_MOST_KEYS_IN_TABLE = 1 << 22
+_NO_KEY = np.iinfo(np.int32).max
+
+
+class Guide(NamedTuple):
+    """What is known on the host of such a machine's arcs. States and arcs are -1 where there is none."""
+
+    keys: Int[Any, " arcs"]
+    """Sorted. An arc's is `source * stride + label + 1`."""
+    arcs: Int[Any, " arcs"]
+    stride: int
+    start: int
+    height: Int[Any, " states"]
+    chains: Int[Any, "heights states"]
+    backoffs: Int[Any, "heights states"]
+    """The epsilon arc of each state of `chains`."""
+
+
+def guide(machine: Automaton, num_states: int, num_arcs: int) -> Guide | None:
+    """For a machine with concrete arcs, padded to these sizes. None if it is not of this kind."""
+    stride = len(machine.alphabet) + 1
+    if not is_concrete(machine.initial) or num_states * stride >= _NO_KEY:
+        return None
+    with jax.ensure_compile_time_eval():
+        starts = np.flatnonzero(~np.asarray(machine.semiring.is_zero(machine.initial)))
+    present = np.flatnonzero(np.asarray(machine.present)).astype(np.int32)
+    source, target, label = (np.asarray(part)[present] for part in (machine.source, machine.target, machine.label))
+    keys, order = np.unique(source * stride + label + 1, return_index=True)
+    if len(starts) != 1 or len(keys) < len(present):
+        return None
+
+    silent = label == EPSILON
+    backoff, below = np.full((2, num_states + 1), -1, np.int32)  # The last entries are those of state -1.
+    backoff[source[silent]], below[source[silent]] = present[silent], target[silent]
+    descent = [np.arange(num_states, dtype=np.int32)]
+    while np.any((lower := below[descent[-1]]) >= 0):
+        if len(descent) > _TALLEST:
+            return None
+        descent.append(lower)
+    height = np.sum(np.stack(descent) >= 0, 0, np.int32) - 1
+    steps = height - np.arange(len(descent))[:, None]
+    chains = np.where(steps >= 0, np.take_along_axis(np.stack(descent), np.maximum(steps, 0), 0), -1)
+
+    for lower in descent[1:]:  # Reading a symbol after backing off must lead into the chain of reading it at once.
+        wanted = lower[source] * stride + label + 1
+        place = np.minimum(keys.searchsorted(wanted), len(keys) - 1)
+        other = target[order[place]]
+        if np.any(~silent & (keys[place] == wanted) & (chains[height[other], target] != other)):
+            return None
+    sorted_arcs = padded(keys, num_arcs + 1, _NO_KEY), padded(present[order], num_arcs + 1, -1)
+    return Guide(*sorted_arcs, stride, int(starts[0]), height, chains, backoff[chains])
+
+
+def follow(s: Semiring, params: Params, target: Array, guide: Guide, text: Text, width: int | None) -> Element:
+    """The weight of each string."""
+    keys = bucket(len(guide.height) * guide.stride, 1 << 12)
+    return _follow(s, params, target, guide, text, width, keys if keys <= _MOST_KEYS_IN_TABLE else None)
+
+
+@functools.partial(jax.jit, static_argnames=("width", "table_size"))
+def _follow(
+    s: Semiring, params: Params, target: Array, guide: Guide, text: Text, width: int | None, table_size: int | None
+) -> Element:
+    """A prefix is a state, and a weight for each height of its chain."""
+    find, heights = _finder(guide, table_size), range(len(guide.chains))
+
+    def chosen(weights: Element, index: Array) -> Element:
+        return s.masked(index >= 0, elements.take(weights, index))
+
+    backoffs, finals = chosen(params.weights, guide.backoffs), chosen(params.final, guide.chains)
+
+    def spread(state: Array, arrivals: list[tuple[Array, Element]]) -> tuple[Array, list[Element]]:
+        """The prefix in which weights have arrived at states of this one's chain, and then backed off."""
+        if len(heights) == 1:
+            return state, [arrivals[0][1]]
+        sums: list[Element] = []
+        for height in reversed(heights):
+            terms = [s.masked(guide.height[end] == height, weight) for end, weight in arrivals]
+            terms += [s.mul(above, elements.take(backoffs, (height + 1, state))) for above in sums[:1]]
+            sums.insert(0, functools.reduce(s.add, terms))
+        return state, sums
+
+    def ended(state: Array, sums: list[Element]) -> Element:
+        return functools.reduce(s.add, (s.mul(sums[h], elements.take(finals, (h, state))) for h in heights))
+
+    def step(prefix: tuple[Array, list[Element]], label: Array) -> tuple[Any, Element]:
+        (state, sums), arrivals = prefix, []
+        for height in heights:
+            source = guide.chains[height, prefix[0]] if len(heights) > 1 else state
+            arc = find(source, label)
+            arrivals.append((target[arc], s.mul(sums[height], chosen(params.weights, arc))))
+            state = jnp.where(arc >= 0, target[arc], state)
+        return (prefix := spread(state, arrivals)), ended(*prefix)
+
+    start = jnp.asarray(guide.start, target.dtype)
+    empty = spread(start, [(start, elements.take(params.initial, start))])
+    return text.or_empty(scan_strings(step, empty, text, width, backwards=False), ended(*empty))
+
+
+def _finder(guide: Guide, table_size: int | None) -> Callable[[Array, Array], Array]:
+    """The function from a state and a label to their arc: by a table of all keys, or else by bisection."""
+    if table_size is not None:
+        table = jnp.full(table_size, -1, jnp.int32).at[guide.keys].set(guide.arcs, mode="drop")
+
+    def find(state: Array, label: Array) -> Array:
+        key, possible = state * guide.stride + label + 1, (state >= 0) & (label >= 0)
+        if table_size is not None:
+            return jnp.where(possible, table[key], -1)
+        place = jnp.searchsorted(guide.keys, key, method="scan_unrolled")
+        return jnp.where(possible & (guide.keys[place] == key), guide.arcs[place], -1)
+
+    return find

@@ -1,0 +1,29 @@
+"""x = v + A x over `Marginal`, one count at a time: x[n] = A[0]* (v[n] + the sum over i >= 1 of A[i] x[n - i])."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxsemiring.linalg.graph import Graph
+from jaxsemiring.semirings import elements
+from jaxsemiring.semirings.base import Semiring
+from jaxsemiring.semirings.elements import Element
+from jaxsemiring.semirings.series import counts_first, counts_last
+
+
+def by_counts(base: Semiring, graph: Graph, v: Element, solver: Callable[[Graph], Callable]) -> Element:
+    """Costs one closure in the base and O(arcs * counts^2), where a closure of series is O(states^3 * counts^2)."""
+    weights, v = counts_first(graph.weights), counts_first(v)
+    (counts, states), solve = base.shape(v), solver(graph._replace(weights=elements.take(weights, 0)))
+    later = elements.moveaxis(base.masked(jnp.arange(counts) > 0, weights), 0, 1)
+
+    @jax.checkpoint
+    def find(recent: Element, own: Element) -> tuple[Element, Element]:
+        """`recent[state, i]` is x[n - i], once x[n] has been written into it."""
+        by_arc = base.sum(base.mul(later, elements.take(recent, graph.target)), 1)
+        x = solve(base.add(own, base.segment_sum(by_arc, graph.source, states)))
+        return jax.tree.map(lambda leaf: jnp.roll(leaf, 1, 1), elements.put(recent, (slice(None), 0), x)), x
+
+    return counts_last(lax.scan(find, base.zeros_like(v, (states, counts)), v)[1])
