@@ -7,6 +7,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
+from jaxsemiring.cli.cache import keep_programs
 from jaxsemiring.cli.convert import convert
 from jaxsemiring.cli.draw import draw
 from jaxsemiring.cli.evaluate import evaluate
@@ -43,6 +44,8 @@ def main(arguments: list[str] | None = None) -> None:
     """Run a command. Bad input exits with 2 and a message."""
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: print(f"warning: {as_flags(str(message))}", file=sys.stderr)
+        if arguments is None:  # The process is ours.
+            keep_programs()
         try:
             app(arguments, prog_name="jaxsemiring")
         except OSError as error:

@@ -23,7 +23,7 @@ from jaxsemiring.sampling.feasibility import uncertified
 from jaxsemiring.sampling.fronts import recurrence
 from jaxsemiring.sampling.grid import Grid
 from jaxsemiring.sampling.limits import checked_count
-from jaxsemiring.sampling.paths import normalised
+from jaxsemiring.sampling.paths import Paths, normalised
 from jaxsemiring.sampling.powers import Powers, by_product, powers
 from jaxsemiring.sampling.table import count_table
 from jaxsemiring.sampling.tilt import Tilted, tilt
@@ -97,10 +97,17 @@ def log_evidence(
         if not solved.system.differentiable:
             return _value(weighed.tilted, weighed.laws, weighed.status, solved.poison)
         grid, reach = weighed.table.grid, weighed.reach
+    return _differentiable(paths, demand, grid, reach, num_strings, solved.poison)
+
+
+@jax.jit
+def _differentiable(
+    paths: Paths, demand: Demand, grid: Grid, reach: list[Array], num_strings: Any, poison: Array
+) -> Float[Array, ""]:
     steps = recurrence(paths, [window.mask for window in demand.windows], grid, differentiable=True)
     laws = string_laws(count_table(steps, grid, reach, differentiable=True).law, grid, demand, reach, num_strings)
     value = _log_power(laws, demand.tallies, num_strings, demand.levels)
-    return Semiring.spoil(demand.overflows, solved.spoil(value))
+    return Semiring.spoil(demand.overflows, value + poison)
 
 
 def _may_be_rough(demand: Demand, num_strings: int) -> bool:

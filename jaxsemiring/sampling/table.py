@@ -19,6 +19,8 @@ from jaxsemiring.sampling.grid import Grid
 from jaxsemiring.sampling.limits import check_table
 from jaxsemiring.semirings import elements
 
+_MOST_KEPT = 1 << 21  # The steps of a larger table are computed again for a gradient, to save memory.
+
 
 class CountTable(NamedTuple):
     grid: Grid
@@ -40,6 +42,7 @@ def count_table(steps: Recurrence, grid: Grid, reach: Sequence[Any], differentia
 @functools.partial(jax.jit, static_argnames="differentiable")
 def _filled(steps: Recurrence, grid: Grid, reach: list[Array], differentiable: bool) -> tuple[Wide, Fine]:
     paths, dtype, last = steps.paths, steps.paths.final.tail.dtype, batch_max(jnp.int32(grid.front(reach)))
+    is_small = grid.fronts * grid.width * (len(steps.events) + paths.num_states**2) <= _MOST_KEPT
 
     def zeros(*shape: int) -> Fine:
         return fine.from_wide(wide.full(shape, 0, dtype))
@@ -47,7 +50,6 @@ def _filled(steps: Recurrence, grid: Grid, reach: list[Array], differentiable: b
     def kept(sums: Fine) -> tuple[Wide, Fine]:
         return sums.wide, sums.at((slice(None), START))
 
-    @jax.checkpoint
     def advance(recent: Fine, front: Array) -> tuple[Fine, Fine]:
         sums = steps.front(grid, front * grid.width + jnp.arange(grid.width, dtype=jnp.int32), recent)
         return elements.concatenate([recent.at(slice(grid.width, None)), sums]), sums
@@ -56,7 +58,7 @@ def _filled(steps: Recurrence, grid: Grid, reach: list[Array], differentiable: b
         return recent, zeros(grid.width, paths.num_states)
 
     def step(recent: Fine, front: Array) -> tuple[Fine, Any]:
-        recent, sums = lax.cond(front <= last, advance, skip, recent, front)
+        recent, sums = lax.cond(front <= last, advance if is_small else jax.checkpoint(advance), skip, recent, front)
         return recent, kept(sums)
 
     def write(front: Array, filled: tuple[Fine, Any]) -> tuple[Fine, Any]:

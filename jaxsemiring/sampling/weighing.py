@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ from jaxsemiring.numerics.fine import Fine
 from jaxsemiring.numerics.staging import bucket, is_concrete, only_if
 from jaxsemiring.sampling.cutoff import log_chance_beyond
 from jaxsemiring.sampling.demand import Demand
-from jaxsemiring.sampling.fronts import recurrence
+from jaxsemiring.sampling.fronts import ByMatrix, recurrence
 from jaxsemiring.sampling.grid import Grid
 from jaxsemiring.sampling.paths import Paths
 from jaxsemiring.sampling.powers import Powers, check_tallies, powers
@@ -25,7 +26,8 @@ from jaxsemiring.sampling.windows import string_laws
 from jaxsemiring.strings.status import Status, first_failure
 
 _SHARED_SIZE = 4096  # Shorter tables of one event are laid out in full, so that they share one program.
-_LEAST_TO_CUT = 128  # Filling so many cells costs less than the closure that proves a cut harmless.
+_LEAST_TO_CUT = 64
+_FEW_CELLS = 128  # A matrix fills so many in less time than the closure takes that proves a cut harmless.
 
 
 class Weighed(NamedTuple):
@@ -50,7 +52,8 @@ def weigh(paths: Paths, demand: Demand, num_strings: Any, rough: bool = True) ->
     caps, concrete = [window.cap for window in demand.windows], is_concrete(paths, demand, num_strings)
     xp: Any = np if concrete else jnp
     sizes, is_open = demand.grid.sizes, demand.grid.open
-    cuttable = [demand.alike and size > _LEAST_TO_CUT and not is_open[axis] for axis, size in enumerate(sizes)]
+    may_cut = demand.alike and not (isinstance(steps, ByMatrix) and math.prod(sizes) <= _FEW_CELLS)
+    cuttable = [may_cut and size > _LEAST_TO_CUT and not is_open[axis] for axis, size in enumerate(sizes)]
 
     def attempt(guess: Sequence[Any]) -> Weighed:
         reach = [xp.where(cut & (2 * n < cap), n, cap) for cut, n, cap in zip(cuttable, guess, caps, strict=True)]

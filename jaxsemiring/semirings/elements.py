@@ -67,7 +67,7 @@ def conformed(a: Any, template: Element, semiring: object) -> Element:
     """`a` as arrays with the structure and trailing axes of `template`, broadcast to one leading shape."""
 
     def convert(own: Any, leaf: Any) -> Array:
-        array = jnp.asarray(leaf)
+        array = leaf if isinstance(leaf, jax.Array) else jnp.asarray(leaf)
         if array.shape[array.ndim - own.ndim :] != own.shape:
             raise ValueError(f"elements of {semiring!r} end in the shape {own.shape}, but got shape {array.shape}")
         if own.dtype == bool and array.dtype != bool:

@@ -3,7 +3,7 @@
 
 import importlib.util
 
-for _name in ("filelock", "jinja2", "matplotlib", "pandas", "pydantic", "statsmodels", "submitit"):
+for _name in ("jinja2", "matplotlib", "pandas", "pydantic", "statsmodels", "submitit"):
     if importlib.util.find_spec(_name) is None:
         _advice = "install the extra with: pip install 'jaxsemiring[study]', or in a clone: pip install '.[study]'"
         raise ModuleNotFoundError(f"studies need {_name}; {_advice}", name=_name)
