@@ -30,7 +30,7 @@ compile_quickly(True)
 
 
 def is_optimised(item):
-    return item.get_closest_marker("optimised") is not None
+    return "JAXSEMIRING_TEST_OPTIMISED" in os.environ or item.get_closest_marker("optimised") is not None
 
 
 def pytest_configure(config):

@@ -38,6 +38,11 @@ def line(*cells: str) -> None:
     print("|", " | ".join([*cells, *[""] * (len(COLUMNS) - len(cells))]), "|", flush=True)
 
 
+def header() -> None:
+    line(*COLUMNS)
+    line(*["---"] * len(COLUMNS))
+
+
 def run(name: str) -> None:
     from experiments.benchmarks import measure  # Here, so that the process that only waits takes no accelerator.
 
@@ -78,8 +83,7 @@ def main() -> None:
         for name in arguments.names or MODULES:
             run(name)
         return
-    line(*COLUMNS)
-    line(*["---"] * len(COLUMNS))
+    header()
     uncached = {name: value for name, value in os.environ.items() if name != "JAX_COMPILATION_CACHE_DIR"}
     command = [sys.executable, "-m", __package__, "--here"]
     failed = [name for name in arguments.names or MODULES if subprocess.call([*command, name], env=uncached)]

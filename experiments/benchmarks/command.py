@@ -13,6 +13,7 @@ def repeated_command() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as cache:
         # On an accelerator this process must leave room for the others.
         environment = {**os.environ, "XDG_CACHE_HOME": cache, "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+        environment.pop("JAX_COMPILATION_CACHE_DIR", None)
 
         def python(*arguments: str) -> str:
             command = [sys.executable, *arguments]

@@ -62,7 +62,7 @@ def guide(machine: Automaton, num_states: int, num_arcs: int) -> Guide | None:
         if len(descent) > _TALLEST:
             return None
         descent.append(lower)
-    height = np.sum(np.stack(descent) >= 0, 0, np.int32) - 1
+    height = np.asarray(np.count_nonzero(np.stack(descent) >= 0, 0) - 1, np.int32)
     steps = height - np.arange(len(descent))[:, None]
     chains = np.where(steps >= 0, np.take_along_axis(np.stack(descent), np.maximum(steps, 0), 0), -1)
 

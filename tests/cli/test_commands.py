@@ -1,5 +1,6 @@
 import io
 import json
+import os
 import re
 import subprocess
 import sys
@@ -233,3 +234,17 @@ def test_importing_loads_nothing_heavy_and_starts_no_backend():
         "{'flax', 'pandas', 'matplotlib', 'statsmodels', 'greenery'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "True False set()"
+
+
+def test_compiled_programs_are_kept_in_the_users_cache_if_that_can_be_written(tmp_path):
+    def random(cache):
+        environment = {name: value for name, value in os.environ.items() if "JAX_" not in name}
+        command = [sys.executable, "-m", "jaxsemiring", "random", "--states", "2", "--symbols", "1"]
+        done = subprocess.run(command, env=environment | {"XDG_CACHE_HOME": str(cache)}, capture_output=True)
+        return done.returncode, done.stdout, done.stderr
+
+    (tmp_path / "file").touch()
+    uncached = random(tmp_path / "file")
+    assert uncached[0] == 0
+    assert random(tmp_path) == uncached
+    assert list((tmp_path / "jaxsemiring").glob("*-cache"))

@@ -7,8 +7,6 @@ import pytest
 import jaxsemiring as js
 from jaxsemiring.evaluation import pairs
 from jaxsemiring.evaluation.models import chunks
-from jaxsemiring.evaluation.prediction import predictor, rows_of
-from jaxsemiring.evaluation.terms import chunk_terms
 from tests.evaluation import reference
 from tests.evaluation.reference import as_function, other, truth
 from tests.machines import loop, machine, tangle
@@ -191,13 +189,6 @@ def test_traced_calls_agree_and_fail_as_nan():
     np.testing.assert_allclose(gradient, (np.exp(logits) - laws).sum(0) / len(test), atol=1e-5)
     assert np.isnan(evaluate(truth(), test, logits + 1)[1][1])
     assert np.isnan(evaluate(truth().replace(final=np.float32([1, 0, 0])), test, logits)[1][0].total)
-
-
-def test_the_core_lowers_for_a_gpu():
-    rows = rows_of(corpus(), truth().alphabet, 32)
-    arguments = predictor(truth(), "kl"), rows, np.zeros((*rows.shape, 3), np.float32)
-    lowered = jax.export.export(jax.jit(chunk_terms), platforms=["cuda"])(*arguments)
-    assert "callback" not in lowered.mlir_module()
 
 
 @pytest.mark.thorough

@@ -67,6 +67,14 @@ def test_log_closure_far_outside_the_range_of_exp(size, x64):
     assert_close(js.closure(js.Log(), log(a) + shift), log(star(a)) + shift, 0, 1e-10)
 
 
+@pytest.mark.parametrize("step", [-10.0, -30.0, -45.0, -60.0, -100.0])
+def test_log_closure_loses_no_path_to_underflow(step):
+    """In plain float32 some of these entries would vanish."""
+    ahead = np.subtract.outer(np.arange(3), np.arange(3)).T
+    chain = np.where(ahead == 1, step, -np.inf).astype(np.float32)
+    np.testing.assert_allclose(js.closure(js.Log(), chain), np.where(ahead >= 0, step * ahead, -np.inf), atol=2e-5)
+
+
 def test_log_matmul_does_not_shift_by_the_wrong_maximum():
     assert_close(js.matmul(js.Log(), [[0.0, -900.0]], [[-901.0], [0.0]]), np.array([[-899.68674]]), 1e-7)
 

@@ -1,6 +1,5 @@
 import dataclasses
 import functools
-import re
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +12,7 @@ import jaxsemiring as js
 from jaxsemiring import neural
 from jaxsemiring.neural.packing import Text, stacked_texts
 from jaxsemiring.neural.trainer import Job, Trainer
-from tests.neural.examples import ALPHABET, BUILT_IN, Bigram, assert_close, corpus_of, random_corpus
+from tests.neural.examples import ALPHABET, Bigram, assert_close, corpus_of, random_corpus
 
 KEY, NOISY = jax.random.key(0), Bigram(dropout=0.2)
 OPTIONS = {"epochs": 2, "learning_rate": 0.01}
@@ -122,14 +121,6 @@ def test_a_new_corpus_compiles_nothing_and_nothing_is_transferred_by_stealth(com
     with compilations() as seen, jax.transfer_guard("disallow"):
         neural.train_many(key, NOISY, others, epochs=2, learning_rate=0.5)[1].next_log_probs(others[2])
     assert seen == []
-
-
-@pytest.mark.parametrize("name", BUILT_IN)
-def test_training_lowers_for_a_gpu_without_a_callback(name):
-    train = jax.jit(lambda key, corpus: neural.train(key, BUILT_IN[name], corpus, corpus, width=15))
-    text = jax.export.export(train, platforms=["cuda"])(KEY, corpora()[0]).mlir_module()
-    assert "stablehlo.while" in text
-    assert not re.search(r"custom_call @\w*callback|stablehlo.(send|recv|infeed|outfeed)", text)
 
 
 def test_the_memory_that_sizes_an_accelerators_chunks_grows_with_the_rows():

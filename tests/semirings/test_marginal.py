@@ -1,12 +1,14 @@
 """`Marginal` against NumPy's polynomials."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.polynomial import polynomial
 from scipy import signal
 
 import jaxsemiring as js
+from tests.machines import tangle
 from tests.semirings.examples import assert_close, log
 
 ORDER = 64
@@ -103,3 +105,20 @@ def test_order_zero_is_the_base(method):
         (np.array([1.5]), np.array([2.0])),
         0,
     )
+
+
+def test_a_machine_of_any_series_has_the_sums_and_gradient_of_its_closure():
+    s, m = js.Marginal(js.Real(), 4), tangle(0)
+    weights = np.float32(np.random.default_rng(0).dirichlet(np.ones(5), 16)) * np.asarray(m.weights)[:, None]
+    m = js.lift(m, js.Symbol("a"), 4)
+
+    def by_closure(weights):
+        arcs = jnp.zeros((5, 5, 5)).at[m.source, m.target].add(weights)
+        return js.matmul(s, js.matmul(s, m.initial[None], js.closure(s, arcs)), m.final[:, None])[0, 0]
+
+    def by_counts(weights):
+        return js.pathsum(m.replace(weights=weights))
+
+    np.testing.assert_allclose(by_counts(weights), by_closure(weights), rtol=1e-5)
+    ours, theirs = (jax.grad(lambda weights, f=f: f(weights)[3])(weights) for f in (by_counts, by_closure))
+    np.testing.assert_allclose(ours, theirs, rtol=1e-5)
