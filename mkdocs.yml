@@ -65,6 +65,7 @@ nav:
   - About:
       - accuracy.md
       - benchmarks.md
+      - gpu.md
       - The papers: papers.md
       - architecture.md
   - reference.md
