@@ -2,7 +2,6 @@ import collections
 import dataclasses
 import itertools
 import json
-from pathlib import Path
 
 import jax
 import numpy as np
@@ -147,13 +146,12 @@ def test_other_files_are_refused(tmp_path):
 
 
 def test_a_failed_save_leaves_what_was_there(tmp_path, monkeypatch):
-    def half_written(path, content):
-        path.write_text("half")
+    def full(descriptor):
         raise OSError(28, "No space left on device")
 
     path = tmp_path / "model"
     path.write_text("earlier")
-    monkeypatch.setattr(Path, "write_bytes", half_written)
+    monkeypatch.setattr("os.fsync", full)
     with pytest.raises(OSError, match="No space"):
         neural.save(path, trained("own"))
     assert [(each, each.read_text()) for each in tmp_path.iterdir()] == [(path, "earlier")]

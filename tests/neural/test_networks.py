@@ -29,10 +29,14 @@ def gradient(config, layout, params, corpus):
 
 def test_packed_outputs_loss_and_gradient_equal_the_padded_ones(model):
     corpus, config = corpus_of(LENGTHS), dataclasses.replace(model.config, dropout=0.0)
-    reference = jax.value_and_grad(functools.partial(padded_loss, config, corpus=corpus), has_aux=True)
-    (loss, table), expected = jax.jit(reference)(model.params)
-    np.testing.assert_allclose(model.next_log_probs(corpus), table, atol=3e-5)
-    total, found = gradient(config, config.layout(255), model.params, corpus)
+    reference = jax.jit(jax.value_and_grad(functools.partial(padded_loss, config, corpus=corpus), has_aux=True))
+    np.testing.assert_allclose(model.next_log_probs(corpus), reference(model.params)[0][1], atol=3e-5)
+    # At a ReLU's kink, rounding decides the gradient. So each unit is set well on or well off.
+    params = {name: np.array(array) for name, array in model.params.items()}
+    if (biases := params.get("layers.feed_in.bias")) is not None:
+        biases[:, ::2], biases[:, 1::2] = 4, -4
+    (loss, _), expected = reference(params)
+    total, found = gradient(config, config.layout(255), params, corpus)
     np.testing.assert_allclose(total / (sum(LENGTHS) + len(LENGTHS)), loss, rtol=1e-5)
     assert_close(found, expected, atol=2e-6)
     assert all(np.abs(leaf).max() > 1e-4 for leaf in map(np.asarray, expected.values()))
