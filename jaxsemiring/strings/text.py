@@ -1,5 +1,6 @@
 """A corpus as one flat text, which a scan reads without padding any string."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -11,7 +12,6 @@ from jaxtyping import Array, Bool, Int
 
 from jaxsemiring.numerics import device
 from jaxsemiring.numerics.staging import bucket, is_concrete, padded
-from jaxsemiring.semirings import elements
 from jaxsemiring.strings.alphabet import UNKNOWN, Alphabet, translation
 from jaxsemiring.strings.corpus import Corpus
 from jaxsemiring.strings.status import Status
@@ -27,7 +27,8 @@ class Text(NamedTuple):
 
     def or_empty(self, outputs: Any, empty: Any) -> Any:
         """One output for each string, with `empty` as that of the empty ones."""
-        return elements.where(self.lengths > 0, outputs, elements.take(elements.take(empty, None), 0 * self.lengths))
+        choose = jax.vmap(jnp.where, (0, 0, None))
+        return jax.tree.map(functools.partial(choose, self.lengths > 0), outputs, empty)
 
 
 def text_of(corpus: Corpus, alphabet: Alphabet, width: int | None) -> tuple[Text, int | None]:
