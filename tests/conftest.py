@@ -1,6 +1,7 @@
 """Settings and fixtures for every test."""
 
 import contextlib
+import gc
 import os
 import tempfile
 from pathlib import Path
@@ -13,6 +14,7 @@ jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_num_cpu_devices", 4)
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
+gc.set_threshold(50_000)  # Tracing makes many objects, and few of them are garbage.
 
 GIVEN_FLAGS = os.environ.get("XLA_FLAGS", "")
 
@@ -48,6 +50,8 @@ def pytest_collection_modifyitems(items):
     # They go first and to one worker, so that they never reuse a program that was compiled without optimisation.
     items.sort(key=is_optimised, reverse=True)
     for item in items:
+        if (quick := item.get_closest_marker("thorough_but")) and not item.callspec.id.startswith(quick.args):
+            item.add_marker(pytest.mark.thorough)
         item.add_marker(pytest.mark.xdist_group("optimised" if is_optimised(item) else item.path.stem))
 
 
@@ -65,7 +69,7 @@ def x64():
         yield
 
 
-@pytest.fixture(params=["float32", "float64"])
+@pytest.fixture(params=["float32", pytest.param("float64", marks=pytest.mark.thorough)])
 def precision(request):
     with jax.enable_x64(request.param == "float64"):
         yield request.param

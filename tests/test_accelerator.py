@@ -100,6 +100,7 @@ def test_lanes_and_chunks_grow_with_the_device(gpu_of, monkeypatch):
     assert sizes == [(100, 2048), (400, 8192), (3200, 65536)]
 
 
+@pytest.mark.thorough
 def test_an_accelerators_layout_gives_the_same_law(gpu_of):
     gpu_of(60)
     m = tangle(0, 9, 33)  # No other test has this size, so its programs are traced now.

@@ -29,6 +29,7 @@ def test_conversion_goes_through_probabilities():
         m.to(js.Marginal(js.Real(), 2))
 
 
+@pytest.mark.thorough
 @pytest.mark.usefixtures("x64")
 def test_the_dtype_follows_the_weights():
     assert loop().weights.dtype == loop(1, 1).final.dtype == "float64"

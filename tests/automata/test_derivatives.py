@@ -24,6 +24,7 @@ FUNCTIONS = {
 }
 
 
+@pytest.mark.thorough_but("pathsum")
 @pytest.mark.usefixtures("x64")
 @pytest.mark.parametrize(
     ("name", "semiring"),
@@ -59,6 +60,7 @@ def gradient(function, m):
     return jax.grad(lambda params: function(m.replace(**params._asdict())))(m.params)
 
 
+@pytest.mark.thorough
 def test_a_zero_weight_has_gradient_zero_in_log_and_its_true_one_in_real():
     m = machine([(0, 0, "a", 0.5), (0, 1, "b", 0), (1, 1, "b", 0.5)], {0: 0.5, 1: 0.5})
     assert gradient(js.pathsum, m.to(LOG)).weights.tolist() == pytest.approx([1, 0, 0])
@@ -68,6 +70,7 @@ def test_a_zero_weight_has_gradient_zero_in_log_and_its_true_one_in_real():
     assert gradient(lambda m: js.string_weight(m, [["b"]])[0], m).weights.tolist() == [0, 0.5, 0]
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("semiring", [js.Real(), LOG], ids=str)
 def test_useless_states_and_padding_leave_gradients_as_they_are(semiring):
     extra = [(1, 1, "a", 1), (0, 2, "a", 0.5), (2, 3, None, 2), (3, 2, None, 2), (4, 4, "a", 3), (4, 0, "a", 1)]
@@ -84,6 +87,7 @@ def test_useless_states_and_padding_leave_gradients_as_they_are(semiring):
         np.testing.assert_allclose(found.weights, [slope_in_log * (2 if semiring.linear else 1)] + [0] * 7, rtol=1e-5)
 
 
+@pytest.mark.thorough
 def test_derivatives_at_a_tie():
     m = machine([(0, 1, "a", -1.0), (0, 1, "b", -1.0)], {1: 0.0}, {0: 0.0}, semiring=LOG)
 
@@ -94,6 +98,7 @@ def test_derivatives_at_a_tie():
     np.testing.assert_allclose(jax.jacrev(jax.grad(total))(m.weights), [[0.25, -0.25], [-0.25, 0.25]], rtol=1e-6)
 
 
+@pytest.mark.thorough
 def test_the_gradient_of_a_far_off_evidence_counts_the_excess():
     m = loop().to(LOG)
     for num_strings, total in ((500, 100), (500, 4000)):
@@ -101,12 +106,14 @@ def test_the_gradient_of_a_far_off_evidence_counts_the_excess():
         assert found.weights == pytest.approx([total - num_strings], rel=1e-4)
 
 
+@pytest.mark.thorough
 def test_a_gradient_needs_quadratic_memory():
     m = tangle(0, states=400, arcs=2000).to(LOG)
     program = jax.jit(lambda m: gradient(js.pathsum, m)).lower(m).compile()
     assert program.memory_analysis().temp_size_in_bytes < 30 * 4 * 400**2
 
 
+@pytest.mark.thorough
 def test_second_derivatives_survive_a_scan():
     def twice(weight):
         return jax.lax.scan(lambda w, _: (js.pathsum(loop().replace(weights=w[None])) / 2, None), weight, length=2)[0]

@@ -19,6 +19,7 @@ def fan(weight, stop, target):
     return machine([*arcs, (1, 0, "c", 1.0)], {0: stop})
 
 
+@pytest.mark.thorough
 @pytest.mark.optimised
 @pytest.mark.parametrize("target", [0, 1])
 @pytest.mark.parametrize("stop", [0.1, 1e-4])
@@ -32,6 +33,7 @@ def test_sums_over_fifty_thousand_equal_arcs(stop, target):
     assert js.state_entropy(m)[0] == pytest.approx(entropy, rel=1e-6)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("weight", [2e-5, 0.7])
 def test_fifty_thousand_equal_arcs_are_drawn_equally(weight):
     m = fan(weight, 0, 1).replace(final=[0, 1.0], present=np.arange(WIDE + 1) < WIDE)
@@ -45,12 +47,14 @@ def hub(stop):
     return machine([*((0, q, "a", (1 - stop) / 5000) for q in spokes), *((q, 0, "b", 1.0) for q in spokes)], {0: stop})
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("stop", [1e-2, 1e-3])
 def test_the_certificate_holds_at_a_hub(stop):
     m = hub(stop)
     assert js.pathsum(m) == pytest.approx(float(m.final[0]) / (1 - 5000 * float(m.weights[0])), rel=1e-6)
 
 
+@pytest.mark.thorough
 @pytest.mark.optimised
 def test_rounding_at_a_hub_is_not_taken_for_divergence():
     m, s = hub(2e-5), js.Real()
@@ -58,6 +62,7 @@ def test_rounding_at_a_hub_is_not_taken_for_divergence():
     assert not jax.jit(type(system)._diverging)(system, s.to_fine(jnp.ones(m.num_states)).wide)[1].any()
 
 
+@pytest.mark.thorough
 def test_log_weights_too_large_to_compare_are_refused_unless_no_string_meets_them():
     def ending(log_weight, stop):
         arcs = [(0, 0, "a", np.log(0.6)), (0, 0, "b", np.log(0.1)), (0, 1, "z", log_weight)]
@@ -78,11 +83,13 @@ def test_a_real_gradient_survives_a_sum_that_overflows():
     np.testing.assert_allclose(slopes, [np.inf, 1e-20], rtol=1e-6)
 
 
+@pytest.mark.thorough
 def test_a_failed_member_of_a_batch_has_a_nan_gradient():
     slope = jax.vmap(jax.grad(lambda weights: js.log_prob(loop().replace(weights=weights), [["a"]])[0]))
     np.testing.assert_allclose(slope(jnp.array([[0.25], [1.0]])), [[8 / 3], [np.nan]], rtol=1e-6)
 
 
+@pytest.mark.thorough
 def test_narrow_dtypes_are_widened():
     half = loop().replace(**jax.tree.map(lambda leaf: leaf.astype(jnp.bfloat16), loop().params)._asdict())
     assert js.log_prob(half, [["a"] * 999]) == pytest.approx([-1000 * np.log(2)])

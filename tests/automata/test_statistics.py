@@ -48,6 +48,7 @@ def test_the_entropy_pathsum_solves_its_linear_system():
     np.testing.assert_allclose(js.entropy_pathsum(m), right, rtol=1e-5)
 
 
+@pytest.mark.thorough
 def test_the_entropy_has_its_derivative():
     slope = jax.grad(lambda weights: js.entropy(loop().replace(weights=weights)))(np.array([0.25], "f4"))
     assert slope == pytest.approx([-np.log(0.25) / 0.75**2], rel=1e-5)
@@ -61,6 +62,7 @@ def test_the_best_path_of_an_unnormalised_machine_may_pass_heavy_arcs():
         jax.jit(js.best_path)(m)
 
 
+@pytest.mark.thorough
 def test_statistics_need_a_distribution():
     for function in (
         js.expected_length,

@@ -10,6 +10,7 @@ from tests.machines import epsilon_cycle, loop, machine, tangle
 LOG = js.Log()
 
 
+@pytest.mark.thorough_but("float32")
 @pytest.mark.parametrize(("states", "arcs"), [(5, 16), (70, 300)])
 def test_sums_match_the_reference(states, arcs, precision):
     m = tangle(1, states, arcs, weight=0.99)
@@ -72,6 +73,7 @@ def test_log_weights_have_no_range_limit():
     assert js.pathsum(slow) == pytest.approx(np.log(1e12), rel=1e-6)
 
 
+@pytest.mark.thorough
 def test_under_a_trace_failure_is_in_the_result():
     sums = jax.vmap(lambda w: js.pathsum(loop().replace(weights=w)))(jnp.array([[0.5], [1], [-0.5], [np.nan]]))
     np.testing.assert_array_equal(sums, [1, np.inf, np.nan, np.nan])
@@ -90,6 +92,7 @@ def test_padding_weighs_nothing():
     assert js.log_prob(m, [["a"]]) == pytest.approx(np.log(0.25))
 
 
+@pytest.mark.thorough_but("Log")
 @pytest.mark.parametrize("semiring", [js.Real(), LOG], ids=str)
 def test_scores_match_the_reference(semiring):
     rng = np.random.default_rng(0)
@@ -101,6 +104,7 @@ def test_scores_match_the_reference(semiring):
     np.testing.assert_allclose(js.log_prob(m, strings), right, rtol=1e-6, atol=1e-6)
 
 
+@pytest.mark.thorough
 def test_a_traced_corpus_is_scored_with_or_without_a_width():
     strings = [[], ["a"], ["a"] * 3, ["b"], []] * 20
     corpus, right = js.Corpus.from_strings(strings, "ba"), [-0.693147, -1.386294, -2.772589, -np.inf, -0.693147] * 20
@@ -109,6 +113,7 @@ def test_a_traced_corpus_is_scored_with_or_without_a_width():
     np.testing.assert_allclose(narrow, np.where(corpus.lengths > 2, np.nan, np.array(right)), rtol=1e-6)
 
 
+@pytest.mark.thorough
 def test_epsilon_cycles_and_chains_are_summed():
     np.testing.assert_allclose(np.exp(js.log_prob(epsilon_cycle(), [[], ["a"]])), [6 / 7, 5 / 49], rtol=1e-6)
     chain = machine([(0, 1, None, 0.5), (1, 2, None, 0.5), (0, 2, None, 0.25), (2, 0, "a", 0.5)], {2: 1})
@@ -116,6 +121,7 @@ def test_epsilon_cycles_and_chains_are_summed():
     assert js.string_weight(chain.to(js.Viterbi()), [[], ["a"]]).tolist() == pytest.approx([0.25, 1 / 32])
 
 
+@pytest.mark.thorough
 @pytest.mark.optimised
 def test_a_long_string_does_not_drift():
     m, strings = loop().to(LOG), [["a"] * 2000]

@@ -75,6 +75,7 @@ def test_scores_eagerly_and_under_jit(build, compilations):
     np.testing.assert_allclose(traced, [*expected[:-1], np.nan], rtol=1e-5)
 
 
+@pytest.mark.thorough
 @pytest.mark.optimised
 def test_a_bimachine_does_not_drift_over_a_long_string():
     score = bi.bimachine(js.named("p-tilde")).log_prob([["1"] * 1_000_002])

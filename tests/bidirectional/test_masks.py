@@ -32,6 +32,7 @@ def marginals(machine, text):
     return np.tensordot(weights / weights.sum(), np.array(found)[..., None] == np.array(machine.alphabet), 1)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("seed", range(3))
 def test_marginals_of_ambiguous_machines_with_epsilon_cycles(seed):
     machine = machines.tangle(seed)
@@ -68,6 +69,7 @@ def test_a_corpus_eagerly_and_under_jit_and_grad():
         bi.mask_log_probs(machine, corpus, masked[:2])
 
 
+@pytest.mark.thorough
 def test_the_gradient_of_a_masked_symbol():
     machine = machines.machine([(0, 0, "a", 0.3), (0, 0, "b", 0.1)], {0: 1.0})
     slopes = jax.grad(lambda weights: bi.mask_log_probs(machine.replace(weights=weights), template("b_"))[1, 0])

@@ -51,6 +51,7 @@ def test_sample_meets_ranges_and_several_conditions(run):
     assert "Total(Symbol('0'), at_least=9) & Each(Symbol('0'), at_most=3) & Containing(Symbol('0'), 3)" in err
 
 
+@pytest.mark.thorough
 def test_lengths_make_an_unweighted_acceptor_sampleable(run, tmp_path):
     (tmp_path / "like.txt").write_text("x y\n\nz\n")
     for flags, lengths in {
@@ -174,6 +175,7 @@ def test_version_and_examples(run):
         assert "Example: jaxsemiring" in run(f"{command} --help")[1]
 
 
+@pytest.mark.thorough
 def test_a_closed_pipe_ends_a_command_quietly(tmp_path):
     (tmp_path / "c.tok").write_text("a b\n" * 100_000)
     command = [sys.executable, "-m", "jaxsemiring", "convert", tmp_path / "c.tok"]
@@ -227,6 +229,7 @@ def test_bad_input_exits_with_two_and_loses_nothing(run, tmp_path, line, cause):
     assert (tmp_path / "kept.txt").read_text() == "0 1 a b\n"
 
 
+@pytest.mark.thorough
 def test_importing_loads_nothing_heavy_and_starts_no_backend():
     script = (
         "import sys, jax; before = dict(jax.config.values); import jaxsemiring.cli;"
@@ -236,6 +239,7 @@ def test_importing_loads_nothing_heavy_and_starts_no_backend():
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "True False set()"
 
 
+@pytest.mark.thorough
 def test_compiled_programs_are_kept_in_the_users_cache_if_that_can_be_written(tmp_path):
     def random(cache):
         environment = {name: value for name, value in os.environ.items() if "JAX_" not in name}

@@ -79,6 +79,7 @@ def test_every_kind_of_model_and_event(model):
     check(js.kl(truth(), corpus(), model()), truth(), corpus(), other(), OF_SYMBOLS + OF_STATES)
 
 
+@pytest.mark.thorough
 def test_nondeterministic_machines_on_either_side():
     check(js.kl(truth(), corpus(), tangle(0)), truth(), corpus(), tangle(0), OF_STATES[:1])
     test = reference.drawn(tangle(0), 16)
@@ -148,8 +149,9 @@ def test_a_bare_method_is_read_in_its_own_models_alphabet():
     assert js.kl(p, js.Corpus.from_strings([[], ["a", "b"]]), Outside().next_log_probs).total == pytest.approx(0)
 
 
+@pytest.mark.thorough
 @pytest.mark.optimised
-@pytest.mark.parametrize("route", ["array", pytest.param("machine", marks=pytest.mark.thorough)])
+@pytest.mark.parametrize("route", ["array", "machine"])
 def test_a_million_tokens_do_not_drift(route):
     """One state, so that every term of a sum is the same: the worst case for rounding."""
     lengths = np.int32([300_000, *[15] * 50_000])
@@ -169,6 +171,7 @@ def test_a_string_that_spans_many_lanes_keeps_its_state():
     assert fitted.final[1] == pytest.approx(2 / (23_334 + 2))
 
 
+@pytest.mark.thorough
 def test_traced_calls_agree_and_fail_as_nan():
     """The model closes over traced weights, so the result is differentiable too."""
     logits, test = np.log(np.float32([0.5, 0.2, 0.3])), corpus()

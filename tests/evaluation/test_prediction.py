@@ -39,6 +39,7 @@ def test_a_branch_that_is_far_behind_can_still_win():
     np.testing.assert_allclose(np.exp(logs[2001]), [0.1, 0.5, 0.4], rtol=1e-6)
 
 
+@pytest.mark.thorough
 def test_under_jit_and_vmap():
     machines = [reference.other(), machine([*reference.OTHER, (0, 0, "a", 0.1)], {1: 0.5}), loop(2.0, alphabet="ab")]
     logs = jax.jit(jax.vmap(lambda m, c: js.next_log_probs(m, c, width=3), (0, None)))(js.stack(machines), STRINGS)

@@ -42,6 +42,7 @@ def machines(draw, width):
     return js.Automaton.from_arcs(arcs, *ends, semiring=js.Log(), alphabet=alphabet, num_states=3)
 
 
+@pytest.mark.thorough_but("32")
 @pytest.mark.parametrize("name", ["m.json", "m.att"])
 @pytest.mark.parametrize("width", [32, 64])
 @settings(max_examples=50)

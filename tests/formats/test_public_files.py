@@ -79,6 +79,7 @@ def test_a_text_corpus(data):
     assert len(js.load_corpus(data / "opengrm/earnest.txt")) == 1688
 
 
+@thorough
 def test_a_real_language_model(data):
     m = js.load(data / "opengrm/earnest-seymore.pru.txt")
     costs = -js.log_prob(m, [[], ["YES"]]) - np.log(3.011961)

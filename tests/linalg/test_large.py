@@ -41,6 +41,7 @@ def test_sums_are_accurate_however_slowly_the_series_converges(row_sum):
     np.testing.assert_allclose(np.exp(np.asarray(js.backward(m), float)), dense_solution(m), rtol=2e-6)
 
 
+@pytest.mark.thorough
 def test_the_gradient_is_the_expected_counts():
     m = random_machine(0.9)
     plain, backward = reference.plain(m), dense_solution(m)
@@ -61,6 +62,7 @@ def test_a_divergent_cycle_spoils_only_the_states_that_reach_it():
     assert js.pathsum(random_machine(0.5, [*cycle, (7, 3001, -300.0)])) == np.inf
 
 
+@pytest.mark.thorough
 def test_a_tiny_step_is_not_taken_for_convergence():
     """A long way round carries most of the weight, and shows nothing of it until its end."""
     states = np.arange(600)
@@ -78,6 +80,7 @@ def test_a_slow_ring_is_solved_or_refused():
         js.pathsum(ring.replace(weights=ring.weights / 2**12, final=np.where(states % 97, -np.inf, states / 1000)))
 
 
+@pytest.mark.thorough
 def test_counts_are_controlled_as_on_a_small_machine():
     small, a = tangle(0).to(LOG), js.Symbol("a")
     m, key = small.padded(STATES, ARCS), jax.random.key(0)
@@ -86,6 +89,7 @@ def test_counts_are_controlled_as_on_a_small_machine():
     assert js.sample(key, m, 10, js.Total(a, 14)).strings() == js.sample(key, small, 10, js.Total(a, 14)).strings()
 
 
+@pytest.mark.thorough
 def test_other_semirings_iterate_where_that_is_exact():
     m = random_machine(0.9).replace(final=np.where(np.arange(STATES) == 5, 0.0, -np.inf))
     tropical, plain = m.to(js.Tropical()), reference.plain(m)

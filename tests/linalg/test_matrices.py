@@ -187,6 +187,7 @@ FROM_WEIGHTS = {
 }
 
 
+@pytest.mark.thorough_but("Real()-6", "Log()-6")
 @pytest.mark.parametrize(
     ("s", "size"), [*((s, 6) for s in FROM_WEIGHTS), (js.Real(), BLOCKED), (js.Log(), BLOCKED)], ids=repr
 )
@@ -194,6 +195,7 @@ def test_derivatives_despite_zeros_and_useless_states(s, size, x64):
     assert_finite_differences(s, FROM_WEIGHTS[s](with_useless_states(size)))
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("s", "a"),
     [
@@ -214,6 +216,7 @@ def test_the_real_gradient_is_true_at_zero():
     )
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("s", [js.Real(), js.Log()], ids=repr)
 def test_the_gradient_takes_quadratic_memory(s):
     size = 1024
@@ -222,6 +225,7 @@ def test_the_gradient_takes_quadratic_memory(s):
     assert compiled.memory_analysis().temp_size_in_bytes < 64 * size**2 * 4
 
 
+@pytest.mark.thorough_but("Real", "Log")
 @pytest.mark.parametrize(
     "s", [js.Real(), js.Log(), js.Boolean(), js.Expectation(), js.Marginal(js.Real(), 2, "fft")], ids=repr
 )

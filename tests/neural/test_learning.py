@@ -34,6 +34,7 @@ def share_of_the_unigrams_divergence(model):
     return js.kl(machine, corpus(1), model).total / js.kl(machine, corpus(1), js.fit_unigram(corpus(0))).total
 
 
+@pytest.mark.thorough_but("lstm")
 @pytest.mark.parametrize(("name", "epochs"), [("lstm", 2), ("transformer", 8)])
 def test_small_networks_learn_five_states(name, epochs):
     model = neural.train(KEY, BUILT_IN[name], corpus(0), epochs=epochs, learning_rate=0.01)
@@ -47,6 +48,7 @@ def test_the_papers_networks_learn_five_states(config):
     assert share_of_the_unigrams_divergence(neural.train(KEY, config, corpus(0))) < 0.1
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_networks_side_by_side_are_those_trained_alone(name):
     # Their batches differ in number, in turns and in how far attention reaches.

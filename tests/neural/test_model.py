@@ -56,6 +56,7 @@ def test_corpora_of_no_strings_and_of_empty_ones():
     assert model.sample(KEY, 0, max_length=3).strings() == []
 
 
+@pytest.mark.thorough
 def test_double_precision_changes_nothing():
     corpus, expected = random_corpus(70), trained("own")
 
@@ -70,6 +71,7 @@ def test_double_precision_changes_nothing():
             assert {leaf.dtype.name for leaf in leaves} == {"float32", "int32", "bool"}
 
 
+@pytest.mark.thorough_but("lstm")
 @pytest.mark.parametrize("name", [*BUILT_IN, "own"])
 def test_samples_follow_the_model_given_their_length(name):
     model = trained(name)

@@ -94,6 +94,7 @@ def test_each_of_many_models_is_the_one_trained_alone():
         together()[4]
 
 
+@pytest.mark.thorough_but("chunks", "explicit")
 @pytest.mark.parametrize("how", ["chunks", "explicit mesh", "automatic mesh"])
 def test_chunks_devices_and_width_change_no_model(how):
     options = {

@@ -54,7 +54,7 @@ CASES = [
         logsumexp(log_totals(np.arange(70, 3000)[:, None], np.arange(60, 101)[None])),
     ),
 ]
-IN_CI = {0, 1, 3, 4, 5, 7, 10}
+IN_CI = {0, 1, 3, 4, 5}
 
 
 @pytest.mark.parametrize(
@@ -85,6 +85,7 @@ def test_a_range_that_a_correlated_total_has_met_already_keeps_a_level_slope():
     assert slopes.tolist() == [0, pytest.approx(1 + np.log2(3.4 / 4.4), abs=0.01)]
 
 
+@thorough
 def test_given_the_lengths_the_occurrences_fall_uniformly():
     corpora = [js.sample(key, COIN, K, js.Total(A, 1000), lengths=LENGTHS) for key in jax.random.split(KEY, 20)]
     assert all(corpus.lengths.tolist() == LENGTHS.tolist() for corpus in corpora)
@@ -94,6 +95,7 @@ def test_given_the_lengths_the_occurrences_fall_uniformly():
     assert reference.fit(counts.ravel().tolist(), dict(enumerate(law))) > 1e-3
 
 
+@thorough
 def test_a_total_with_no_upper_end_follows_its_tail():
     def total(key):
         return int(js.occurrences(COIN, A, js.sample(key, COIN, K, js.Total(A, at_least=1000))).sum())
@@ -102,13 +104,10 @@ def test_a_total_with_no_upper_end_follows_its_tail():
     assert reference.fit([total(key) for key in jax.random.split(KEY, 150)], law) > 1e-3
 
 
+@thorough
 @pytest.mark.parametrize(
     ("given", "b_count"),
-    [
-        (CASES[10][0], LENGTHS.sum() - 1000),
-        pytest.param(CASES[5][0], 100, marks=thorough),
-        pytest.param(CASES[7][0], 1500, marks=thorough),
-    ],
+    [(CASES[10][0], LENGTHS.sum() - 1000), (CASES[5][0], 100), (CASES[7][0], 1500)],
     ids=["lengths", "two totals", "bunched"],
 )
 def test_the_gradient_in_a_log_weight_is_the_excess_of_its_count(given, b_count):

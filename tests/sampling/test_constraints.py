@@ -30,21 +30,20 @@ CASES = {
     "each at least": [js.Each(A, at_least=[1, 0, 0]), js.Total(ANY, 3)],
 }
 WITHOUT_EPSILONS = ["lengths", "a length limit", "each at least"]
-IN_CI = {"a range", "containing", "each its own", "bunched", "two totals", "open, and each"}
 
 
 def cases():
     for name, parts in CASES.items():
-        yield pytest.param(AMBIGUOUS, parts, id=name, marks=() if name in IN_CI else pytest.mark.thorough)
+        yield pytest.param(AMBIGUOUS, parts, id=name)
     for name in WITHOUT_EPSILONS:
-        marks = () if name == "lengths" else pytest.mark.thorough
-        yield pytest.param(PLAIN, CASES[name], id=f"{name}, without epsilons", marks=marks)
+        yield pytest.param(PLAIN, CASES[name], id=f"{name}, without epsilons")
 
 
 def joined(parts):
     return functools.reduce(operator.and_, parts)
 
 
+@pytest.mark.thorough_but("each its own", "bunched", "lengths, without")
 @pytest.mark.parametrize(("m", "parts"), list(cases()))
 def test_whole_corpora_and_the_evidence_follow_the_enumerated_law(m, parts):
     assert js.log_evidence(m, K, joined(parts)) == pytest.approx(enumeration.log_evidence(m, K, parts), abs=1e-5)
@@ -55,7 +54,8 @@ def test_whole_corpora_and_the_evidence_follow_the_enumerated_law(m, parts):
         assert enumeration.holds(type(part), part.ends(), np.asarray(counts)).all()
 
 
-@pytest.mark.parametrize(("m", "parts"), [case for case in cases() if case.marks or case.id == "open, and each"])
+@pytest.mark.thorough_but("bunched")
+@pytest.mark.parametrize(("m", "parts"), list(cases()))
 def test_the_gradient_matches_finite_differences_of_the_enumeration(m, parts):
     def enumerated(weights):
         with jax.enable_x64():

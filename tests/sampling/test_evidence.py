@@ -14,9 +14,6 @@ from tests import reference
 from tests.machines import loop, machine, tangle
 
 A = js.Symbol("a")
-double_precision_is_thorough = pytest.mark.parametrize(
-    "precision", ["float32", pytest.param("float64", marks=pytest.mark.thorough)], indirect=True
-)
 CHAIN = [(0, 2, "a", 0.5), *((state, state + 1, "a", 1) for state in range(2, 200)), (200, 1, "a", 1)]
 HARD = {
     "rounding times K": ([(0, 0, "a", 1e-5), (0, 0, "b", 0.99997)], {0: 2e-5}, 500, 250, -3.88286),
@@ -36,6 +33,7 @@ HARD = {
 }  # fmt: skip
 
 
+@pytest.mark.thorough_but("nearly", "one takes", "low")
 @pytest.mark.parametrize("case", HARD)
 def test_counts_that_defeat_the_obvious_numerics(case):
     arcs, final, num_strings, total, right = HARD[case]
@@ -54,6 +52,7 @@ def test_counts_that_defeat_the_obvious_numerics(case):
         assert counts[-2] <= 100 < 200 <= counts[-1]
 
 
+@pytest.mark.thorough_but("direct-Real")
 @pytest.mark.parametrize("semiring", [js.Real(), js.Log()], ids=str)
 @pytest.mark.parametrize("method", ["direct", "fft"])
 def test_the_recurrence_agrees_with_the_lifted_pathsum(semiring, method):
@@ -70,7 +69,7 @@ def test_lifting_counts_over_any_base():
     np.testing.assert_allclose(best, [np.inf, np.log(6), np.inf, np.log(36)], rtol=1e-6)
 
 
-@double_precision_is_thorough
+@pytest.mark.thorough
 def test_the_papers_sizes_keep_the_promised_accuracy(precision):
     m = js.random_pdfa(jax.random.key(1))
     for event in (A, js.State(int(m.target[np.argmax(m.present)]))):
@@ -84,6 +83,7 @@ def test_the_papers_sizes_keep_the_promised_accuracy(precision):
             assert error < reference.promised_error(right[total], 500, precision)
 
 
+@pytest.mark.thorough
 @pytest.mark.optimised
 @pytest.mark.parametrize("semiring", [js.Real(), js.Log()], ids=str)
 def test_a_slow_cycle_of_many_states_keeps_the_promised_accuracy(semiring):
@@ -93,7 +93,7 @@ def test_a_slow_cycle_of_many_states_keeps_the_promised_accuracy(semiring):
     assert js.log_evidence(m, 500, js.Total(A, 100)) == pytest.approx(right, abs=2e-3)
 
 
-@double_precision_is_thorough
+@pytest.mark.thorough
 @pytest.mark.optimised
 @pytest.mark.parametrize(("num_strings", "total"), [(1_000_000, 10), (1_000_000, 3000), (100_000, 3000)])
 def test_many_strings_keep_the_promised_accuracy(num_strings, total, precision):
@@ -103,6 +103,7 @@ def test_many_strings_keep_the_promised_accuracy(num_strings, total, precision):
     assert error < reference.promised_error(right, num_strings, precision)
 
 
+@pytest.mark.thorough
 def test_what_is_certain_or_impossible():
     five = machine([(state, state + 1, "a", 1e-9) for state in range(5)], {5: 1})
     assert js.log_evidence(five, 400, js.Total(A, 2000)) == pytest.approx(0, abs=1e-4)
@@ -111,6 +112,7 @@ def test_what_is_certain_or_impossible():
     assert js.log_evidence(loop(), 7) == 0
 
 
+@pytest.mark.thorough
 def test_traced_counts_share_one_program():
     evidence = jax.jit(jax.vmap(lambda n: js.log_evidence(loop(), 5, js.Total(A, n), max_count=12)))
     right = [-np.inf, *scipy.stats.nbinom.logpmf([0, 7, 12], 5, 0.5), np.nan]

@@ -33,6 +33,7 @@ def test_a_divergent_acceptor_is_uniform_at_each_length():
         js.log_evidence(UNWEIGHTED, 3, max_length=5)
 
 
+@pytest.mark.thorough
 def test_long_strings_of_a_divergent_acceptor_are_in_range():
     (string,) = js.sample(KEY, UNWEIGHTED, 1, lengths=[3000]).strings()
     assert (len(string), string.count("1") % 2) == (3000, 1)
@@ -65,6 +66,7 @@ def test_an_unweighted_file_is_sampled_by_length(data):
     pytest.fail("no MLRegTest machine was found")
 
 
+@pytest.mark.thorough_but("given1", "None")
 @pytest.mark.parametrize(
     ("given", "options", "cause"),
     [

@@ -36,6 +36,7 @@ def hard_law(rng, size):
     return np.logaddexp.reduce(branches).astype("float32")
 
 
+@pytest.mark.thorough
 def test_no_product_trusts_a_wrong_answer():
     rng, first_trusted = np.random.default_rng(0), []
     for _ in range(300):
@@ -51,6 +52,7 @@ def test_no_product_trusts_a_wrong_answer():
     assert set(first_trusted) == {0, 1, 2}
 
 
+@pytest.mark.thorough_but("direct")
 @pytest.mark.parametrize("product", PRODUCTS, ids=["fft", "direct", "wide"])
 def test_a_total_is_split_by_its_exact_law(product):
     law, num_strings, total = np.zeros(16), 5, 7

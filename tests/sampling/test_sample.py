@@ -32,6 +32,7 @@ def fit_of_corpora(m, event, total, sampled=None):
     return reference.fit(corpora, reference.corpus_law(m, mask, 3, total, least=2e-4))
 
 
+@pytest.mark.thorough_but("0-", "3-")
 @pytest.mark.parametrize(
     ("seed", "event", "total"),
     [(0, A, 2), (1, js.State(1), 3), (2, js.Transition(0, 1, None), 2), (3, A, 0), (4, js.AnySymbol(), 1)],
@@ -46,6 +47,7 @@ def test_that_test_fails_on_a_sampler_that_is_slightly_wrong():
     assert fit_of_corpora(m, A, 2, sampled=m.replace(weights=m.weights.at[0].mul(1.1))) < 1e-6
 
 
+@pytest.mark.thorough
 def test_under_a_trace_failure_is_in_the_status():
     m = ambiguous(0)
     failures = [
@@ -73,6 +75,7 @@ def test_ancestral_strings_follow_the_enumerated_law():
     assert corpus.strings() == [[m.alphabet[labels[arc]] for arc in path if labels[arc] >= 0] for path in paths]
 
 
+@pytest.mark.thorough
 def test_the_draw_does_not_depend_on_lanes_capacity_or_tracing(monkeypatch):
     m, totals = tangle(0), [0, 9, 14]
     eager = [js.sample(KEY, m, 12, js.Total(A, total)) for total in totals]
@@ -105,6 +108,7 @@ def test_a_corpus_can_be_drawn_while_its_machine_is_being_differentiated():
     assert jax.grad(score)(loop().weights) == js.sample(KEY, loop(), 5).lengths.sum()
 
 
+@pytest.mark.thorough
 def test_periodic_counts():
     parity = js.named("parity")
     corpus = js.sample(KEY, parity, 500, js.Total(ONE, 1000))
@@ -118,6 +122,7 @@ def test_periodic_counts():
         js.sample(KEY, parity, 500, js.Total(ONE, 499))
 
 
+@pytest.mark.thorough
 def test_the_nearest_totals_may_be_far_away():
     m = machine([(0, 1, "a", 1), (1, 2, "a", 1), (2, 3, "a", 1), (3, 4, "a", 1), (4, 5, "a", 1)], {2: 1, 5: 1})
     for total, nearest in (
@@ -129,6 +134,7 @@ def test_the_nearest_totals_may_be_far_away():
             js.sample(KEY, m, 3, js.Total(A, total))
 
 
+@pytest.mark.thorough
 def test_an_arc_of_weight_zero_is_never_taken():
     m = machine([(0, 1, "z", 0), *[(0, 1, "a", 0.001)] * 1000, (0, 1, "z", 0)], {1: 1})
     arcs = np.asarray(js.sample(KEY, m, 60_000).arcs)[:60_000]
@@ -149,6 +155,7 @@ def test_useless_divergent_states_do_not_disturb_a_draw():
     assert js.sample(KEY, m, 10, js.Total(A, 12)).strings() == expected
 
 
+@pytest.mark.thorough
 @pytest.mark.usefixtures("x64")
 def test_double_precision_draws_the_same_corpus():
     double = js.sample(KEY, loop(), 10, js.Total(A, 12)).strings()
@@ -188,6 +195,7 @@ def test_a_condition_that_forces_an_endless_string_is_refused():
         js.sample(KEY, m, 3, js.Total(A, 1))
 
 
+@pytest.mark.thorough
 def test_vmap_without_jit_reports_failure_in_the_status_too():
     def draw(m, total):
         return jax.vmap(lambda key: js.sample(key, m, 3, js.Total(A, total), capacity=64))(KEYS[:2]).status.tolist()

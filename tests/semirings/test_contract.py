@@ -74,6 +74,9 @@ def expected_operations(model, a, b, k):
     }
 
 
+@pytest.mark.thorough_but(
+    "Real", "Log", "Tropical", "Viterbi", "Boolean", "Expectation", "KBest", "Product", "Marginal(base=Real"
+)
 @settings
 @hypothesis.given(random=randoms)
 def test_keeps_the_laws(model, precision, random):

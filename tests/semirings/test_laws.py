@@ -23,6 +23,7 @@ AWKWARD = [
 ]
 
 
+@pytest.mark.thorough_but("Real", "Log", "Tropical")
 @pytest.mark.parametrize(("s", "elements"), AWKWARD, ids=[repr(s) for s, _ in AWKWARD])
 def test_accepts_rounding_zeros_and_infinities(s, elements):
     assert js.check_laws(s, elements) is None

@@ -90,6 +90,7 @@ def test_power_and_matmul(method):
     assert_close(product[0, 1], times(a[0, 0], a[0, 1]) + times(a[0, 1], a[1, 1]), 1e-5, 1e-7)
 
 
+@pytest.mark.thorough_but("direct")
 @pytest.mark.parametrize("method", ["direct", "fft"])
 def test_nested_counts_are_joint(method):
     machine = js.Automaton.from_arcs([(0, 0, "a", 0.5), (0, 0, "b", 0.25)], {0: 1.0}, {0: 0.25})
@@ -107,6 +108,7 @@ def test_order_zero_is_the_base(method):
     )
 
 
+@pytest.mark.thorough
 def test_a_machine_of_any_series_has_the_sums_and_gradient_of_its_closure():
     s, m = js.Marginal(js.Real(), 4), tangle(0)
     weights = np.float32(np.random.default_rng(0).dirichlet(np.ones(5), 16)) * np.asarray(m.weights)[:, None]

@@ -74,6 +74,7 @@ def test_single_precision_stays_single_when_doubles_are_allowed(name):
     assert {ids.dtype for ids in (result.source, result.target, result.label)} == {np.dtype("int32")}
 
 
+@pytest.mark.thorough_but("intersect")
 @pytest.mark.parametrize("name", DIFFERENTIABLE | NORMALISING)
 def test_gradients_match_finite_differences(name):
     machine = ref.build(ARCS, *ENDS)

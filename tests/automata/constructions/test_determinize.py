@@ -21,6 +21,7 @@ def test_keeps_weights_of_ambiguous_machines_with_epsilons(s, precision):
         ref.assert_same_weights(result, machine, ref.words(longest=5))
 
 
+@pytest.mark.thorough_but("float32-Real", "float32-Log")
 @ref.every_semiring
 def test_ends_on_cycles_that_agree_only_up_to_rounding(s, precision):
     for seed in range(10):
@@ -33,6 +34,7 @@ def test_ends_on_cycles_that_agree_only_up_to_rounding(s, precision):
         ref.assert_same_weights(result, machine, ref.words(longest=6))
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("s", ref.SUMMING, ids=repr)
 def test_a_cyclic_machine_is_refused_or_right_on_long_strings(s):
     strings, finished = [["a"] * size for size in (0, 1, 2, 3, 2001)], 0
@@ -47,6 +49,7 @@ def test_a_cyclic_machine_is_refused_or_right_on_long_strings(s):
     assert 10 <= finished < 25
 
 
+@pytest.mark.thorough
 def test_determinize_never_ends():
     machine = ref.build([(0, 0, "a", 0.5), (1, 1, "a", 0.25)], {0: 0.5, 1: 0.5}, {0: 0.5, 1: 0.75})
     with pytest.raises(js.TooLargeError, match="max_states=10,000"):

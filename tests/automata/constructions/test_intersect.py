@@ -16,6 +16,7 @@ def test_multiplies_weights_and_matches_symbols_by_name(s, precision):
         ref.assert_weights(result, ref.weigh(first, WORDS) * ref.weigh(second, WORDS), WORDS)
 
 
+@pytest.mark.thorough_but("Real")
 @ref.every_semiring
 def test_a_boolean_machine_counts_each_string_once(s):
     for seed in range(15):

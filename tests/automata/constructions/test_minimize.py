@@ -15,6 +15,7 @@ def count_residuals(machine):
     return sum(not any(np.allclose(row, other, 1e-4, 0) for other in rows[:i]) for i, row in enumerate(rows))
 
 
+@pytest.mark.thorough_but("float32-Real", "float32-Log", "float32-Tropical")
 @ref.every_semiring
 def test_reaches_the_fewest_states_though_the_machine_may_diverge(s, precision):
     for seed in range(20):
@@ -26,6 +27,7 @@ def test_reaches_the_fewest_states_though_the_machine_may_diverge(s, precision):
         ref.assert_same_weights(result, machine, ref.words(longest=6))
 
 
+@pytest.mark.thorough_but("Real")
 @ref.every_semiring
 def test_determinizes_first(s):
     for seed in range(10):

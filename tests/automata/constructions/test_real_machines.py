@@ -35,6 +35,7 @@ def sentences(data):
     return [line.split() for line in (data / "opengrm/earnest.txt").read_text().splitlines()]
 
 
+@pytest.mark.thorough_but("earnest-seymore")
 @pytest.mark.parametrize("name", ["earnest-seymore.pru.txt", "earnest-witten_bell.mod.txt"])
 def test_back_off_models(data, sentences, name):
     model, sample = load(data / "opengrm" / name), [[], *sentences[::600]]
@@ -52,6 +53,7 @@ def test_a_model_meets_its_corpus(data, sentences):
     np.testing.assert_allclose(costs(js.intersect(model, corpus), sample), expected, atol=1e-4)
 
 
+@pytest.mark.thorough
 def test_the_corpus_minimizes_to_the_size_that_openfst_found(data, sentences):
     counts = collections.Counter(map(tuple, sentences))
     arcs, final = [], {}

@@ -49,6 +49,7 @@ def test_tuple_elements():
         ref.assert_same_weights(result, part)
 
 
+@pytest.mark.thorough
 def test_a_large_back_off_model_stays_small():
     size = 1200
     arcs = [arc for word in range(1, size) for arc in [(0, word, str(word), 0.5 / size), (word, 0, None, 0.7)]]

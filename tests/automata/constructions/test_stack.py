@@ -19,6 +19,7 @@ def test_keeps_weights_and_numbers(s):
         assert member.target.tolist()[:count] == machine.target.tolist()[:count]
 
 
+@pytest.mark.thorough
 def test_padding_leaks():
     geometric = js.Automaton.from_arcs([(0, 0, "a", 0.5)], {0: 1.0}, {0: 0.5})
     strings = js.Corpus.from_strings([[], ["a"], ["a"] * 3])
