@@ -87,39 +87,48 @@ def _follow(
     s: Semiring, params: Params, target: Array, guide: Guide, text: Text, width: int | None, table_size: int | None
 ) -> Element:
     """A prefix is a state, and a weight for each height of its chain."""
-    find, heights = _finder(guide, table_size), range(len(guide.chains))
+    find, heights = _finder(guide, table_size), len(guide.chains)
 
     def chosen(weights: Element, index: Array) -> Element:
         return s.masked(index >= 0, elements.take(weights, index))
 
-    backoffs, finals = chosen(params.weights, guide.backoffs), chosen(params.final, guide.chains)
+    def total(terms: Element) -> Element:
+        return s.sum(terms, 0) if heights > 1 else elements.take(terms, 0)
 
-    def spread(state: Array, arrivals: list[tuple[Array, Element]]) -> tuple[Array, list[Element]]:
+    descents, finals = _descents(s, chosen(params.weights, guide.backoffs)), chosen(params.final, guide.chains.T)
+
+    def spread(state: Array, ends: Array, arrivals: Element) -> tuple[Array, Element]:
         """The prefix in which weights have arrived at states of this one's chain, and then backed off."""
-        if len(heights) == 1:
-            return state, [arrivals[0][1]]
-        sums: list[Element] = []
-        for height in reversed(heights):
-            terms = [s.masked(guide.height[end] == height, weight) for end, weight in arrivals]
-            terms += [s.mul(above, elements.take(backoffs, (height + 1, state))) for above in sums[:1]]
-            sums.insert(0, functools.reduce(s.add, terms))
-        return state, sums
+        if heights == 1:
+            return state, arrivals
+        onwards = elements.take(descents, (guide.height[ends], state))
+        return state, total(s.mul(elements.take(arrivals, (slice(None), None)), onwards))
 
-    def ended(state: Array, sums: list[Element]) -> Element:
-        return functools.reduce(s.add, (s.mul(sums[h], elements.take(finals, (h, state))) for h in heights))
+    def ended(state: Array, sums: Element) -> Element:
+        return total(s.mul(sums, elements.take(finals, state)))
 
-    def step(prefix: tuple[Array, list[Element]], label: Array) -> tuple[Any, Element]:
-        (state, sums), arrivals = prefix, []
-        for height in heights:
-            source = guide.chains[height, prefix[0]] if len(heights) > 1 else state
-            arc = find(source, label)
-            arrivals.append((target[arc], s.mul(sums[height], chosen(params.weights, arc))))
-            state = jnp.where(arc >= 0, target[arc], state)
-        return (prefix := spread(state, arrivals)), ended(*prefix)
+    def step(prefix: tuple[Array, Element], label: Array) -> tuple[Any, Element]:
+        state, sums = prefix
+        arcs = find(guide.chains[:, state] if heights > 1 else state[None], label)
+        ends = target[arcs]
+        for height in range(heights):
+            state = jnp.where(arcs[height] >= 0, ends[height], state)
+        return (prefix := spread(state, ends, s.mul(sums, chosen(params.weights, arcs)))), ended(*prefix)
 
-    start = jnp.asarray(guide.start, target.dtype)
-    empty = spread(start, [(start, elements.take(params.initial, start))])
+    start = jnp.full(1, guide.start, target.dtype)
+    empty = spread(start[0], start, elements.take(params.initial, start))
     return text.or_empty(scan_strings(step, empty, text, width, backwards=False), ended(*empty))
+
+
+def _descents(s: Semiring, backoffs: Element) -> Element:
+    """[from, state, to]: the weight of backing off from one height of a state's chain to another."""
+    heights, states = s.shape(backoffs)
+    one = s.ones_like(backoffs, (states, heights))
+    rows = [s.masked(jnp.arange(heights)[None] == 0, one)]
+    for height in range(1, heights):
+        lower = s.mul(elements.take(backoffs, (height, slice(None), None)), rows[-1])
+        rows.append(s.add(s.masked(jnp.arange(heights)[None] == height, one), lower))
+    return jax.tree.map(lambda *parts: jnp.stack(parts), *rows)
 
 
 def _finder(guide: Guide, table_size: int | None) -> Callable[[Array, Array], Array]:
