@@ -49,15 +49,17 @@ def run(name: str) -> None:
     compiling = measure.watch_compilation()
     try:
         for row in getattr(importlib.import_module(f"{__package__}.{MODULES[name]}"), name)():
-            ratios = [ours / theirs if row.within else theirs / ours for ours, theirs in row.pairs]
-            ratio, target = statistics.median(ratios), row.within or row.faster
+            target = row.within or row.faster
+            as_cost = row.within if target else row.pairs[0].ours > row.pairs[0].theirs
+            ratios = [ours / theirs if as_cost else theirs / ours for ours, theirs in row.pairs]
+            ratio = statistics.median(ratios)
             missed = target and (ratio > target if row.within else ratio < target)
             line(
                 f"`{name}`",
                 row.job,
                 row.peer,
                 *(amount(statistics.median(side), row.unit) for side in zip(*row.pairs, strict=True)),
-                f"**{ratio:.3g}** {'as much' if row.within else 'as fast'}",
+                f"**{ratio:.3g}** {'as much' if as_cost else 'as fast'}",
                 f"{min(ratios):.3g} to {max(ratios):.3g}" if ratios[1:] else "",
                 f"{'≤' if row.within else '≥'} {target:g}{', missed' if missed else ''}" if target else "",
                 f"{sum(compiling):.1f} s",
