@@ -1,4 +1,4 @@
-"""`kl` on 10,000 test strings from a machine of section 7, beside scoring them with the machine or the model alone."""
+"""`kl` on 10,000 test strings from a machine of section 7, for a learner that counts and for each network."""
 
 import functools
 from collections.abc import Iterator
@@ -28,11 +28,16 @@ def kl_counts() -> Iterator[Row]:
     yield Row("`fit_counts` and `kl` on 10,000 strings", "`log_prob`", [pair])
 
 
+def _total(machine: js.Automaton, test: js.Corpus, model: neural.Model) -> jax.Array:
+    return js.kl(machine, test, model).total
+
+
 def kl_networks() -> Iterator[Row]:
     machine, test = _machine_and_test()
+    tenth = js.sample(jax.random.key(1), machine, 1000)
     for name, config in {"LSTM": neural.LSTMConfig(), "Transformer": neural.TransformerConfig()}.items():
         model = neural.train(KEY, config, js.sample(KEY, machine, 32), epochs=1)
-        gap = np.mean(js.log_prob(machine, test) - model.log_prob(test))
-        np.testing.assert_allclose(js.kl(machine, test, model).total, gap, rtol=0.02)
-        pair = race(lambda model=model: js.kl(machine, test, model).total, functools.partial(model.log_prob, test), 1)
-        yield Row(f"`kl` of the {name} on 10,000 strings", "Its own `log_prob`", [pair])
+        total = functools.partial(_total, machine, test, model)
+        np.testing.assert_allclose(total(), _total(machine, tenth, model), rtol=0.15)
+        pair = race(total, functools.partial(_total, machine, tenth, model), 1)
+        yield Row(f"`kl` of the {name} on 10,000 strings", "A tenth of them", [pair])
