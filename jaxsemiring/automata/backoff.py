@@ -86,37 +86,37 @@ def follow(s: Semiring, params: Params, target: Array, guide: Guide, text: Text,
 def _follow(
     s: Semiring, params: Params, target: Array, guide: Guide, text: Text, width: int | None, table_size: int | None
 ) -> Element:
-    """A prefix is a state, and a weight for each height of its chain."""
-    find, heights = _finder(guide, table_size), len(guide.chains)
+    """A prefix is a state, and a weight for each height of its chain. With no back-off there is no axis of heights."""
+    find, backs_off = _finder(guide, table_size), len(guide.chains) > 1
 
     def chosen(weights: Element, index: Array) -> Element:
         return s.masked(index >= 0, elements.take(weights, index))
 
-    def total(terms: Element) -> Element:
-        return s.sum(terms, 0) if heights > 1 else elements.take(terms, 0)
-
-    descents, finals = _descents(s, chosen(params.weights, guide.backoffs)), chosen(params.final, guide.chains.T)
+    descents = _descents(s, chosen(params.weights, guide.backoffs))
+    finals = chosen(params.final, guide.chains.T) if backs_off else params.final
 
     def spread(state: Array, ends: Array, arrivals: Element) -> tuple[Array, Element]:
         """The prefix in which weights have arrived at states of this one's chain, and then backed off."""
-        if heights == 1:
+        if not backs_off:
             return state, arrivals
         onwards = elements.take(descents, (guide.height[ends], state))
-        return state, total(s.mul(elements.take(arrivals, (slice(None), None)), onwards))
+        return state, s.sum(s.mul(elements.take(arrivals, (slice(None), None)), onwards), 0)
 
     def ended(state: Array, sums: Element) -> Element:
-        return total(s.mul(sums, elements.take(finals, state)))
+        terms = s.mul(sums, elements.take(finals, state))
+        return s.sum(terms, 0) if backs_off else terms
 
     def step(prefix: tuple[Array, Element], label: Array) -> tuple[Any, Element]:
         state, sums = prefix
-        arcs = find(guide.chains[:, state] if heights > 1 else state[None], label)
+        arcs = find(guide.chains[:, state] if backs_off else state, label)
         ends = target[arcs]
-        for height in range(heights):
-            state = jnp.where(arcs[height] >= 0, ends[height], state)
+        for arc, end in zip(arcs, ends, strict=True) if backs_off else [(arcs, ends)]:
+            state = jnp.where(arc >= 0, end, state)
         return (prefix := spread(state, ends, s.mul(sums, chosen(params.weights, arcs)))), ended(*prefix)
 
-    start = jnp.full(1, guide.start, target.dtype)
-    empty = spread(start[0], start, elements.take(params.initial, start))
+    start = jnp.asarray(guide.start, target.dtype)
+    starts = start[None] if backs_off else start
+    empty = spread(start, starts, elements.take(params.initial, starts))
     return text.or_empty(scan_strings(step, empty, text, width, backwards=False), ended(*empty))
 
 
