@@ -32,12 +32,23 @@ def _total(machine: js.Automaton, test: js.Corpus, model: neural.Model) -> jax.A
     return js.kl(machine, test, model).total
 
 
+def _log_probs(model: neural.Model, corpus: js.Corpus) -> Iterator[float]:
+    """Of each string, from the network's predictions. A few strings at a time, so that the peak stays that of `kl`."""
+    strings, columns = corpus.strings(), {symbol: column for column, symbol in enumerate(model.alphabet)}
+    for start in range(0, len(strings), 500):
+        some = strings[start : start + 500]
+        tables = np.asarray(model.next_log_probs(js.Corpus.from_strings(some, model.alphabet)))
+        for string, table in zip(some, tables, strict=True):
+            yield table[np.arange(len(string) + 1), [*map(columns.get, string), -1]].sum()
+
+
 def kl_networks() -> Iterator[Row]:
     machine, test = _machine_and_test()
     tenth = js.sample(jax.random.key(1), machine, 1000)
     for name, config in {"LSTM": neural.LSTMConfig(), "Transformer": neural.TransformerConfig()}.items():
         model = neural.train(KEY, config, js.sample(KEY, machine, 32), epochs=1)
         total = functools.partial(_total, machine, test, model)
-        np.testing.assert_allclose(total(), _total(machine, tenth, model), rtol=0.15)
+        gap = np.mean(js.log_prob(machine, test)) - np.mean(list(_log_probs(model, test)))
+        np.testing.assert_allclose(total(), gap, rtol=0.02)
         pair = race(total, functools.partial(_total, machine, tenth, model), 1)
         yield Row(f"`kl` of the {name} on 10,000 strings", "A tenth of them", [pair])
