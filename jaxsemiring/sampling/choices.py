@@ -19,6 +19,9 @@ from jaxsemiring.sampling.table import CountTable
 from jaxsemiring.semirings import elements
 from jaxsemiring.strings.alphabet import EPSILON
 
+_PROBES = 4
+"""Steps of a bisection in one turn of its loop. A turn has a fixed cost, and most states need only one."""
+
 
 class Choices(NamedTuple):
     """Arcs, starts and stops, sorted by state. A stop leads to the last state, whose choices are the starts."""
@@ -58,13 +61,15 @@ class Choices(NamedTuple):
 
     def _by_bisection(self, cell: Array, first: Array, last: Array, draw: Array) -> Array:
         thresholds, row = self.thresholds.ravel(), cell * len(self.target)
-        depth = 32 - lax.clz(batch_max(jnp.max(jnp.diff(self.first))))
+        turns = -((lax.clz(batch_max(jnp.max(jnp.diff(self.first)))) - 32) // _PROBES)
 
         def narrow(turn: Array, low: Array) -> Array:
-            probe = jnp.minimum(low + (1 << (depth - 1 - turn)) - 1, last)
-            return jnp.where(get(thresholds, row + probe) <= draw, probe + 1, low)
+            for bit in range(_PROBES):
+                probe = jnp.minimum(low + (1 << (_PROBES * (turns - turn) - 1 - bit)) - 1, last)
+                low = jnp.where(get(thresholds, row + probe) <= draw, probe + 1, low)
+            return low
 
-        return lax.fori_loop(jnp.int32(0), depth, narrow, first)
+        return lax.fori_loop(jnp.int32(0), turns, narrow, first)
 
     def _one_by_one(
         self,

@@ -12,7 +12,7 @@ from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.automata.distribution import Distribution, distribution
 from jaxsemiring.errors import TooLargeError
 from jaxsemiring.numerics import fine
-from jaxsemiring.numerics.staging import bucket, is_concrete
+from jaxsemiring.numerics.staging import is_concrete
 from jaxsemiring.sampling.choices import Choices, choices
 from jaxsemiring.sampling.demand import Demand
 from jaxsemiring.sampling.fronts import recurrence
@@ -45,8 +45,9 @@ def plan(
 def _choices_for(cells: Int[Array, " slots"], paths: Paths, table: CountTable) -> Choices:
     """Strings seldom owe much, so thresholds are kept for the first cells only: the more, the larger the corpus."""
     size, width = len(table.law.tail), len(table.events) + paths.num_states
-    entries = min(max(1 << 17, 256 * len(cells), 64 * width), MAX_TABLE_ENTRIES // 4)
-    rows = min(size, bucket(entries // width, 1))
+    # For a small corpus they fit in half a MiB. Past that XLA shares each step of the walk among threads, at a loss.
+    entries = min(max(224 * max(len(cells), 512), 64 * width), MAX_TABLE_ENTRIES // 4)
+    rows = min(size, max(entries // width, 1))
     last: Any = np.max(np.asarray(cells)) if is_concrete(cells) else jnp.max(cells)
     return choices(paths, table, last, rows, complete=rows == size or (is_concrete(last) and bool(last < rows)))
 

@@ -62,7 +62,7 @@ class _Progress(NamedTuple):
 
 def lanes_for(slots: int) -> int:
     """Enough lanes to outweigh a step's fixed cost, yet few enough that each has several strings and stays busy."""
-    return min(slots, max(slots // 16, device.room(512)), device.room(2048))
+    return min(slots, max(slots // 16, device.room(128 if slots <= 512 else 512)), device.room(2048))
 
 
 @functools.partial(jax.jit, static_argnames=("lanes", "has_epsilon"))
