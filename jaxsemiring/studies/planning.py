@@ -2,9 +2,11 @@
 
 import contextlib
 import dataclasses
+import re
 import sys
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -104,6 +106,9 @@ def _twice(function: Callable, *arguments: Any) -> tuple[Any, float, float]:
 def _peak_memory() -> int:
     if statistics := jax.local_devices()[0].memory_stats():
         return statistics["peak_bytes_in_use"]
+    # On Linux, ru_maxrss begins at the peak of the process that started this one, which may be a large notebook.
+    if (status := Path("/proc/self/status")).exists() and (peak := re.search(rb"VmHWM:\s*(\d+)", status.read_bytes())):
+        return 1024 * int(peak[1])
     with contextlib.suppress(ImportError):  # Windows has no such module.
         import resource
 

@@ -61,18 +61,18 @@ def test_networks_side_by_side_are_those_trained_alone(name):
 
 
 @pytest.mark.thorough
-@pytest.mark.skipif(sys.platform != "linux", reason="other systems count memory in other units")
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 @pytest.mark.parametrize("config", ["LSTMConfig", "TransformerConfig"])
 def test_evaluating_ten_thousand_strings_stays_under_two_gigabytes(config):
     program = f"""
-import resource, jax, jaxsemiring as js
+import jax, jaxsemiring as js
 from jaxsemiring import neural
 machine = js.random_pdfa(jax.random.key(2))
 test = js.sample(jax.random.key(0), machine, 10_000)
 assert test.lengths.max() > 1000
 model = neural.train(jax.random.key(0), neural.{config}(), js.sample(jax.random.key(1), machine, 32), epochs=1)
 assert js.kl(machine, test, model).total > 0
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])  # ru_maxrss would count pytest's own peak.
 """
     peak = int(subprocess.check_output([sys.executable, "-c", program])) * 1024
     assert peak < 2e9

@@ -217,6 +217,14 @@ def test_the_plan(finished, capsys):
     assert plan.memory > 2**26
 
 
+@pytest.mark.thorough
+@pytest.mark.skipif(sys.platform != "linux", reason="only there does a process inherit its parent's peak")
+def test_the_plans_memory_leaves_out_the_process_that_started_it():
+    held = np.ones(2**30, np.uint8)
+    script = "from jaxsemiring.studies import planning; print(planning._peak_memory())"
+    assert 0 < int(subprocess.check_output([sys.executable, "-c", script])) < held.nbytes
+
+
 @pytest.mark.filterwarnings("ignore:.*begun with other versions")
 def test_a_folder_of_version_1_resumes_with_the_same_draws(tmp_path):
     shutil.copytree(SAVED, out := tmp_path / "out")
