@@ -1,5 +1,6 @@
 """Differentiable semirings and weighted automata in JAX, with exact count-controlled sampling."""
 
+from jaxsemiring.automata import source as _source  # noqa: F401  It registers machines with the sampler.
 from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.automata.best import best_path
 from jaxsemiring.automata.constructions.condition import condition
@@ -10,13 +11,14 @@ from jaxsemiring.automata.constructions.mixture import mixture
 from jaxsemiring.automata.constructions.remove_epsilon import remove_epsilon
 from jaxsemiring.automata.constructions.reverse import reverse
 from jaxsemiring.automata.constructions.trim import trim
-from jaxsemiring.automata.events import AnySymbol, Arcs, Event, Leaving, State, Stop, Symbol, Transition
 from jaxsemiring.automata.lift import lift
 from jaxsemiring.automata.named import named, names
 from jaxsemiring.automata.normalise import push, uniform
+from jaxsemiring.automata.occurrences import occurrences
 from jaxsemiring.automata.random import random_pdfa
 from jaxsemiring.automata.regex import regex
 from jaxsemiring.automata.scores import log_prob, string_weight
+from jaxsemiring.automata.stack import stack
 from jaxsemiring.automata.statistics import (
     entropy,
     entropy_pathsum,
@@ -26,6 +28,7 @@ from jaxsemiring.automata.statistics import (
     state_entropy,
 )
 from jaxsemiring.automata.sums import backward, forward, pathsum
+from jaxsemiring.counts.constraints import Constraint, Containing, Each, Total
 from jaxsemiring.errors import (
     AmbiguousError,
     DivergenceError,
@@ -39,14 +42,11 @@ from jaxsemiring.evaluation.exact import exact_kl
 from jaxsemiring.evaluation.kl import kl
 from jaxsemiring.evaluation.prediction import next_log_probs
 from jaxsemiring.evaluation.result import KL
+from jaxsemiring.events.events import AnySymbol, Arcs, Event, Leaving, State, Stop, Symbol, Transition
 from jaxsemiring.formats.files import load, load_corpus, save
 from jaxsemiring.linalg.matrices import closure, matmul
-from jaxsemiring.sampling.constraints import Constraint, Containing, Each, Total
 from jaxsemiring.sampling.evidence import count_log_probs, log_evidence
-from jaxsemiring.sampling.many import sample_many
-from jaxsemiring.sampling.occurrences import occurrences
-from jaxsemiring.sampling.sample import sample
-from jaxsemiring.sampling.stack import stack
+from jaxsemiring.sampling.sample import sample, sample_many
 from jaxsemiring.semirings.base import Law, Semiring
 from jaxsemiring.semirings.boolean import Boolean
 from jaxsemiring.semirings.expectation import Expectation

@@ -5,9 +5,10 @@ any prefix, such a machine is within the chain of one state. So a step costs O(h
 A deterministic machine is the case of height 0.
 """
 
+import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -27,18 +28,22 @@ _MOST_KEYS_IN_TABLE = 1 << 22
 _NO_KEY = np.iinfo(np.int32).max
 
 
-class Guide(NamedTuple):
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Guide:
     """What is known on the host of such a machine's arcs. States and arcs are -1 where there is none."""
 
     keys: Int[Any, " arcs"]
     """Sorted. An arc's is `source * stride + label + 1`."""
     arcs: Int[Any, " arcs"]
-    stride: int
-    start: int
+    stride: Int[Any, ""]
+    start: Int[Any, ""]
     height: Int[Any, " states"]
     chains: Int[Any, "heights states"]
     backoffs: Int[Any, "heights states"]
     """The epsilon arc of each state of `chains`."""
+    table_size: int | None = dataclasses.field(metadata={"static": True})
+    """Room for all keys, or None if they are too many for a table."""
 
 
 def guide(machine: Automaton, num_states: int, num_arcs: int) -> Guide | None:
@@ -73,21 +78,18 @@ def guide(machine: Automaton, num_states: int, num_arcs: int) -> Guide | None:
         if np.any(~silent & (keys[place] == wanted) & (chains[height[other], target] != other)):
             return None
     sorted_arcs = padded(keys, num_arcs + 1, _NO_KEY), padded(present[order], num_arcs + 1, -1)
-    return Guide(*sorted_arcs, stride, int(starts[0]), height, chains, backoff[chains])
+    room = bucket(num_states * stride, 1 << 12)
+    table_size = room if room <= _MOST_KEYS_IN_TABLE else None
+    return Guide(*sorted_arcs, np.int32(stride), np.int32(starts[0]), height, chains, backoff[chains], table_size)
 
 
+@functools.partial(jax.jit, static_argnames="width")
 def follow(s: Semiring, params: Params, target: Array, guide: Guide, text: Text, width: int | None) -> Element:
-    """The weight of each string."""
-    keys = bucket(len(guide.height) * guide.stride, 1 << 12)
-    return _follow(s, params, target, guide, text, width, keys if keys <= _MOST_KEYS_IN_TABLE else None)
+    """The weight of each string.
 
-
-@functools.partial(jax.jit, static_argnames=("width", "table_size"))
-def _follow(
-    s: Semiring, params: Params, target: Array, guide: Guide, text: Text, width: int | None, table_size: int | None
-) -> Element:
-    """A prefix is a state, and a weight for each height of its chain. With no back-off there is no axis of heights."""
-    find, backs_off = _finder(guide, table_size), len(guide.chains) > 1
+    A prefix is a state, and a weight for each height of its chain. With no back-off there is no axis of heights.
+    """
+    find, backs_off = _finder(guide), len(guide.chains) > 1
 
     def chosen(weights: Element, index: Array) -> Element:
         return s.masked(index >= 0, elements.take(weights, index))
@@ -131,9 +133,9 @@ def _descents(s: Semiring, backoffs: Element) -> Element:
     return jax.tree.map(lambda *parts: jnp.stack(parts), *rows)
 
 
-def _finder(guide: Guide, table_size: int | None) -> Callable[[Array, Array], Array]:
+def _finder(guide: Guide) -> Callable[[Array, Array], Array]:
     """The function from a state and a label to their arc: by a table of all keys, or else by bisection."""
-    if table_size is not None:
+    if (table_size := guide.table_size) is not None:
         table = jnp.full(table_size, -1, jnp.int32).at[guide.keys].set(guide.arcs, mode="drop")
 
     def find(state: Array, label: Array) -> Array:

@@ -1,108 +1,109 @@
-"""A machine read as a distribution over paths: its weights divided by its pathsum."""
+"""A machine read as a distribution over paths: its weights divided by its pathsum.
 
+Weights here are float64 logarithms, so `distribution` runs inside `double`.
+"""
+
+import functools
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxsemiring.automata.automaton import Automaton
-from jaxsemiring.automata.sums import START, canonical, rooted
-from jaxsemiring.errors import InfeasibleError
+from jaxsemiring.automata.automaton import Automaton, Params
+from jaxsemiring.automata.sums import START, canonical, rooted_logs
 from jaxsemiring.linalg.graph import Graph
-from jaxsemiring.linalg.solve import prepare
-from jaxsemiring.linalg.system import System, is_resolved, solution
-from jaxsemiring.numerics import fine
-from jaxsemiring.numerics.fine import Fine
-from jaxsemiring.numerics.staging import is_concrete
+from jaxsemiring.linalg.solve import prepare, rounding_of
+from jaxsemiring.linalg.system import System, in_units, solution
+from jaxsemiring.numerics import logspace
 from jaxsemiring.semirings.base import Law
-from jaxsemiring.strings.status import Status, first_failure
-
-NOTHING_ACCEPTED = "the machine accepts nothing: no path of nonzero weight leads from an initial state to a final one"
+from jaxsemiring.strings.status import Status, first_failure, require_distribution
 
 
 class Distribution(NamedTuple):
-    """The `rooted` machine in `Fine` weights. Arcs and states that no finite sum can use weigh zero."""
+    """The `rooted` machine. Arcs and states that no finite sum can use weigh zero."""
 
     graph: Graph
-    label: Int[Array, " machine_arcs"]
-    final: Fine
-    backward: Fine
-    system: System
+    final: Float[Array, " states"]
+    backward: Float[Array, " states"]
     status: Int[Array, ""]
     poison: Float[Array, ""]
     """Zero, unless the status is a failure: then it is NaN, and so are its derivatives in the weights."""
 
-    @property
-    def pathsum(self) -> Fine:
-        return self.backward.at(START)
+    def local(self) -> tuple[Float[Array, " arcs"], Float[Array, " states"]]:
+        """The log-probability of each arc given its source, and of stopping in each state."""
+        return in_units(self.graph, self.backward), logspace.over(self.final, self.backward)
 
-    def spoil(self, result: Any) -> Any:
-        """How a traced call reports that the machine defines no distribution."""
-        return jax.tree.map(lambda leaf: leaf + self.poison, result)
+    def pushed(self, machine: Automaton) -> Params:
+        """`local`, in the shapes of the machine that was solved."""
+        arcs, stops = self.local()
+        starts = arcs[1 - len(stops) :]
+        return Params(arcs[: len(machine.source)], starts[: machine.num_states], stops[: machine.num_states])
 
-    def local(self) -> tuple[Fine, Fine]:
-        """The probability of each arc given its source, and of stopping in each state."""
-        (source, target, weights), backward = self.graph, self.backward
-        return fine.divide(fine.mul(weights, backward.at(target)), backward.at(source)), fine.divide(
-            self.final, backward
-        )
-
-
-def distribution(machine: Automaton, purpose: str, *arguments: Any, differentiable: bool = True) -> Distribution:
-    """Solve the machine, at the cost of one closure.
-
-    If it defines no distribution this raises, unless it or the caller's other `arguments` are traced.
-    """
-    differentiable &= not is_concrete(machine)
-    graph, label, final, invalid = exact_arcs(machine, purpose)
-    system = prepare(graph, len(final.tail), differentiable)
-    weights, final, backward, status, poison = _solved(system, graph, final, invalid)
-    result = Distribution(graph._replace(weights=weights), label, final, backward, system, status, poison)
-    if is_concrete(result.status, arguments) and (failure := Status(int(status))) != Status.OK:
-        raise InfeasibleError(NOTHING_ACCEPTED) if failure == Status.INFEASIBLE else failure.error()
-    return result
+    def answer(self, result: Any, machine: Automaton) -> Any:
+        """A result as the caller gets it: in the machine's dtype, and NaN if the machine defines no distribution."""
+        dtype = jax.tree.leaves(machine.params)[0].dtype
+        return jax.tree.map(lambda leaf: (leaf + self.poison).astype(dtype), result)
 
 
-def exact_arcs(machine: Automaton, purpose: str) -> tuple[Graph, Int[Array, " machine_arcs"], Fine, Bool[Array, ""]]:
-    """The graph, labels and final weights of the `rooted` machine, unsolved, and whether a weight is invalid."""
-    machine, invalid = canonical(machine)
+def probabilistic(machine: Automaton, purpose: str) -> Automaton:
+    """The `canonical` machine, if its weights are probabilities."""
+    machine, _ = canonical(machine)
     machine.semiring.require(Law.PROBABILISTIC, purpose)
-    graph, final = _exact(machine)
-    return graph, machine.label, final, invalid
+    return machine
 
 
-@jax.jit
-def _exact(machine: Automaton) -> tuple[Graph, Fine]:
-    s = machine.semiring
-    graph, final = rooted(machine)
-    weights, final = (s.to_fine(s.masked(s.is_valid(part), part)) for part in (graph.weights, final))
-    return graph._replace(weights=weights), final
+def log_normaliser(machine: Automaton) -> float:
+    """The logarithm of a concrete machine's pathsum. Raises if the machine defines no distribution."""
+    machine = probabilistic(machine, "the pathsum")
+    with jax.enable_x64(True):
+        solved = distribution(machine, differentiable=False)
+    require_distribution(solved.status)
+    return np.asarray(solved.backward)[START].astype(jax.tree.leaves(machine.params)[0].dtype)
 
 
-@jax.jit
-def _solved(system: System, graph: Graph, final: Fine, invalid: Array) -> tuple[Fine, Fine, Fine, Array, Array]:
-    backward = solution(system, graph, final)
-    total = backward.exponent[START]
+def distribution(machine: Automaton, differentiable: bool, shared: bool = True) -> Distribution:
+    """Solve a `probabilistic` machine, at the cost of one closure. See `rooted_logs` for `shared`."""
+    graph, final, invalid = rooted_logs(machine, shared)
+    rounding = rounding_of(machine.params)
+    return _solved(prepare(graph, len(final), rounding), graph, final, invalid, rounding, differentiable)
+
+
+@functools.partial(jax.jit, static_argnames="differentiable")
+def _solved(
+    system: System, graph: Graph, final: Array, invalid: Array, rounding: Array, differentiable: bool
+) -> Distribution:
+    backward = solution(system, graph, final, differentiable)
+    pathsum = backward[START]
     status = first_failure(
         Status.OK.value,
         (invalid, Status.INVALID),
-        (total == -jnp.inf, Status.INFEASIBLE),
-        (total == jnp.inf, Status.DIVERGENT),
-        (jnp.isnan(total), Status.UNCERTIFIED),
-        (is_out_of_range(graph, backward.exponent), Status.OUT_OF_RANGE),
+        (pathsum == -jnp.inf, Status.INFEASIBLE),
+        (pathsum == jnp.inf, Status.DIVERGENT),
+        (jnp.isnan(pathsum), Status.UNCERTIFIED),
+        (_is_out_of_range(graph, backward, rounding), Status.OUT_OF_RANGE),
     )
-    everything = jnp.sum(graph.weights.mantissa) + jnp.sum(final.mantissa)
-    poison = (everything - lax.stop_gradient(everything)) * jnp.where(status == Status.OK.value, 0, jnp.nan)
-    useful = jnp.isfinite(backward.exponent)
-    weights = fine.masked(useful[graph.source] & useful[graph.target], graph.weights)
-    return weights, fine.masked(useful, final), fine.masked(useful, backward), status, poison
+    poison = jnp.where(status == Status.OK.value, 0.0, jnp.nan)
+    if differentiable:
+        everything = sum(jnp.sum(logs, where=jnp.isfinite(logs)) for logs in (graph.weights, final))
+        poison *= everything - lax.stop_gradient(everything)
+    useful = jnp.isfinite(backward)
+    graph = graph._replace(weights=jnp.where(useful[graph.source] & useful[graph.target], graph.weights, -jnp.inf))
+    return Distribution(
+        graph, jnp.where(useful, final, -jnp.inf), jnp.where(useful, backward, -jnp.inf), status, poison
+    )
 
 
-def is_out_of_range(graph: Graph, exponent: Float[Array, " states"]) -> Bool[Array, ""]:
-    """Whether a string may meet a state whose sum is good only as a logarithm. An arc masked with -1e9 is not met."""
-    vague = jnp.isfinite(exponent) & ~is_resolved(exponent)
-    log2_share = graph.weights.exponent + exponent[graph.target] - exponent[graph.source]
-    entered = is_resolved(exponent)[graph.source] & vague[graph.target] & (log2_share > -(2.0**16))
+def is_resolved(logs: Float[Array, "*shape"], rounding: Any) -> Bool[Array, "*shape"]:
+    """Whether logarithms are small enough to be compared: up to 2.9e6 for float32 weights, and 3e9 for float64."""
+    return jnp.abs(logs) < jnp.where(rounding > 1e-10, 2.0**22, 2.0**32) * np.log(2)
+
+
+def _is_out_of_range(graph: Graph, backward: Float[Array, " states"], rounding: Array) -> Bool[Array, ""]:
+    """Whether a string may meet a state whose sum is too vague to compare. An arc masked with -1e9 is not met."""
+    resolved = is_resolved(backward, rounding)
+    vague = jnp.isfinite(backward) & ~resolved
+    entered = resolved[graph.source] & vague[graph.target] & (in_units(graph, backward) > -45_000)
     return vague[START] | entered.any()

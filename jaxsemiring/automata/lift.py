@@ -3,7 +3,7 @@
 import dataclasses
 
 from jaxsemiring.automata.automaton import Automaton
-from jaxsemiring.automata.events import Event, mask_of
+from jaxsemiring.events.events import Event, mask_of
 from jaxsemiring.semirings.marginal import Marginal, Method
 
 

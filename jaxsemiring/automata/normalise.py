@@ -1,37 +1,61 @@
 """New weights on the same arcs, under which every state's choices sum to 1."""
 
 import dataclasses
+import functools
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool
+from jaxtyping import Array, Bool, Int
 
 from jaxsemiring.automata.automaton import Automaton, Params
-from jaxsemiring.automata.distribution import NOTHING_ACCEPTED, Distribution, distribution
+from jaxsemiring.automata.distribution import Distribution, distribution, probabilistic
 from jaxsemiring.errors import InfeasibleError
 from jaxsemiring.linalg.graph import Graph, reaching
-from jaxsemiring.numerics import fine, wide
-from jaxsemiring.numerics.staging import known_true
+from jaxsemiring.numerics import logspace
+from jaxsemiring.numerics.double import double
+from jaxsemiring.numerics.staging import head, known_true
 from jaxsemiring.semirings import elements
-from jaxsemiring.semirings.base import Law
+from jaxsemiring.semirings.base import Law, Semiring
+from jaxsemiring.semirings.elements import Element
 from jaxsemiring.semirings.real import Real
+from jaxsemiring.strings.status import NOTHING_ACCEPTED, require_distribution
 
 
 def push(machine: Automaton) -> Automaton:
     """The same distribution, with every useful state summing to 1 and a pathsum of 1. Costs one closure.
 
+    Args:
+        machine: A machine over a probabilistic semiring.
+
+    Returns:
+        A machine with the same arcs and semiring. Under a trace, NaN weights stand for the errors below.
+
+    Raises:
+        DivergenceError: The pathsum is infinite.
+        InfeasibleError: The machine accepts nothing.
+
     >>> push(Automaton.from_arcs([(0, 0, "a", 0.25)], {0: 2.0}, {0: 3.0})).final.tolist()
     [0.75]
     """
-    return dataclasses.replace(machine, **_pushed(machine, distribution(machine, "push"))._asdict())
+    params, status = push_to(probabilistic(machine, "push"), machine.semiring)
+    require_distribution(status)
+    sizes = len(machine.source), machine.num_states, machine.num_states
+    params = Params(
+        *(jax.tree.map(functools.partial(head, size=n), part) for part, n in zip(params, sizes, strict=True))
+    )
+    return dataclasses.replace(machine, **params._asdict())
+
+
+@double
+def push_to(machine: Automaton, s: Semiring, *, differentiable: bool) -> tuple[Params, Int[Array, ""]]:
+    """The pushed weights of a `probabilistic` machine as elements of `s`, and its status."""
+    solved = distribution(machine, differentiable)
+    return _pushed(machine, solved, s), solved.status
 
 
 @jax.jit
-def _pushed(machine: Automaton, solved: Distribution) -> Params:
-    (arcs, final), states = solved.local(), slice(machine.num_states)
-    initial = arcs.at(slice(len(solved.label), None))
-    parts = arcs.at(slice(len(machine.source))), initial.at(states), final.at(states)
-    return solved.spoil(Params(*map(machine.semiring.from_fine, parts)))
+def _pushed(machine: Automaton, solved: Distribution, s: Semiring) -> Params:
+    return solved.answer(Params(*map(s.from_log, solved.pushed(machine))), machine)
 
 
 def uniform(machine: Automaton) -> Automaton:
@@ -57,9 +81,14 @@ def _uniform(machine: Automaton, invalid: Array) -> tuple[Automaton, Array]:
     arcs, initial, final = (flags.astype(dtype) for flags in useful_parts(machine))
     choices = jnp.maximum(final.at[machine.source].add(arcs), 1)
     shares = arcs / choices[machine.source], initial / jnp.maximum(initial.sum(), 1), final / choices
-    params = Params(*(s.from_fine(fine.from_wide(wide.from_float(share))) for share in shares))
+    params = Params(*(from_real(s, share) for share in shares))
     empty = initial.sum() == 0
     return dataclasses.replace(machine, semiring=s, **s.spoil(invalid | empty, params)._asdict()), empty
+
+
+def from_real(s: Semiring, probabilities: Array) -> Element:
+    """Plain probabilities as elements of a probabilistic semiring."""
+    return probabilities if s.linear else s.from_log(logspace.log(probabilities))
 
 
 def useful_parts(machine: Automaton) -> Params:

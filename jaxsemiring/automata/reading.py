@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import numpy as np
@@ -10,13 +11,11 @@ from jax import lax
 from jaxtyping import Array, Int
 
 from jaxsemiring.automata import backoff
-from jaxsemiring.automata.automaton import Automaton, Params
-from jaxsemiring.automata.sums import canonical
+from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.linalg.graph import Graph
 from jaxsemiring.linalg.solve import solver
 from jaxsemiring.numerics.staging import bucket, is_concrete, padded
 from jaxsemiring.semirings import elements
-from jaxsemiring.semirings.base import Semiring
 from jaxsemiring.semirings.elements import Element
 from jaxsemiring.strings.alphabet import EPSILON
 from jaxsemiring.strings.text import Text, scan_strings
@@ -25,21 +24,35 @@ _STEP_BUDGET = 1 << 18  # Numbers in one step over all lanes, so that it stays i
 _LONGEST_EPSILON_CHAIN = 16
 
 
-def read(machine: Automaton, s: Semiring, text: Text, width: int | None) -> Element:
-    """The weight of each string over `s`, which is the machine's semiring or one that holds its probabilities."""
-    shared, invalid = canonical(machine)
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class AllPaths:
+    """What is known on the host of a machine that must be read in all its states at once."""
+
+    rows: Int[Any, "labels widest"] | None
+    epsilons: Int[Any, " epsilons"] | None
+    depth: int | None = dataclasses.field(metadata={"static": True})
+    """The length of the longest chain of epsilons, or None if they need a closure."""
+
+
+Route = backoff.Guide | AllPaths
+
+
+def route_for(machine: Automaton, shared: Automaton) -> Route:
+    """The cheapest way to read with a machine, whose `canonical` form is `shared`."""
     if not is_concrete(machine.source, machine.target, machine.label, machine.present):
-        weights = _sum_paths(shared, s, text, width, None, None, None if machine.has_epsilon else 0)
-    elif (guide := backoff.guide(machine, shared.num_states, len(shared.source))) is not None:
-        weights = backoff.follow(s, _params_over(s, shared), shared.target, guide, text, width)
-    else:
-        weights = _sum_paths(shared, s, text, width, _by_label(machine), *epsilon_chains(machine))
-    return _spoilt(s, weights, text.failed, invalid)
+        return AllPaths(None, None, None if machine.has_epsilon else 0)
+    guide = backoff.guide(machine, shared.num_states, len(shared.source))
+    return AllPaths(_by_label(machine), *epsilon_chains(machine)) if guide is None else guide
 
 
-@jax.jit
-def _spoilt(s: Semiring, weights: Element, failed: Array, invalid: Array) -> Element:
-    return jax.vmap(s.spoil)(failed | invalid, weights)
+def read(
+    machine: Automaton, route: Route, text: Text, width: int | None, rounding: Any, differentiable: bool
+) -> Element:
+    """The weight of each string. Over a probabilistic semiring this runs inside `double`, on float64 weights."""
+    if isinstance(route, AllPaths):
+        return _sum_paths(machine, route, text, rounding, width, differentiable)
+    return backoff.follow(machine.semiring, machine.params, machine.target, route, text, width)
 
 
 def _by_label(machine: Automaton) -> Int[np.ndarray, "labels widest"] | None:
@@ -66,25 +79,13 @@ def epsilon_chains(machine: Automaton) -> tuple[Int[np.ndarray, " epsilons"] | N
     return None, None
 
 
-@jax.jit
-def _params_over(s: Semiring, machine: Automaton) -> Params:
-    params = machine.params._replace(weights=machine.graph.weights)
-    return params if s == machine.semiring else Params(*(machine.semiring.to_fine(part).wide for part in params))
-
-
-@functools.partial(jax.jit, static_argnames=("width", "depth"))
+@functools.partial(jax.jit, static_argnames=("width", "differentiable"))
 def _sum_paths(
-    machine: Automaton,
-    s: Semiring,
-    text: Text,
-    width: int | None,
-    rows: Array | None,
-    epsilons: Array | None,
-    depth: int | None,
+    machine: Automaton, route: AllPaths, text: Text, rounding: Any, width: int | None, differentiable: bool
 ) -> Element:
     """A backward vector over all states, in O(states + arcs) and an epsilon closure a symbol."""
-    weights, initial, final = _params_over(s, machine)
-    graph = Graph(machine.source, machine.target, weights)
+    s, graph, initial, final = machine.semiring, machine.graph, machine.initial, machine.final
+    weights, rows, epsilons, depth = graph.weights, route.rows, route.epsilons, route.depth
 
     def some(arcs: Array, wanted: Array | bool) -> Graph:
         chosen = elements.take(graph, arcs)
@@ -100,7 +101,9 @@ def _sum_paths(
             return v
         return lax.fori_loop(0, depth, lambda _, x: s.add(v, some(epsilons, True).times(s, x)), v)
 
-    after_epsilons = _epsilon_solver(machine, s) if depth is None else by_chains
+    after_epsilons: Callable[[Element], Element] = by_chains
+    if depth is None:
+        after_epsilons = solver(s, epsilon_graph(machine), machine.num_states, rounding, differentiable)
 
     def step(suffix: Element, label: Array) -> tuple[Element, Element]:
         suffix = after_epsilons(reading(label).times(s, suffix))
@@ -112,6 +115,6 @@ def _sum_paths(
     return text.or_empty(found, s.sum(s.mul(initial, at_end)))
 
 
-def _epsilon_solver(machine: Automaton, s: Semiring) -> Callable[[Element], Element]:
-    silent = dataclasses.replace(machine, present=machine.present & (machine.label == EPSILON))
-    return solver(machine.semiring, silent.graph, machine.num_states, over=s)
+def epsilon_graph(machine: Automaton) -> Graph:
+    """The arcs as a sparse matrix, in which all but the epsilons weigh zero."""
+    return dataclasses.replace(machine, present=machine.present & (machine.label == EPSILON)).graph

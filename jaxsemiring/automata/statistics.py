@@ -1,123 +1,187 @@
 """What one string from a machine holds, on average. Each costs two closures, O(states^3), and is differentiable."""
 
-from typing import NamedTuple
+import functools
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxsemiring.automata.automaton import Automaton
-from jaxsemiring.automata.distribution import Distribution, distribution
-from jaxsemiring.automata.events import AnySymbol, Event, mask_of
-from jaxsemiring.automata.sums import START, certified
+from jaxsemiring.automata.distribution import Distribution, distribution, probabilistic
+from jaxsemiring.automata.sums import START, certified, event_mask
+from jaxsemiring.events.events import AnySymbol, Event
 from jaxsemiring.linalg.graph import Graph
-from jaxsemiring.linalg.solve import prepare
+from jaxsemiring.linalg.solve import prepare, rounding_of
 from jaxsemiring.linalg.system import System, solution
-from jaxsemiring.numerics import fine, wide
-from jaxsemiring.numerics.fine import Fine
-from jaxsemiring.numerics.wide import Wide
+from jaxsemiring.numerics import logspace
+from jaxsemiring.numerics.double import double
+from jaxsemiring.numerics.staging import head, padded
+from jaxsemiring.strings.status import require_distribution
 
 
 def expected_visits(machine: Automaton) -> Float[Array, " states"]:
     """How often one sampled string is in each state, on average, its start included.
 
+    Args:
+        machine: A machine over a probabilistic semiring, such as `Real` or `Log`.
+
+    Returns:
+        The mean number of visits to each state. Under a trace, NaN stands for the errors below.
+
+    Raises:
+        DivergenceError: The pathsum is infinite.
+        InfeasibleError: The machine accepts nothing.
+
     >>> expected_visits(Automaton.from_arcs([(0, 0, "a", 0.5)], {0: 1.0}, {0: 0.5})).tolist()
     [2.0]
     """
-    return _plain(_flow(machine, "expected_visits")).visits[: machine.num_states]
+    return head(_averages(machine, "expected_visits").visits, machine.num_states)
 
 
 def expected_count(machine: Automaton, event: Event) -> Float[Array, ""]:
     """How often an event occurs in one string, on average.
 
+    Args:
+        machine: A machine over a probabilistic semiring.
+        event: The arcs to count.
+
+    Returns:
+        The mean count. Failures are as in `expected_visits`.
+
     >>> from jaxsemiring import Symbol, named
     >>> round(float(expected_count(named("parity"), Symbol("1"))), 4)
     3.0
     """
-    counts = _plain(_flow(machine, "expected_count")).counts
-    return jnp.sum(
-        counts * jnp.pad(mask_of(event, machine), (0, len(counts) - len(machine.label))).astype(counts.dtype)
-    )
+    return _averages(machine, "expected_count", event).count
 
 
 def expected_length(machine: Automaton) -> Float[Array, ""]:
-    """The mean number of symbols in a string. Epsilons do not count."""
+    """The mean number of symbols in a string. Epsilons do not count. See `expected_count`."""
     return expected_count(machine, AnySymbol())
 
 
 def entropy(machine: Automaton) -> Float[Array, ""]:
-    """The entropy of the distribution over paths, in nats. It is that over strings if the machine is unambiguous."""
-    plain = _plain(_flow(machine, "entropy"))
-    return jnp.sum(plain.visits * plain.entropies)
+    """The entropy of the distribution over paths, in nats. It is that over strings if the machine is unambiguous.
+
+    Failures are as in `expected_visits`.
+    """
+    return _averages(machine, "entropy").entropy
 
 
 def state_entropy(machine: Automaton) -> Float[Array, " states"]:
-    """The entropy of each state's choice among its arcs and stopping. It is 0 for a state that cannot stop."""
-    solved = distribution(machine, "state_entropy")
-    return _state_entropies(solved)[: machine.num_states]
+    """The entropy of each state's choice among its arcs and stopping. It is 0 for a state that cannot stop.
+
+    Costs one closure. Failures are as in `expected_visits`.
+    """
+    entropies, status = _state_entropy(probabilistic(machine, "state_entropy"))
+    require_distribution(status)
+    return head(entropies, machine.num_states)
 
 
 def entropy_pathsum(machine: Automaton) -> Float[Array, " states"]:
-    """For each state, the sum of -p log p over the paths that end in it, p being the probability of that prefix."""
-    return certified(machine, _prefix_entropies(_flow(machine, "entropy_pathsum")))[: machine.num_states]
+    """For each state, the sum of -p log p over the paths that end in it, p being the probability of that prefix.
+
+    Failures are as in `expected_visits`.
+    """
+    sums, status = _entropy_pathsum(probabilistic(machine, "entropy_pathsum"))
+    require_distribution(status)
+    return head(certified(machine, sums), machine.num_states)
+
+
+class _Averages(NamedTuple):
+    visits: Float[Array, " states"]
+    count: Float[Array, ""]
+    entropy: Float[Array, ""]
 
 
 class _Flow(NamedTuple):
     solved: Distribution
     inward: Graph
-    """The probability of each arc given its source, with source and target exchanged."""
+    """The log-probability of each arc given its source, with source and target exchanged."""
     system: System
-    visits: Fine
 
 
-class _Plain(NamedTuple):
-    visits: Float[Array, " states"]
-    counts: Float[Array, " arcs"]
-    entropies: Float[Array, " states"]
+def _averages(machine: Automaton, purpose: str, *event: Event) -> _Averages:
+    shared = probabilistic(machine, purpose)
+    mask = event_mask(*event, machine) if event else np.zeros(0, bool)
+    averages, status = _solve_averages(shared, padded(mask, len(shared.source), False))
+    require_distribution(status)
+    return certified(machine, averages)
 
 
-def _flow(machine: Automaton, purpose: str) -> _Flow:
-    solved = distribution(machine, purpose)
+@double
+def _solve_averages(
+    machine: Automaton, mask: Bool[Array, " arcs"], *, differentiable: bool
+) -> tuple[_Averages, Int[Array, ""]]:
+    flow = _flow(machine, differentiable)
+    return _summed(machine, mask, flow, _visits(flow, differentiable)), flow.solved.status
+
+
+@double
+def _state_entropy(machine: Automaton, *, differentiable: bool) -> tuple[Array, Int[Array, ""]]:
+    solved = distribution(machine, differentiable)
+    return _entropies_of(machine, solved), solved.status
+
+
+@double
+def _entropy_pathsum(machine: Automaton, *, differentiable: bool) -> tuple[Array, Int[Array, ""]]:
+    flow = _flow(machine, differentiable)
+    return _prefix_entropies(machine, flow, differentiable), flow.solved.status
+
+
+def _flow(machine: Automaton, differentiable: bool) -> _Flow:
+    solved = distribution(machine, differentiable)
     inward = _inward(solved)
-    system = prepare(inward, len(solved.final.tail), solved.system.differentiable)
-    return _Flow(solved, inward, system, certified(machine, _visits(system, inward)))
+    return _Flow(solved, inward, prepare(inward, len(solved.final), rounding_of(machine.params)))
 
 
 @jax.jit
 def _inward(solved: Distribution) -> Graph:
-    return solved.graph._replace(weights=solved.local()[0]).reversed()
+    arcs, _ = solved.local()
+    return solved.graph._replace(weights=arcs).reversed()
+
+
+@functools.partial(jax.jit, static_argnames="differentiable")
+def _visits(flow: _Flow, differentiable: bool) -> Float[Array, " states"]:
+    """The logarithm of the mean number of visits to each state."""
+    start = jnp.full_like(flow.solved.final, -jnp.inf).at[START].set(0)
+    return solution(flow.system, flow.inward, start, differentiable)
 
 
 @jax.jit
-def _visits(system: System, inward: Graph) -> Fine:
-    start = jnp.zeros_like(system.loops.tail).at[START].set(1)
-    return solution(system, inward, fine.from_wide(wide.from_float(start)))
+def _summed(machine: Automaton, mask: Array, flow: _Flow, log_visits: Array) -> _Averages:
+    visits = jnp.exp(log_visits)
+    counts = jnp.exp(logspace.times(log_visits[flow.solved.graph.source], flow.inward.weights))
+    averages = _Averages(
+        visits=visits[: machine.num_states],
+        count=jnp.sum(counts[: len(mask)], where=mask),
+        entropy=jnp.sum(visits * _entropies(flow.solved)),
+    )
+    return flow.solved.answer(averages, machine)
 
 
 @jax.jit
-def _plain(flow: _Flow) -> _Plain:
-    counts = wide.mul(flow.visits.wide.at(flow.inward.target), flow.inward.weights.wide)
-    plain = _Plain(wide.to_float(flow.visits.wide), wide.to_float(counts), _state_entropies(flow.solved))
-    return flow.solved.spoil(plain)
+def _entropies_of(machine: Automaton, solved: Distribution) -> Any:
+    return solved.answer(_entropies(solved)[: machine.num_states], machine)
 
 
-def _surprise(probability: Fine) -> Wide:
-    """-p log p."""
-    logs = jnp.where(probability.mantissa == 0, 0, fine.to_log(probability))
-    return wide.mul(probability.wide, wide.from_float(jnp.maximum(-logs, 0)))
+def _entropies(solved: Distribution) -> Float[Array, " states"]:
+    arcs, stops = (jnp.exp(logs) * _surprise(logs) for logs in solved.local())
+    return stops + jax.ops.segment_sum(arcs, solved.graph.source, len(stops))
 
 
-@jax.jit
-def _state_entropies(solved: Distribution) -> Array:
-    arcs, stops = map(_surprise, solved.local())
-    leaving = fine.segment_sum(fine.from_wide(arcs), solved.graph.source, len(stops.mantissa))
-    return solved.spoil(wide.to_float(wide.add(leaving.wide, stops)))
+def _surprise(logs: Array) -> Array:
+    """-log p, or 0 where p is. Rounding may have taken p just past 1."""
+    return jnp.where(logs == -jnp.inf, 0, jnp.maximum(-logs, 0))
 
 
-@jax.jit
-def _prefix_entropies(flow: _Flow) -> Array:
+@functools.partial(jax.jit, static_argnames="differentiable")
+def _prefix_entropies(machine: Automaton, flow: _Flow, differentiable: bool) -> Any:
     """The second part of the forward sums over the expectation semiring, with weights (p, -p log p)."""
-    into, out_of, weights = flow.inward
-    gained = fine.segment_dot(flow.visits.at(out_of), fine.from_wide(_surprise(weights)), into, len(flow.visits.tail))
-    sums = solution(flow.system, flow.inward, gained)
-    return flow.solved.spoil(wide.to_float(sums.wide))
+    into, out_of, logs = flow.inward
+    taken = logspace.times(_visits(flow, differentiable)[out_of], logs)
+    gained = logspace.segment_logsumexp(taken + logspace.log(_surprise(logs)), into, len(flow.solved.final))
+    sums = jnp.exp(solution(flow.system, flow.inward, gained, differentiable))
+    return flow.solved.answer(sums[: machine.num_states], machine)

@@ -2,18 +2,22 @@
 
 import dataclasses
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool
+from jaxtyping import Array, Bool, Float
 
-from jaxsemiring.automata.automaton import Automaton
+from jaxsemiring.automata.automaton import Automaton, Params
+from jaxsemiring.events.events import Event, mask_of
 from jaxsemiring.linalg.graph import Graph
-from jaxsemiring.linalg.solve import iterates, solve_once
-from jaxsemiring.numerics.staging import is_concrete, known_true
+from jaxsemiring.linalg.solve import is_solved_in_logs, iterates, prepare, rounding_of, solve_once, solved
+from jaxsemiring.numerics.double import double, narrowed, widened
+from jaxsemiring.numerics.staging import bucket, head, is_concrete, known_true
 from jaxsemiring.semirings import elements
 from jaxsemiring.semirings.base import Law
 from jaxsemiring.semirings.elements import Element
+from jaxsemiring.semirings.log import Log
 from jaxsemiring.semirings.opposite import opposite
 from jaxsemiring.strings.alphabet import Alphabet
 from jaxsemiring.strings.status import Status
@@ -22,30 +26,80 @@ START = -1
 """The index of the state that `rooted` adds."""
 
 _FEWEST_STATES, _FEWEST_ARCS = 7, 32
+SHARED_STATES, _SHARED_ARCS = 128, 1024  # Eager calls on all machines up to this size share their costly programs.
 
 
 def pathsum(machine: Automaton) -> Element:
-    """The sum of the weights of all paths, or infinity if it diverges. Costs one closure, O(states^3).
+    """The sum of the weights of all paths. Costs one closure, O(states^3), or iteration on a large machine.
 
-    A cycle of several states whose weight is within the dtype's rounding of 1 counts as divergent.
+    Args:
+        machine: One machine, over any semiring.
+
+    Returns:
+        An element of its semiring, which is infinite if the sum diverges. A cycle of several states whose weight is
+        within the dtype's rounding of 1 counts as divergent. Under a trace, NaN stands for the errors below.
+
+    Raises:
+        ValueError: A weight is outside the semiring.
+        TooLargeError: Iteration on a large machine could not certify the sum.
 
     >>> float(pathsum(Automaton.from_arcs([(0, 0, "a", 0.5)], {0: 1.0}, {0: 0.25})))
     0.5
     """
-    return certified(machine, _sums(*canonical(machine), not is_concrete(machine))[0])
+    total, _ = _sums(machine)
+    return certified(machine, total)
 
 
 def backward(machine: Automaton) -> Element:
-    """For each state, the sum of the paths from it, final weights included. Costs one closure, O(states^3)."""
-    _, sums = _sums(*canonical(machine), not is_concrete(machine))
-    return certified(machine, elements.take(sums, slice(machine.num_states)))
+    """For each state, the sum of the paths from it, final weights included. Cost and errors are those of `pathsum`."""
+    _, sums = _sums(machine)
+    return certified(machine, jax.tree.map(lambda leaf: head(leaf, machine.num_states), sums))
 
 
 def forward(machine: Automaton) -> Element:
-    """For each state, the sum of the paths to it, initial weights included. Costs one closure, O(states^3)."""
+    """For each state, the sum of the paths to it, initial weights included. Cost and errors are those of `pathsum`."""
     checked_machine(machine).check_weights()
     mirrored = {"source": machine.target, "target": machine.source, "initial": machine.final, "final": machine.initial}
     return backward(dataclasses.replace(machine, semiring=opposite(machine.semiring), **mirrored))
+
+
+def _sums(machine: Automaton) -> tuple[Element, Element]:
+    """The pathsum, and the sums from each state of the `canonical` machine."""
+    machine, invalid = canonical(machine)
+    if is_solved_in_logs(machine.semiring):
+        return _in_double(machine, invalid)
+    return _in_own_semiring(machine, invalid, None, differentiable=True)
+
+
+@double
+def _in_double(machine: Automaton, invalid: Array, *, differentiable: bool) -> tuple[Element, Element]:
+    rounding = rounding_of(machine.params)
+    if Law.PROBABILISTIC not in machine.semiring.laws or not is_concrete(machine):
+        return _widely(machine, invalid, rounding, differentiable)
+    # The same steps as separate programs, so that the closure is the one that other machines and functions compiled.
+    graph, final, _ = rooted_logs(machine)
+    return _from_logs(machine, solved(prepare(graph, len(final), rounding), final))
+
+
+@functools.partial(jax.jit, static_argnames="differentiable")
+def _in_own_semiring(
+    machine: Automaton, invalid: Array, rounding: Any, differentiable: bool
+) -> tuple[Element, Element]:
+    s = machine.semiring
+    sums = s.spoil(invalid, solve_once(s, *rooted(machine), rounding, differentiable))
+    return elements.take(sums, START), elements.take(sums, slice(machine.num_states))
+
+
+@functools.partial(jax.jit, static_argnames="differentiable")
+def _widely(machine: Automaton, invalid: Array, rounding: Array, differentiable: bool) -> tuple[Element, Element]:
+    sums = _in_own_semiring(widened(machine), invalid, rounding, differentiable)
+    return narrowed(sums, elements.float_dtype(machine.params))
+
+
+@jax.jit
+def _from_logs(machine: Automaton, logs: Array) -> tuple[Element, Element]:
+    sums = tuple(map(machine.semiring.from_log, (logs[START], logs[: machine.num_states])))
+    return narrowed(sums, elements.float_dtype(machine.params))
 
 
 def certified(machine: Automaton, sums: Element) -> Element:
@@ -66,6 +120,12 @@ def checked_machine(machine: Automaton) -> Automaton:
         raise ValueError(f"expected an Automaton, but got {machine!r:.60}")
     machine.require_single()
     return machine
+
+
+def event_mask(event: Event, machine: Automaton) -> Bool[Any, " arcs"]:
+    """The event's arcs. Those of a concrete machine are compared on the host, which compiles nothing."""
+    arcs = dataclasses.replace(machine, weights=None, initial=None, final=None)
+    return mask_of(event, jax.device_get(arcs) if is_concrete(event, arcs) else arcs)
 
 
 def canonical(machine: Automaton) -> tuple[Automaton, Bool[Array, ""]]:
@@ -92,8 +152,26 @@ def rooted(machine: Automaton) -> tuple[Graph, Element]:
     return elements.concatenate([machine.graph, starts]), machine.semiring.pad(machine.final, len(states) + 1)
 
 
-@functools.partial(jax.jit, static_argnames="differentiable")
-def _sums(machine: Automaton, invalid: Array, differentiable: bool) -> tuple[Element, Element]:
-    """The pathsum, and the sums from each state of the `rooted` machine."""
-    sums = machine.semiring.spoil(invalid, solve_once(machine.semiring, *rooted(machine), differentiable))
-    return elements.take(sums, START), sums
+def in_logs(machine: Automaton) -> Automaton:
+    """A probabilistic machine over `Log`, in float64. Padding and invalid weights are zero. For use inside `double`."""
+    s = machine.semiring
+    given = widened(machine.params._replace(weights=machine.graph.weights))
+    logs = Params(*(widened(s.to_log(s.masked(s.is_valid(part), part))) for part in given))
+    return dataclasses.replace(machine, semiring=Log(), **logs._asdict())
+
+
+def rooted_logs(machine: Automaton, shared: bool = True) -> tuple[Graph, Float[Array, " states"], Bool[Array, ""]]:
+    """`rooted(in_logs(machine))`, and whether a weight is invalid.
+
+    A concrete machine is padded to a round size, which is generous if it is `shared`.
+    """
+    states, arcs = machine.num_states, len(machine.source)
+    if is_concrete(machine):
+        states = bucket(states + 1, SHARED_STATES if shared else 16, steps=8 if states >= SHARED_STATES else 1) - 1
+        arcs = bucket(arcs, _SHARED_ARCS if shared else 64, steps=4)
+    return _rooted_logs(machine, states, arcs)
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2))
+def _rooted_logs(machine: Automaton, states: int, arcs: int) -> tuple[Graph, Array, Array]:
+    return *rooted(in_logs(machine).padded(states, arcs)), machine.check_weights()

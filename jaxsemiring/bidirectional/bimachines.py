@@ -20,7 +20,7 @@ from jaxsemiring.bidirectional import encoders
 from jaxsemiring.bidirectional.corpora import as_corpus
 from jaxsemiring.bidirectional.unambiguous import subsets, unambiguous
 from jaxsemiring.errors import TooLargeError
-from jaxsemiring.numerics import fine
+from jaxsemiring.numerics.double import double
 from jaxsemiring.numerics.staging import head
 from jaxsemiring.semirings import elements
 from jaxsemiring.strings.text import Text, scan_strings, text_of
@@ -46,7 +46,8 @@ class Bimachine:
     def log_prob(self, strings: Strings, *, width: int | None = None) -> Float[Array, " strings"]:
         """Each string's log-probability, in O(1) a symbol, also under `jit`. `width` is as in `js.log_prob`."""
         corpus = as_corpus(strings)
-        return head(_log_prob(self, *text_of(corpus, self.left.alphabet, width)), len(corpus))
+        text, width = text_of(corpus, self.left.alphabet, width)
+        return head(_log_prob(self, text, width=width), len(corpus))
 
     def __repr__(self) -> str:
         sizes = f"{self.left.num_states} left states, {self.right.num_states} right states"
@@ -94,12 +95,12 @@ def _the_one(weights: Floats, sums: Ids) -> Floats:
 class _Prefix(NamedTuple):
     state: Array
     total: Array
-    lost: Array
-    """What rounding has taken from the total, which would otherwise drift over a long string."""
+    """In float64, since a running sum would otherwise drift over a long string."""
 
 
+@double
 @functools.partial(jax.jit, static_argnames="width")
-def _log_prob(model: Bimachine, text: Text, width: int | None) -> Array:
+def _log_prob(model: Bimachine, text: Text, *, width: int | None) -> Array:
     (left, start), (right, _) = encoders.table_of(model.left), encoders.table_of(model.right)
     empty = model.initial[0] + model.final[0]
     if not left.size:
@@ -109,12 +110,11 @@ def _log_prob(model: Bimachine, text: Text, width: int | None) -> Array:
     def step(prefix: _Prefix, code: Array) -> tuple[_Prefix, Array]:
         label, tag = jnp.divmod(code, len(right))
         weight = jnp.where(label < 0, -jnp.inf, model.outputs[prefix.state, label, tag])
-        total, lost = fine.two_sum(prefix.total, weight + prefix.lost)
-        prefix = _Prefix(left[prefix.state, label], total, jnp.where(jnp.isinf(total), 0, lost))
-        return prefix, prefix.total + (prefix.lost + model.final[prefix.state])
+        prefix = _Prefix(left[prefix.state, label], prefix.total + weight)
+        return prefix, (prefix.total + model.final[prefix.state]).astype(model.outputs.dtype)
 
-    zero, codes = jnp.zeros((), model.outputs.dtype), text._replace(labels=text.labels * len(right) + tags)
-    totals = scan_strings(step, _Prefix(start, zero, zero), codes, width, backwards=False)
+    codes = text._replace(labels=text.labels * len(right) + tags)
+    totals = scan_strings(step, _Prefix(start, jnp.zeros((), jnp.float64)), codes, width, backwards=False)
     firsts = jnp.cumsum(text.lengths) - text.lengths
     totals += model.initial[right[tags[firsts], text.labels[firsts]]]
     return jnp.where(text.failed, jnp.nan, jnp.where(text.lengths > 0, totals, empty))

@@ -1,6 +1,5 @@
 """The exact distribution of each masked symbol, from forward and backward vectors."""
 
-import dataclasses
 import functools
 from collections.abc import Callable
 
@@ -11,19 +10,18 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxsemiring.automata.automaton import Automaton
+from jaxsemiring.automata.reading import epsilon_graph
 from jaxsemiring.automata.scores import Strings
-from jaxsemiring.automata.sums import canonical, checked_machine
+from jaxsemiring.automata.sums import canonical, checked_machine, in_logs
 from jaxsemiring.bidirectional.corpora import as_corpus, resized, rows_of
 from jaxsemiring.bidirectional.templates import GAP, MASK, Template, labels_of, nothing_fills
 from jaxsemiring.errors import DivergenceError, InfeasibleError
 from jaxsemiring.linalg.graph import Graph
-from jaxsemiring.linalg.solve import solver
-from jaxsemiring.numerics import device, wide
+from jaxsemiring.linalg.solve import rounding_of, solver
+from jaxsemiring.numerics import device, logspace
+from jaxsemiring.numerics.double import double
 from jaxsemiring.numerics.staging import bucket, is_concrete, known_true
-from jaxsemiring.numerics.wide import Wide
-from jaxsemiring.semirings import elements
 from jaxsemiring.semirings.base import Law
-from jaxsemiring.semirings.wide import WideReal
 from jaxsemiring.strings.alphabet import EPSILON
 from jaxsemiring.strings.status import Status
 from jaxsemiring.strings.text import Text, text_of
@@ -95,24 +93,27 @@ def marginals(
     count, width = rows.shape
     shape = (1 if count == 1 else bucket(count, 64), bucket(width, 16)) if is_concrete(rows) else rows.shape
     padded = resized(rows, shape, _PAST_THE_END)
-    log_probs, exponents = _marginals(shared, invalid, padded, len(machine.alphabet), machine.has_epsilon)
-    exponents = resized(exponents, rows.shape[:1])
-    if known_true(exponents == np.inf):
+    log_probs, totals = _marginals(shared, invalid, padded, symbols=len(machine.alphabet), epsilons=machine.has_epsilon)
+    totals = resized(totals, rows.shape[:1])
+    if known_true(totals == np.inf):
         raise DivergenceError("the sum over an epsilon cycle is infinite; lower the weights of the epsilon arcs")
-    if known_true(exponents != exponents):
+    if known_true(totals != totals):
         raise Status.UNCERTIFIED.error()
-    return resized(log_probs, rows.shape), exponents == -np.inf
+    return resized(log_probs, rows.shape), totals == -np.inf
 
 
-@functools.partial(jax.jit, static_argnames=("num_symbols", "has_epsilon"))
-def _marginals(machine: Automaton, invalid: Array, rows: Array, num_symbols: int, has_epsilon: bool) -> tuple:
-    """The log-probabilities, and the binary exponent of each row's whole weight."""
-    s, parts = WideReal(), (machine.graph.weights, machine.initial, machine.final)
-    weights, initial, final = (machine.semiring.to_fine(part).wide for part in parts)
-    silent = dataclasses.replace(machine, present=machine.present & (machine.label == EPSILON)).graph
+@double
+@functools.partial(jax.jit, static_argnames=("symbols", "epsilons", "differentiable"))
+def _marginals(
+    machine: Automaton, invalid: Array, rows: Array, *, symbols: int, epsilons: bool, differentiable: bool
+) -> tuple[Array, Array]:
+    """The log-probabilities, and the logarithm of each row's whole weight."""
+    dtype, rounding = jax.tree.leaves(machine.params)[0].dtype, rounding_of(machine.params)
+    machine = in_logs(machine)
+    s, (weights, initial, final), silent = machine.semiring, machine.params, epsilon_graph(machine)
 
-    def closure(graph: Graph) -> Callable[[Wide], Wide]:
-        return solver(machine.semiring, graph, machine.num_states, over=s) if has_epsilon else lambda vector: vector
+    def closure(graph: Graph) -> Callable[[Array], Array]:
+        return solver(s, graph, machine.num_states, rounding, differentiable) if epsilons else lambda vector: vector
 
     ahead, behind = closure(silent), closure(silent.reversed())
     start, end = behind(initial), ahead(final)
@@ -121,21 +122,22 @@ def _marginals(machine: Automaton, invalid: Array, rows: Array, num_symbols: int
         wanted = (machine.label != EPSILON) & ((machine.label == label) | (label == MASK.value))
         return Graph(machine.source, machine.target, s.masked(wanted, weights))
 
-    def step_back(suffix: Wide, label: Array) -> tuple[Wide, Wide]:
-        return elements.where(label == _PAST_THE_END, suffix, ahead(reading(label).times(s, suffix))), suffix
+    def step_back(suffix: Array, label: Array) -> tuple[Array, Array]:
+        return jnp.where(label == _PAST_THE_END, suffix, ahead(reading(label).times(s, suffix))), suffix
 
-    def step_on(prefix: Wide, inputs: tuple[Array, Wide]) -> tuple[Wide, Array]:
+    def step_on(prefix: Array, inputs: tuple[Array, Array]) -> tuple[Array, Array]:
         label, suffix = inputs
-        taken = s.mul(prefix.at(machine.source), reading(label).weights)
-        by_symbol = s.segment_sum(s.mul(taken, suffix.at(machine.target)), machine.label, num_symbols)
-        log_probs = wide.to_log(wide.divide(by_symbol, s.sum(by_symbol).at(None)))
+        taken = s.mul(prefix[machine.source], reading(label).weights)
+        by_symbol = s.segment_sum(s.mul(taken, suffix[machine.target]), machine.label, symbols)
+        log_probs = logspace.over(by_symbol, s.sum(by_symbol))
         prefix = behind(s.segment_sum(taken, machine.target, machine.num_states))
-        return prefix, jnp.where(label == _PAST_THE_END, 0, log_probs)
+        return prefix, jnp.where(label == _PAST_THE_END, 0, log_probs).astype(dtype)
 
     def of_row(row: Array) -> tuple[Array, Array]:
         whole, suffixes = lax.scan(step_back, end, row, reverse=True)
-        exponent = lax.stop_gradient(s.sum(s.mul(initial, whole)).exponent)
-        return s.spoil(invalid | ~jnp.isfinite(exponent), lax.scan(step_on, start, (row, suffixes))[1]), exponent
+        total = lax.stop_gradient(s.sum(s.mul(initial, whole)))
+        _, log_probs = lax.scan(step_on, start, (row, suffixes))
+        return s.spoil(invalid | ~jnp.isfinite(total), log_probs), total.astype(dtype)
 
     most = max(device.room(_BUDGET) // (rows.shape[1] * machine.num_states + len(machine.source)), 1)
     return lax.map(of_row, rows, batch_size=min(1 << (most.bit_length() - 1), max(len(rows), 1)))

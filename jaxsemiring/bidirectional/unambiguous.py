@@ -14,9 +14,9 @@ from jaxsemiring.automata.constructions.graphs import require_room
 from jaxsemiring.automata.constructions.host import HostMachine
 from jaxsemiring.automata.constructions.pairs import Pairs
 from jaxsemiring.automata.constructions.remove_epsilon import epsilon_free
-from jaxsemiring.automata.distribution import NOTHING_ACCEPTED
 from jaxsemiring.errors import InfeasibleError, TooLargeError
 from jaxsemiring.semirings.base import Law
+from jaxsemiring.strings.status import NOTHING_ACCEPTED
 
 
 class Unambiguous(NamedTuple):

@@ -4,16 +4,14 @@ import math
 from collections.abc import Iterator
 from typing import Annotated, Any
 
-import jax
 import numpy as np
 import typer
 
 import jaxsemiring as js
 from jaxsemiring import bidirectional as bi
-from jaxsemiring.automata.distribution import distribution
+from jaxsemiring.automata.distribution import log_normaliser
 from jaxsemiring.cli import options, streams
 from jaxsemiring.formats.drawing import from_log
-from jaxsemiring.numerics import fine
 from jaxsemiring.strings.alphabet import EPSILON
 
 Facts = Iterator[tuple[str, Any]]
@@ -113,7 +111,7 @@ def _directions(machine: js.Automaton) -> Facts:
 
 def log_pathsum(machine: js.Automaton) -> float:
     """Of a machine that defines a distribution. It is right even if the pathsum is past the range of floats."""
-    return _number(jax.jit(fine.to_log)(distribution(machine, "the pathsum").pathsum))
+    return _number(log_normaliser(machine))
 
 
 def _pathsum(log: float) -> Facts:

@@ -11,10 +11,10 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Int
 
 from jaxsemiring.automata.automaton import Automaton, Params
-from jaxsemiring.automata.normalise import uniform
+from jaxsemiring.automata.normalise import from_real, uniform
 from jaxsemiring.automata.sums import canonical, checked_machine
 from jaxsemiring.evaluation.table import Table, checked_corpus, ended, labels_of, require_possible, tabulate, walk
-from jaxsemiring.numerics import fine, wide
+from jaxsemiring.numerics.double import double, widened
 from jaxsemiring.numerics.staging import bucket, is_concrete, known_true, padded
 from jaxsemiring.strings.alphabet import EPSILON, Alphabet
 from jaxsemiring.strings.corpus import Corpus
@@ -135,9 +135,15 @@ def _smoothed(even: Automaton, counts: Params, smoothing: Array, valid: Array, s
     counted = jnp.concatenate([count[: len(flags)].astype(dtype) for count, flags in zip(counts, allowed, strict=True)])
     unseen = jax.ops.segment_sum(counted, chooser, len(states) + 1)[chooser] == 0
     smoothed = jnp.where(unseen, 1, counted + jnp.asarray(smoothing, dtype))
-    weights = fine.from_wide(wide.from_float(jnp.where(jnp.concatenate(allowed), smoothed, 0)))
-    shares = s.from_fine(fine.divide(weights, fine.segment_sum(weights, chooser, len(states) + 1).at(chooser)))
+    shares = from_real(s, _shares(jnp.where(jnp.concatenate(allowed), smoothed, 0), chooser, size=len(states) + 1))
     bounds = [0, len(even.source), len(even.source) + len(states), None]
     params = Params(*(jax.tree.map(lambda leaf, i=i: leaf[bounds[i] : bounds[i + 1]], shares) for i in range(3)))
     failed = ~valid | (status != Status.OK.value) | ~(smoothing >= 0) | jnp.isnan(s.to_log(even.final)).any()
     return dataclasses.replace(even, **s.spoil(failed, params)._asdict())
+
+
+@double
+def _shares(counts: Array, chooser: Int[Array, " choices"], *, size: int) -> Array:
+    """Each count over the sum of its state's, of which there may be thousands."""
+    totals = jax.ops.segment_sum(widened(counts), chooser, size)[chooser]
+    return (counts / jnp.where(totals == 0, 1, totals)).astype(counts.dtype)

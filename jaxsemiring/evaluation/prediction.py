@@ -12,20 +12,21 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from jaxsemiring.automata.automaton import Automaton, Params
-from jaxsemiring.automata.distribution import Distribution, distribution
+from jaxsemiring.automata.distribution import probabilistic
+from jaxsemiring.automata.normalise import push_to
 from jaxsemiring.automata.reading import epsilon_chains
 from jaxsemiring.errors import TooLargeError
 from jaxsemiring.evaluation.table import Table, checked_corpus, labels_of, tabulate
 from jaxsemiring.linalg.graph import Graph
-from jaxsemiring.linalg.solve import solver
-from jaxsemiring.numerics import device, fine, wide
+from jaxsemiring.linalg.solve import rounding_of, solver
+from jaxsemiring.numerics import device, logspace
+from jaxsemiring.numerics.double import double, widened
 from jaxsemiring.numerics.staging import bucket, fast_unless, is_concrete, whole_number
-from jaxsemiring.numerics.wide import Wide
 from jaxsemiring.semirings import elements
-from jaxsemiring.semirings.wide import WideReal
+from jaxsemiring.semirings.log import Log
 from jaxsemiring.strings.alphabet import EPSILON, Alphabet
 from jaxsemiring.strings.corpus import Corpus
-from jaxsemiring.strings.status import Status
+from jaxsemiring.strings.status import Status, require_distribution
 
 _STEP_BUDGET = 1 << 18  # Arcs in one step over all strings, so that it stays in cache.
 _MOST_ENTRIES = 1 << 30
@@ -38,8 +39,9 @@ class Predictor:
 
     table: Table
     graph: Graph
-    initial: Wide
-    final: Wide
+    """Its weights are log-probabilities, as are the next two."""
+    initial: Float[Array, " states"]
+    final: Float[Array, " states"]
     poison: Float[Array, ""]
     epsilons: Int[Array, " epsilons"] | None = None
     depth: int | None = dataclasses.field(default=0, metadata={"static": True})
@@ -50,7 +52,10 @@ class Predictor:
 
 def predictor(machine: Automaton, purpose: str, *arguments: Any) -> Predictor:
     """Costs one closure. A machine that defines no distribution raises, unless it or the `arguments` are traced."""
-    result = _predictor(distribution(machine, purpose, *arguments), len(machine.alphabet))
+    shared = probabilistic(machine, purpose)
+    logs, status = push_to(shared, Log())
+    require_distribution(status, *arguments)
+    result = _predictor(shared, logs, len(machine.alphabet))
     deterministic = bool(result.table.deterministic) if is_concrete(result.table.deterministic) else None
     epsilons, depth = None, None if machine.has_epsilon and not deterministic else 0
     if depth is None and is_concrete(machine.source, machine.target, machine.label, machine.present):
@@ -59,12 +64,13 @@ def predictor(machine: Automaton, purpose: str, *arguments: Any) -> Predictor:
 
 
 @functools.partial(jax.jit, static_argnames="end")
-def _predictor(solved: Distribution, end: int) -> Predictor:
-    (weights, final), arcs = solved.local(), slice(len(solved.label))
-    source, target = solved.graph.source[arcs], solved.graph.target[arcs]
-    local = weights.at(arcs), weights.at(slice(arcs.stop, None)), final.at(slice(-1))
-    table = tabulate(source, target, solved.label, Params(*map(fine.to_log, local)), end)
-    return Predictor(table, Graph(source, target, local[0].wide), local[1].wide, local[2].wide, solved.poison)
+def _predictor(machine: Automaton, logs: Params, end: int) -> Predictor:
+    # Pushing has failed if its weights are NaN. That moves into the poison, with their derivatives.
+    failed = jnp.isnan(logs.initial[0])
+    poison = jnp.sum(logs.initial, where=failed)
+    logs = jax.tree.map(lambda part: jnp.where(failed, -jnp.inf, part), logs)
+    table = tabulate(machine.source, machine.target, machine.label, logs, end)
+    return Predictor(table, Graph(machine.source, machine.target, logs.weights), logs.initial, logs.final, poison)
 
 
 def next_log_probs(
@@ -148,33 +154,34 @@ def _looked_up(model: Predictor, rows: Array) -> Array:
     return table.log_prob[table.find(states[..., None], jnp.arange(table.end + 1, dtype=jnp.int32)[None, None])]
 
 
-def _filtered(model: Predictor, rows: Array) -> Array:
-    """Carry the weight of each state given the prefix. In wide floats, a branch that is far behind can still win."""
-    (source, target, weights), size = model.graph, len(model.final.mantissa)
+@double
+def _filtered(model: Predictor, rows: Array, *, differentiable: bool) -> Array:
+    """Carry the weight of each state given the prefix. In logarithms, a branch that is far behind can still win."""
+    dtype, rounding, model = model.final.dtype, rounding_of(model.final), widened(model)
+    (source, target, weights), size, end = model.graph, len(model.final), model.table.end
     label = model.table.moves.label[: len(source)]
-    after_epsilons = _epsilon_closure(model, label)
+    after_epsilons = _epsilon_closure(model, label, rounding, differentiable)
 
-    def step(belief: Wide, read: Array) -> tuple[Wide, Array]:
+    def step(belief: Array, read: Array) -> tuple[Array, Array]:
         belief = after_epsilons(belief)
-        flow = wide.masked(label != EPSILON, wide.mul(belief.at(source), weights))
-        stop = wide.total(wide.mul(belief, model.final), 0)
-        row = elements.concatenate([wide.segment_sum(flow, jnp.maximum(label, 0), model.table.end + 1), stop.at(None)])
-        row = row.at(np.delete(np.arange(model.table.end + 2), -2))
-        total = wide.total(row, 0).at(None)
-        belief = wide.segment_sum(wide.masked(label == read, flow), target, size)
-        return wide.divide(belief, total), wide.to_log(wide.divide(row, total))
+        flow = jnp.where(label == EPSILON, -jnp.inf, belief[source] + weights)
+        by_symbol = logspace.segment_logsumexp(flow, jnp.maximum(label, 0), end + 1)
+        row = by_symbol.at[end].set(logspace.logsumexp(belief + model.final, 0))
+        total = logspace.logsumexp(row, 0)
+        belief = logspace.segment_logsumexp(jnp.where(label == read, flow, -jnp.inf), target, size)
+        return logspace.over(belief, total), logspace.over(row, total).astype(dtype)
 
     together = max(1, min(bucket(device.room(_STEP_BUDGET) // (len(source) + size), 1), len(rows)))
     return lax.map(lambda row: lax.scan(step, model.initial, row)[1], rows, batch_size=together)
 
 
-def _epsilon_closure(model: Predictor, label: Array) -> Callable[[Wide], Wide]:
-    s, graph = WideReal(), model.graph.reversed()
+def _epsilon_closure(model: Predictor, label: Array, rounding: float, differentiable: bool) -> Callable[[Array], Array]:
+    s, graph = Log(), model.graph.reversed()
     if model.depth is None:
-        silent = graph._replace(weights=wide.masked(label == EPSILON, graph.weights))
-        return solver(s, silent, len(model.final.mantissa))
+        silent = graph._replace(weights=s.masked(label == EPSILON, graph.weights))
+        return solver(s, silent, len(model.final), rounding, differentiable)
     if model.epsilons is None:
         return lambda belief: belief
     silent = elements.take(graph, model.epsilons)
-    silent = silent._replace(weights=wide.masked(model.epsilons >= 0, silent.weights))
+    silent = silent._replace(weights=s.masked(model.epsilons >= 0, silent.weights))
     return lambda belief: lax.fori_loop(0, model.depth, lambda _, x: s.add(belief, silent.times(s, x)), belief)

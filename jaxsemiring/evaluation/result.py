@@ -9,9 +9,9 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxsemiring.automata.automaton import Automaton
-from jaxsemiring.automata.events import Event, Moves, checked_event
 from jaxsemiring.errors import TooLargeError
 from jaxsemiring.evaluation.table import Table
+from jaxsemiring.events.events import Event, Moves, checked_event
 from jaxsemiring.numerics.staging import is_concrete, known_true
 
 MOST_CELLS = 1 << 25

@@ -11,8 +11,8 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxsemiring.automata.automaton import Automaton, Params
-from jaxsemiring.automata.events import Moves
 from jaxsemiring.errors import InfeasibleError
+from jaxsemiring.events.events import Moves
 from jaxsemiring.numerics.staging import batch_max, is_concrete, padded
 from jaxsemiring.strings.alphabet import EPSILON, UNKNOWN, Alphabet, translation
 from jaxsemiring.strings.corpus import Corpus

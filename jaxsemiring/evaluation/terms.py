@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxsemiring.evaluation.prediction import Predictor, predict, states_of
 from jaxsemiring.evaluation.result import MOST_CELLS, Sums
-from jaxsemiring.numerics import wide
+from jaxsemiring.numerics.double import double, widened
 from jaxsemiring.numerics.logspace import logsumexp
 from jaxsemiring.numerics.staging import is_concrete
 
@@ -92,29 +92,19 @@ def _reduced(machine: Predictor, tokens: _Tokens) -> Terms:
 
     moves, size = table.find(states, labels), len(table.target)
     counts = jax.ops.segment_sum(real.astype(jnp.int32), moves, size).astype(terms.dtype)
-    log_ratios = _segment_sum(jnp.where(real, _taken(log_p, labels) - _taken(log_r, labels), 0), moves, size)
+    log_ratios = _segment_sum(jnp.where(real, _taken(log_p, labels) - _taken(log_r, labels), 0), moves, size=size)
     if not keeps_states(machine):
         visited, divergence = None, terms.sum(0, keepdims=True)
     else:
         visited = jnp.arange(table.num_states, dtype=jnp.int32)
         if table.num_states > len(states):
             visited, states = jnp.unique(states, return_inverse=True, size=len(states), fill_value=len(visited) - 1)
-        divergence = _segment_sum(terms, states, len(visited))
+        divergence = _segment_sum(terms, states, size=len(visited))
     impossible = real & (_taken(log_p, labels) == -jnp.inf)
     return Terms(Sums(visited, divergence, counts, log_ratios), terms.sum(1), impossible, log_mass)
 
 
-def _segment_sum(terms: Float[Array, "terms ..."], ids: Int[Array, " terms"], size: int) -> Float[Array, "size ..."]:
-    """A segment sum without the bias of adding thousands of floats in turn.
-
-    The terms' multiples of a step near the sum's own rounding add exactly, and what is left of them is small.
-    """
-    info, sums = jnp.finfo(terms.dtype), []
-    for _ in range(0 if info.bits > 32 else 1 + (len(ids) > 1 << 14) + (len(ids) > 1 << 18)):
-        rough = jax.ops.segment_sum(jnp.abs(lax.stop_gradient(terms)), ids, size)
-        step = jnp.maximum(wide.pow2(wide.magnitude(rough) + 2 - info.nmant), info.tiny)[ids]
-        high = lax.stop_gradient(jnp.where(jnp.isfinite(terms), jnp.round(terms / step) * step, 0))
-        sums.append(jax.ops.segment_sum(high, ids, size))
-        terms -= high
-    # Without the barrier, XLA adds the small terms one by one into the large sum.
-    return jnp.stack(lax.optimization_barrier([*sums, jax.ops.segment_sum(terms, ids, size)])).sum(0)
+@double
+def _segment_sum(terms: Float[Array, "terms ..."], ids: Int[Array, " terms"], *, size: int) -> Float[Array, "size ..."]:
+    """A segment sum without the bias of adding thousands of float32 terms in turn."""
+    return jax.ops.segment_sum(widened(terms), ids, size).astype(terms.dtype)

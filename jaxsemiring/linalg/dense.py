@@ -1,32 +1,24 @@
-"""Solving by one Lehmann closure, and iterative refinement."""
+"""Solving by one closure: Lehmann's elimination, which sets divergent states aside as it meets them."""
 
 import dataclasses
 import functools
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float
 
 from jaxsemiring.linalg.graph import Graph
-from jaxsemiring.linalg.matrices import in_plain_floats, lehmann
-from jaxsemiring.linalg.system import System, tolerance, without_loops
-from jaxsemiring.numerics import fine, wide
-from jaxsemiring.numerics.fine import Fine
-from jaxsemiring.numerics.staging import only_if
-from jaxsemiring.numerics.wide import Wide
-from jaxsemiring.semirings import elements
-from jaxsemiring.semirings.wide import WideReal
+from jaxsemiring.linalg.matrices import may_have_underflowed
+from jaxsemiring.linalg.system import System, without_loops
+from jaxsemiring.numerics import logspace
+from jaxsemiring.numerics.staging import batch_max, only_if
+from jaxsemiring.semirings.log import Log
+from jaxsemiring.semirings.real import dot
 
-_MOST_REFINEMENTS = 40
-
-
-class _Refinement(NamedTuple):
-    x: Fine
-    change: Float[Array, " states"]  # Relative to x, in the last turn.
-    error: Float[Array, ""]  # What is left, if the changes go on shrinking as they just did.
-    turns: Int[Array, ""]
+_NOISE = 64 * 2.0**-52  # The rounding that elimination itself adds to a cycle's weight.
 
 
 @jax.tree_util.register_dataclass
@@ -34,70 +26,101 @@ class _Refinement(NamedTuple):
 class DenseSystem(System):
     """Costs O(states^3) to prepare, and O(states^2 + arcs) a solve."""
 
-    closure: wide.Factor
-    """Zero where it diverges."""
-    diverges: Bool[Array, "states states"]
+    closure: Float[Array, "states states"]
+    """graph*, without the states that lie on divergent cycles."""
 
     @classmethod
-    def prepare(cls, graph: Graph, size: int) -> "DenseSystem":
-        graph, loops, matrix, closure, suspect = _in_plain_floats(graph, size)
-        return cls(graph, loops, *only_if(suspect, lambda: _in_wide_floats(matrix), closure))
+    def prepare(cls, graph: Graph, size: int, rounding: Any) -> "DenseSystem":
+        attempt = functools.partial(_prepared, graph, rounding, size)
+        system, suspect = attempt(_PLAIN)
+        return only_if(suspect, lambda: attempt(_LOGS)[0], system)
 
-    def approximate_loopless(self, v: Wide, transpose: bool) -> Wide:
-        closure = wide.factor(self.closure.matrix.T) if transpose else self.closure
-        return wide.apply(closure, v.at((slice(None), None))).at((slice(None), 0))
-
-    def solve_loopless(self, v: Fine) -> Fine:
-        infinite = only_if(
-            self.diverges.any() | v.wide.is_infinite.any(),
-            lambda: jnp.any(self.diverges & (v.mantissa != 0)[None], 1) | self._reaching(v.wide.is_infinite),
-            jnp.zeros(len(v.tail), bool),
-        )
-        v = fine.masked(~infinite, v)
-        refined = self._refined(v, wide.masked(~infinite, self.approximate_loopless(v.wide, False)))
-        # Rounding can hide a cycle of weight 1 from the closure, but then refinement does not settle.
-        restless = ~(refined.change < tolerance(v.tail.dtype))
-        infinite |= only_if(restless.any(), lambda: self._reaching(restless), restless)
-        return fine.infinite_where(infinite, refined.x)
-
-    def _reaching(self, goals: Bool[Array, " states"]) -> Bool[Array, " states"]:
-        return jnp.any((self.diverges | (self.closure.matrix.mantissa != 0)) & goals[None], 1)
-
-    def _refined(self, v: Fine, guess: Wide) -> _Refinement:
-        """x += A* (v + A x - x). One turn is enough unless paths are thousands of arcs long."""
-        enough = jnp.finfo(v.tail.dtype).eps / 64
-
-        def turn(state: _Refinement) -> _Refinement:
-            x = state.x
-            correction = self.approximate_loopless(wide.normalised(self.residual(v, x), x.exponent), False)
-            step = jnp.where(x.mantissa == 0, 0, wide.in_units(correction, x.exponent))
-            error = jnp.max(jnp.abs(step)) ** 2 / jnp.max(state.change)
-            return _Refinement(
-                fine.normalised(x.mantissa, x.tail + step, x.exponent), jnp.abs(step), error, state.turns + 1
-            )
-
-        def unsettled(state: _Refinement) -> Array:
-            settled = (state.error <= enough) & (jnp.max(state.change) < tolerance(v.tail.dtype))
-            return ~settled & (state.turns < _MOST_REFINEMENTS)
-
-        ones = jnp.ones_like(v.tail)
-        return lax.while_loop(unsettled, turn, _Refinement(fine.from_wide(guess), ones, ones[0], jnp.int32(0)))
+    def solve_finite(self, v: Float[Array, " states"], transpose: bool) -> Float[Array, " states"]:
+        return logspace.logsumexp((self.closure.T if transpose else self.closure) + v[None], 1)
 
 
-@functools.partial(jax.jit, static_argnames="size")
-def _in_plain_floats(graph: Graph, size: int) -> tuple[Graph, Fine, Wide, tuple[wide.Factor, Array], Array]:
-    """The fields of a `System`, the loopless matrix, its closure, and whether that is suspect."""
-    graph, loops = without_loops(graph, size)
-    matrix = fine.segment_sum(graph.weights, graph.source * size + graph.target, size**2).wide
-    matrix = elements.reshape(matrix, 1, (size, size))
-    closure, suspect = in_plain_floats(matrix)
-    return graph, loops, matrix, _fields(closure), suspect
+class _Arithmetic(NamedTuple):
+    """How finite non-negative numbers are written while states are eliminated."""
+
+    zero: float
+    one: float
+    add: Callable
+    mul: Callable
+    star: Callable
+    matmul: Callable
+    segment_sum: Callable
+    from_log: Callable
+    to_log: Callable
+    to_real: Callable
 
 
-@jax.jit
-def _in_wide_floats(matrix: Wide) -> tuple[wide.Factor, Array]:
-    return _fields(lehmann(WideReal(), matrix))
+def _same(x: Array) -> Array:
+    return x
 
 
-def _fields(closure: Wide) -> tuple[wide.Factor, Array]:
-    return wide.factor(wide.masked(~closure.is_infinite, closure)), closure.is_infinite
+_PLAIN = _Arithmetic(
+    0, 1, jnp.add, jnp.multiply, lambda a: 1 / (1 - a), dot, jax.ops.segment_sum, jnp.exp, jnp.log, _same
+)
+_LOGS = _Arithmetic(
+    -jnp.inf, 0, jnp.logaddexp, jnp.add, Log().star, Log().matmul, logspace.segment_logsumexp, _same, _same, jnp.exp
+)
+
+
+@functools.partial(jax.jit, static_argnames=("size", "numbers"))
+def _prepared(graph: Graph, rounding: Array, size: int, numbers: _Arithmetic) -> tuple[DenseSystem, Bool[Array, ""]]:
+    """The system, and whether plain floats may have lost part of it."""
+    graph, loops = without_loops(graph, size, rounding)
+    finite = jnp.where(graph.weights == jnp.inf, -jnp.inf, graph.weights)
+    block = min(size, 32 if size <= 512 else 128)
+    room = -(-size // block) * block
+    matrix = numbers.segment_sum(numbers.from_log(finite), graph.source * room + graph.target, room**2)
+    # No path passes through a state that no arc enters, so the padding after the last one costs nothing.
+    entered = batch_max(jnp.max(graph.target, where=finite > -jnp.inf, initial=0)) + 1
+    paths, diverges = _eliminated(numbers, matrix.reshape(room, room), entered, block)
+    paths, diverges = paths[:size, :size], diverges[:size]
+
+    # If cycles average 1 / rounding arcs, then the rounding of their weights is all that keeps the sum finite.
+    returns = numbers.to_real(numbers.mul(paths, paths.T)).sum(1)
+    mean_arcs = returns / numbers.to_real(jnp.diagonal(paths))
+    diverges |= mean_arcs > 0.5 / jnp.maximum(rounding, _NOISE)
+
+    closure = numbers.to_log(paths)
+    loops = jnp.where(diverges, jnp.inf, loops)
+    weights = jnp.where(diverges[graph.source] & (graph.weights > -jnp.inf), jnp.inf, graph.weights)
+    return DenseSystem(graph._replace(weights=weights), loops, closure), may_have_underflowed(finite, closure)
+
+
+def _eliminated(
+    numbers: _Arithmetic, matrix: Float[Array, "n n"], count: Array, block: int
+) -> tuple[Float[Array, "n n"], Bool[Array, " n"]]:
+    """The closure through the first `count` states, a block at a time, and the states that were set aside.
+
+    A state is set aside if its cycles weigh 1 or more. All that is left converges, so no infinity enters a product.
+    """
+
+    def through_state(state: Array, sums: tuple[Array, Array]) -> tuple[Array, Array]:
+        paths, diverges = sums
+        into, out_of = (lax.dynamic_slice_in_dim(paths, state, 1, axis) for axis in (1, 0))
+        cycles = lax.dynamic_slice_in_dim(into, state, 1)
+        too_heavy = cycles >= numbers.one
+        star = jnp.where(too_heavy, numbers.zero, numbers.star(cycles))
+        paths = numbers.add(paths, numbers.mul(into, numbers.mul(star, out_of)))
+        return paths, lax.dynamic_update_slice_in_dim(diverges, too_heavy[0], state, 0)
+
+    def through_block(index: Array, sums: tuple[Array, Array]) -> tuple[Array, Array]:
+        paths, diverges = sums
+        start = index * block
+        into, out_of = (lax.dynamic_slice_in_dim(paths, start, block, axis) for axis in (1, 0))
+        inside = lax.dynamic_slice_in_dim(into, start, block), jnp.zeros(block, bool)
+        within, set_aside = lax.fori_loop(jnp.int32(0), jnp.int32(block), through_state, inside)
+        paths = numbers.add(paths, numbers.matmul(into, numbers.matmul(completed(within, set_aside), out_of)))
+        return paths, lax.dynamic_update_slice_in_dim(diverges, set_aside, start, 0)
+
+    def completed(paths: Array, set_aside: Array) -> Array:
+        """With the empty paths, and without the states that were set aside."""
+        with_empty = jnp.where(jnp.eye(len(paths), dtype=bool), numbers.add(paths, numbers.one), paths)
+        return jnp.where(set_aside[:, None] | set_aside[None], numbers.zero, with_empty)
+
+    blocks = lax.div(count + (block - 1), jnp.int32(block))
+    paths, diverges = lax.fori_loop(jnp.int32(0), blocks, through_block, (matrix, jnp.zeros(len(matrix), bool)))
+    return completed(paths, diverges), diverges

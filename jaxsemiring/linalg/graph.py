@@ -38,7 +38,8 @@ def reaching(support: Graph, goals: Bool[Array, " states"]) -> Bool[Array, " sta
     """The states with a path to a goal, along arcs whose weight is True. Costs O(arcs * diameter)."""
 
     def widen(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        found = state[0].at[support.source].max(support.weights & state[0][support.target])
-        return found, jnp.any(found != state[0])
+        before, _ = state
+        found = before.at[support.source].max(support.weights & before[support.target])
+        return found, jnp.any(found != before)
 
     return lax.while_loop(lambda state: state[1], widen, (goals, jnp.any(goals)))[0]

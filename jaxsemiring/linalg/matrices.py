@@ -6,17 +6,15 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool
+from jaxtyping import Array, Bool, Float
 
-from jaxsemiring.numerics import fine, wide
+from jaxsemiring.numerics.double import double, widened
 from jaxsemiring.numerics.staging import only_if
-from jaxsemiring.numerics.wide import Wide
 from jaxsemiring.semirings import elements
 from jaxsemiring.semirings.base import Law, Semiring
-from jaxsemiring.semirings.boolean import Boolean
 from jaxsemiring.semirings.elements import Element
+from jaxsemiring.semirings.log import Log
 from jaxsemiring.semirings.real import Real
-from jaxsemiring.semirings.wide import WideReal
 
 
 def matmul(s: Semiring, a: Element, b: Element) -> Element:
@@ -70,15 +68,15 @@ def _batched(function: Callable, axes: int) -> Callable:
 def _with_rule(s: Semiring, a: Element) -> Element:
     if s.linear or Law.PROBABILISTIC not in s.laws:
         return lehmann(s, a)
-    # Logarithms go through wide floats, which use real matrix products. Loops are summed first, while they are
-    # still logarithms: a weight of 1 - 1e-9 has no other form in float32.
+    # Logarithms go through real matrix products. Loops are summed first, while they are still logarithms: a weight
+    # of 1 - 1e-9 has no other form in float32.
     diagonal = jnp.arange(s.shape(a)[0])
     loops = s.star(elements.take(a, (diagonal, diagonal)))
     rest = s.masked(diagonal[:, None] != diagonal[None], s.mul(elements.take(loops, (slice(None), None)), a))
-    matrix = s.to_fine(rest).wide
-    paths, suspect = in_plain_floats(matrix)
-    paths = only_if(suspect, lambda: lehmann(WideReal(), matrix), paths)
-    return s.mul(s.from_fine(fine.from_wide(paths)), elements.take(loops, None))
+    logs = s.to_log(rest)
+    paths, suspect = _in_plain_floats(logs)
+    paths = only_if(suspect, lambda: _in_double_precision(logs), paths)
+    return s.mul(s.from_log(paths), elements.take(loops, None))
 
 
 @_with_rule.defjvp
@@ -88,20 +86,27 @@ def _(primals: tuple[Semiring, Element], tangents: tuple[Semiring, Element]) -> 
     return result, s.closure_tangent(a, result, tangents[1])
 
 
-def in_plain_floats(matrix: Wide) -> tuple[Wide, Bool[Array, ""]]:
-    """The closure of non-negative numbers, which is suspect unless underflow can have taken nothing that matters."""
-    paths = lehmann(Real(), wide.to_float(matrix))
-    support = paths != 0
-    # A lost term is below the smallest float, and a closure on each side carries it into an entry.
-    floor = 2 * jnp.log2(len(paths) * paths.max(initial=1)) + jnp.finfo(paths.dtype).minexp + 24
-    least = jnp.log2(jnp.min(paths, where=support, initial=1))
-    # If a path to any entry and one more arc are still above that, no entry has been lost whole.
-    in_doubt = least + jnp.min(matrix.exponent, where=matrix.mantissa != 0, initial=0) - 1 <= floor
+def _in_plain_floats(logs: Float[Array, "n n"]) -> tuple[Float[Array, "n n"], Bool[Array, ""]]:
+    paths = jnp.log(lehmann(Real(), jnp.exp(logs)))
+    return paths, may_have_underflowed(logs, paths)
 
-    def has_gaps() -> Array:
-        return jnp.any(~support & ((matrix.mantissa != 0) | Boolean().matmul(support, support)))
 
-    return wide.from_float(paths), ~(least > floor) | only_if(in_doubt, has_gaps, in_doubt)
+@double
+def _in_double_precision(logs: Float[Array, "n n"]) -> Float[Array, "n n"]:
+    """The wider range of float64 is nearly always enough. Past it, the elimination itself is in logarithms."""
+    paths, suspect = _in_plain_floats(widened(logs))
+    return only_if(suspect, lambda: lehmann(Log(), widened(logs)), paths).astype(logs.dtype)
+
+
+def may_have_underflowed(arcs: Float[Array, "..."], paths: Float[Array, "n n"]) -> Bool[Array, ""]:
+    """Whether a closure that was found in plain floats may have lost something. Both arguments are logarithms."""
+    info = jnp.finfo(paths.dtype)
+    # A lost term is below the smallest float, and a closure on each side of it carries it into an entry.
+    heaviest = jnp.maximum(paths.max(initial=0), arcs.max(initial=0))
+    most_lost = 2 * (math.log(max(len(paths), 1)) + heaviest) + math.log(info.tiny)
+    # If the lightest entry and one more arc are still far above that, no entry has been lost whole either.
+    lightest = paths.min(where=paths > -jnp.inf, initial=0) + arcs.min(where=arcs > -jnp.inf, initial=0)
+    return ~(lightest + math.log(info.eps) > most_lost)
 
 
 def lehmann(s: Semiring, a: Element) -> Element:

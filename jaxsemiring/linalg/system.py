@@ -1,137 +1,134 @@
-"""x = v + A x over the non-negative reals, solved to twice the float's precision at any magnitude."""
+"""x = v + A x over the non-negative reals. Every number is a float64 logarithm, so this runs inside `double`."""
 
 import abc
 import dataclasses
-import functools
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from jaxsemiring.linalg.graph import Graph
-from jaxsemiring.numerics import fine, wide
-from jaxsemiring.numerics.fine import Fine
-from jaxsemiring.numerics.staging import only_if
-from jaxsemiring.numerics.wide import Wide
+from jaxsemiring.linalg.graph import Graph, reaching
+from jaxsemiring.numerics import logspace
+
+_LARGEST_EXPONENT = 700.0  # The exponential of this is still finite.
 
 
 @dataclasses.dataclass(frozen=True)
 class System(abc.ABC):
-    """A matrix prepared for many solves, as D A' with self-loops summed into the diagonal D.
+    """A matrix prepared for many solves. Its self-loops are summed into a diagonal D, so that A* = (D A')* D.
 
     Loops are what most often brings a machine near divergence, and summing them first costs no precision.
-    Nothing here is differentiable: `solution` and `with_derivative` differentiate the result instead.
+    Nothing here is differentiable: `solution` differentiates the result instead.
     """
 
     graph: Graph
-    """D times the arcs that are not loops, with `Fine` weights."""
-    loops: Fine
-    """The star of each state's loops."""
-    differentiable: bool = dataclasses.field(default=True, kw_only=True, metadata={"static": True})
-    """False spares compiling the derivative's solve, where it is known that none will be asked for."""
-
-    @classmethod
-    @abc.abstractmethod
-    def prepare(cls, graph: Graph, size: int) -> "System":
-        """The system of a graph with `Fine` weights."""
+    """D A', where A' is the arcs that are not loops."""
+    loops: Float[Array, " states"]
+    """The diagonal of D. It is infinite where a state is known to lie on a divergent cycle."""
 
     @abc.abstractmethod
-    def solve_loopless(self, v: Fine) -> Fine:
-        """The least solution of x = v + graph x: infinite where it diverges, NaN where it cannot be found."""
+    def solve_finite(self, v: Float[Array, " states"], transpose: bool) -> Float[Array, " states"]:
+        """graph* v for a finite v, leaving out the infinite arcs. It is NaN where it cannot be found."""
 
-    @abc.abstractmethod
-    def approximate_loopless(self, v: Wide, transpose: bool) -> Wide:
-        """graph* v in single precision, for v of either sign, leaving out whatever diverges."""
-
-    def solve(self, v: Fine) -> Fine:
-        return self.solve_loopless(fine.mul(self.loops, v))
-
-    def approximate(self, v: Wide, transpose: bool = False) -> Wide:
-        """A* v, or v A* if `transpose`."""
-        loops = wide.masked(~self.loops.wide.is_infinite, self.loops.wide)
-        if transpose:
-            return wide.mul(loops, self.approximate_loopless(v, True))
-        return self.approximate_loopless(wide.mul(loops, v), False)
-
-    def residual(self, v: Fine, x: Fine) -> Float[Array, " states"]:
-        """v + graph x - x in units of x's exponents, summed from the arcs in two floats."""
-        high, low = fine.products_in_units(self.graph.weights, x.at(self.graph.target), self.graph.source, x.exponent)
-        v_high, v_low = fine.on_grid(v, x.exponent)
-        return jnp.where(is_resolved(x.exponent), ((high + v_high) - x.mantissa) + (low + v_low - x.tail), 0)
+    def solve(self, v: Float[Array, " states"], transpose: bool = False) -> Float[Array, " states"]:
+        """The least solution A* v, or v A* if `transpose`. It is infinite where it diverges."""
+        graph = self.graph.reversed() if transpose else self.graph
+        v = v if transpose else logspace.times(self.loops, v)
+        finite = self.solve_finite(jnp.where(v == jnp.inf, -jnp.inf, v), transpose)
+        x = jnp.where(_infinite(graph, v), jnp.inf, finite)
+        return logspace.times(self.loops, x) if transpose else x
 
 
-def tolerance(dtype: Any) -> float:
-    """The relative error past which a solve has failed: 6e-6 in float32, and 2e-12 in float64."""
-    return float(jnp.finfo(dtype).eps) ** 0.75
+def _infinite(graph: Graph, v: Float[Array, " states"]) -> Bool[Array, " states"]:
+    """The states with a path to an infinite entry of v, or through an infinite arc to any entry that is not zero."""
+    support = graph._replace(weights=graph.weights > -jnp.inf)
+    is_infinite = graph.weights == jnp.inf
+    # Both searches end before their first step if nothing is infinite.
+    alive = reaching(support, (v > -jnp.inf) & is_infinite.any())
+    return reaching(support, (v == jnp.inf).at[graph.source].max(is_infinite & alive[graph.target]))
 
 
-def is_resolved(exponent: Float[Array, "*shape"]) -> Bool[Array, "*shape"]:
-    """Whether sums of such exponents are exact. Numbers beyond, e ** 3e6 in float32, are good only as logarithms."""
-    return jnp.abs(exponent) < 2.0 ** (jnp.finfo(exponent.dtype).nmant - 1)
-
-
-@functools.partial(jax.jit, static_argnames="size")
-def without_loops(graph: Graph, size: int) -> tuple[Graph, Fine]:
-    """The two fields of a `System`."""
+def without_loops(graph: Graph, size: int, rounding: Float[Array, ""]) -> tuple[Graph, Float[Array, " states"]]:
+    """The two fields of a `System`. `rounding` is the relative precision of the weights as they were given."""
     is_loop = graph.source == graph.target
-    loops = fine.masked(is_loop, graph.weights)
-    gap = fine.one_minus(fine.segment_sum(loops, graph.source, size))
+    loops = jnp.where(is_loop, graph.weights, -jnp.inf)
+    gap = -jnp.expm1(logspace.segment_logsumexp(loops, graph.source, size))
     # Two loops of log(1/2) miss 1 only because logarithms are rounded. A gap within that rounding is no gap.
-    logs = jnp.where(jnp.isinf(loops.exponent), 0, fine.to_log(loops))
-    rounding = jax.ops.segment_sum(jnp.abs(logs) * jnp.exp(jnp.minimum(logs, 0)), graph.source, size)
-    diverges = wide.to_float(gap.wide) <= jnp.finfo(logs.dtype).eps * rounding
-    stars = fine.infinite_where(diverges, fine.reciprocal(gap))
-    return graph._replace(weights=fine.mul(stars.at(graph.source), fine.masked(~is_loop, graph.weights))), stars
+    sensitivity = jnp.where(jnp.isfinite(loops), jnp.abs(loops) * jnp.exp(loops), 0)
+    diverges = gap <= rounding * jax.ops.segment_sum(sensitivity, graph.source, size)
+    stars = jnp.where(diverges, jnp.inf, -jnp.log(gap))
+    others = jnp.where(is_loop, -jnp.inf, graph.weights)
+    return graph._replace(weights=logspace.times(stars[graph.source], others)), stars
 
 
-def solution(system: System, graph: Graph, v: Fine) -> Fine:
-    """The least solution of x = v + A x, differentiable in v and in `graph`, from which the system was prepared."""
+def solution(system: System, graph: Graph, v: Float[Array, " states"], differentiable: bool) -> Float[Array, " states"]:
+    """`system.solve(v)`, with derivatives in v and in `graph`, from which the system was prepared."""
+    if not differentiable:
+        return system.solve(v)
     x = system.solve(lax.stop_gradient(v))
-    return x._replace(mantissa=with_derivative(system, graph._replace(weights=graph.weights.wide), v.wide, x.wide))
+    # In units of x itself the arcs are probabilities, and x is 1.
+    arcs = graph._replace(weights=jnp.exp(in_units(graph, x)))
+    change = _change(system, arcs, jnp.exp(logspace.over(v, x)), jnp.ones_like(x), x)
+    return x + jnp.log1p(change)
 
 
-class _Units(NamedTuple):
-    """Plain floats that stand for multiples of 2 ** exponent. States that are zero or infinite have none."""
+def real_solution(system: System, graph: Graph, v: Float[Array, " states"]) -> Float[Array, " states"]:
+    """`solution` for plain weights and a plain v. Arcs and states of weight zero have their true derivatives too."""
+    x = system.solve(jnp.log(lax.stop_gradient(v)))
+    # Units of 1 keep those derivatives in range. A tiny x needs other units only if heavy arcs can make up for it.
+    least = jnp.where(jnp.any(graph.weights > 1) & (x > -jnp.inf), -300, -jnp.inf)
+    unit = jnp.where(x == -jnp.inf, 0, x - jnp.clip(x, least, 300))
 
-    exponent: Float[Array, " states"]
+    def scaled(weights: Array, exponent: Array) -> Array:
+        factor = jnp.exp(jnp.minimum(exponent, _LARGEST_EXPONENT))
+        return jnp.where(jnp.isinf(weights), 0, weights) * factor
 
-    def of(self, a: Wide) -> Array:
-        return jnp.where(jnp.isfinite(self.exponent), wide.in_units(a, self.exponent), 0)
+    ones = graph._replace(weights=jnp.zeros_like(graph.weights))
+    arcs = graph._replace(weights=scaled(graph.weights, in_units(ones, unit)))
+    own = scaled(v, logspace.over(jnp.zeros_like(unit), unit))
+    change = _change(system, arcs, own, jnp.exp(logspace.over(x, unit)), unit)
+    return jnp.exp(x) + scaled(change, unit)
 
-    def times(self, multiples: Array) -> Wide:
-        return wide.masked(jnp.isfinite(self.exponent), wide.normalised(multiples, self.exponent))
+
+def in_units(graph: Graph, unit: Float[Array, " states"]) -> Float[Array, " arcs"]:
+    """The log-weights with which the arcs act on multiples of e^unit. States without a finite unit have no arcs."""
+    ahead, here = unit[graph.target], unit[graph.source]
+    # The units are subtracted first, since they may be far larger than their difference.
+    return jnp.where(jnp.isinf(ahead) | jnp.isinf(here), -jnp.inf, graph.weights + (ahead - here))
 
 
-def with_derivative(system: System, graph: Graph, v: Wide, x: Wide) -> Float[Array, " states"]:
-    """The mantissa of a solution x, given the derivatives of x + A* (v + A x - x), in units of its exponents.
+def _change(system: System, arcs: Graph, v: Array, x: Array, unit: Array) -> Float[Array, " states"]:
+    """Zero, with the derivatives of A* (v + A x - x). All but `unit` are plain multiples of e^unit.
 
     The residual is zero, but its derivatives are not. So one more linear solve serves both modes and every order, and
     nothing is kept from the steps that found x. A `custom_jvp` would not do: JAX drops it from a `scan` that it has
     differentiated once, and second derivatives would be silently wrong.
     """
-    if not system.differentiable:
-        return x.mantissa
-    units, dual_units = _Units(x.exponent), _Units(-x.exponent)
-    scaled = in_units_of(graph, x.exponent)
 
     def times(y: Array) -> Array:
-        return jax.ops.segment_sum(scaled * y[graph.target], graph.source, len(y))
+        return jax.ops.segment_sum(arcs.weights * y[arcs.target], arcs.source, len(y))
 
     def solve(_: Any, b: Array) -> Array:
-        return only_if(b.any(), lambda: units.of(system.approximate(units.times(b))), b)
+        return _signed_solve(system, b, unit, transpose=False)
 
     def solve_transposed(_: Any, b: Array) -> Array:
-        return dual_units.of(system.approximate(dual_units.times(b), transpose=True))
+        return _signed_solve(system, b, -unit, transpose=True)
 
-    image = units.of(v) + times(units.of(x))
-    residual = image - lax.stop_gradient(image)
-    return x.mantissa + lax.custom_linear_solve(lambda y: y - times(y), residual, solve, solve_transposed)
+    image = v + times(x)
+    return lax.custom_linear_solve(lambda y: y - times(y), image - lax.stop_gradient(image), solve, solve_transposed)
 
 
-def in_units_of(graph: Graph, exponent: Float[Array, " states"]) -> Float[Array, " arcs"]:
-    """The arcs as plain floats that act on multiples of 2 ** exponent."""
-    step = graph.weights.exponent + exponent[graph.target] - exponent[graph.source]
-    scaled = wide.to_float(Wide(graph.weights.mantissa, jnp.where(jnp.isfinite(step), step, 0)))
-    return jnp.where(jnp.isfinite(step), scaled, 0)
+def _signed_solve(system: System, b: Array, unit: Array, transpose: bool) -> Float[Array, " states"]:
+    """A solve for multiples of e^unit of either sign, one sign at a time. Whatever diverges is left out."""
+
+    def solve_part(part: Array) -> Array:
+        x = system.solve(jnp.where(jnp.isinf(unit), -jnp.inf, jnp.log(part) + unit), transpose)
+        return jnp.where(x == jnp.inf, 0, jnp.exp(logspace.over(x, unit)))
+
+    def solve_unless_zero(part: Array) -> Array:
+        return lax.cond(part.any(), solve_part, jnp.zeros_like, part)
+
+    positive, negative = lax.map(solve_unless_zero, jnp.maximum(jnp.stack([b, -b]), 0))
+    return positive - negative

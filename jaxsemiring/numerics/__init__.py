@@ -1,7 +1,7 @@
 """Safe numerics, for every other package.
 
-- `logspace`: sums of logarithms whose derivatives are never NaN.
-- `wide`: floats with an exponent of their own, which cannot underflow.
-- `fine`: wide floats of twice the precision.
+- `double`: float64 inside a function, whatever the caller's settings.
+- `logspace`: sums and products of logarithms, whose derivatives are never NaN.
 - `staging`: branches and sizes that suit concrete, traced and batched calls alike.
+- `device`, `memory` and `batches`: how much to do at once, and on which devices.
 """

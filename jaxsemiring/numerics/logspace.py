@@ -1,13 +1,28 @@
-"""Sums of logarithms. Where a result is infinite its derivatives are 0, never NaN."""
+"""Sums and products of logarithms. Where a result is infinite its derivatives are 0, never NaN."""
+
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
+
+_FLOOR = -345.0  # About 1e-150, so that the product of two such numbers is still a normal float64.
+_TRUSTED = 1e-125  # Far above all that raising a billion terms to the floor can add.
 
 
 def log(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     """The natural logarithm, with derivative 0 at 0."""
     return jnp.where(x == 0, -jnp.inf, jnp.log(jnp.where(x == 0, 1, x)))
+
+
+def times(a: Float[Array, "*#shape"], b: Float[Array, "*#shape"]) -> Float[Array, "*shape"]:
+    """log(e^a e^b), where zero times infinity is zero."""
+    return jnp.where((a == -jnp.inf) | (b == -jnp.inf), -jnp.inf, a + b)
+
+
+def over(a: Float[Array, "*#shape"], b: Float[Array, "*#shape"]) -> Float[Array, "*shape"]:
+    """log(e^a / e^b), or -inf where e^b is zero or infinite: such a state is of no use to a distribution."""
+    return jnp.where(jnp.isinf(b), -jnp.inf, a - b)
 
 
 def logaddexp(a: Float[Array, "*shape"], b: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
@@ -28,6 +43,25 @@ def segment_logsumexp(x: Float[Array, "terms ..."], ids: Int[Array, " terms"], s
     """`logsumexp` over the terms of each id."""
     top = jax.ops.segment_max(jax.lax.stop_gradient(x), ids, size)
     return top + jnp.log(_or_one(jax.ops.segment_sum(_relative(x, top[ids]), ids, size)))
+
+
+def floored(x: Float[Array, "*shape"], top: Float[Array, "*#shape"]) -> Float[Array, "*shape"]:
+    """e^(x - top) in float64, with what would underflow raised to a floor. So zero still means zero."""
+    return jnp.where(x == -jnp.inf, 0, jnp.exp(jnp.maximum(x - top, _FLOOR)))
+
+
+def in_plain_floats(
+    multiply: Callable[[Array], Array], row_tops: Float[Array, " rows"], x: Float[Array, "inner columns"]
+) -> tuple[Float[Array, "rows columns"], Bool[Array, ""]]:
+    """A matrix product of logarithms at the speed of a real one, and whether it is suspect. Not differentiable.
+
+    `multiply` applies the matrix, whose rows are `floored` under `row_tops`. Each result is then either far above all
+    that the floors added, or visibly small. Infinities make it suspect too.
+    """
+    column_tops = jnp.max(x, 0, keepdims=True)
+    product = multiply(floored(x, column_tops))
+    trusted = (product == 0) | (product > _TRUSTED)
+    return times(jnp.log(product), row_tops[:, None] + column_tops), ~trusted.all()
 
 
 def _relative(x: Array, top: Array) -> Array:

@@ -7,11 +7,24 @@ import jax
 import jax.custom_batching
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import Primitive
+from jax.interpreters import mlir
+
+# Evaluated, this gives True. Inside `jit` or a loop it is staged like any other primitive, and gives a tracer.
+_probe = Primitive("probe")
+_probe.def_impl(lambda: True)
+_probe.def_abstract_eval(lambda: jax.core.ShapedArray((), np.bool_))
+mlir.register_lowering(_probe, mlir.lower_fun(lambda: np.True_, multiple_results=False))
 
 
 def is_concrete(*trees: Any) -> bool:
     """Whether the values can be read on the host, so that an error can be raised about them."""
     return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def is_eager(*trees: Any) -> bool:
+    """Whether what is computed from these values will be concrete too. Inside `jit` it is not, even if they are."""
+    return is_concrete(trees) and is_concrete(_probe.bind())
 
 
 def known_true(flag: Any) -> bool:
@@ -75,6 +88,18 @@ def fast_unless(unsafe: jax.Array, fast: Callable, safe: Callable, *operands: An
     """
     # Without the checkpoint, reverse mode makes room for the safe formula's steps even if it does not run.
     return jax.lax.cond(batch_max(jnp.any(unsafe)), jax.checkpoint(safe), fast, *operands)
+
+
+def running_sums(x: jax.Array) -> jax.Array:
+    """The cumulative sums of a vector of whole numbers.
+
+    On a CPU a scalar loop runs faster than XLA's parallel form, and compiles in a fifth of the time.
+    """
+
+    def one_by_one(x: jax.Array) -> jax.Array:
+        return jax.lax.scan(lambda total, term: (total + term,) * 2, jnp.zeros((), x.dtype), x)[1]
+
+    return jax.lax.platform_dependent(x, cpu=one_by_one, default=jax.lax.cumsum)
 
 
 def only_if(needed: jax.Array, compute: Callable[[], Any], otherwise: Any) -> Any:

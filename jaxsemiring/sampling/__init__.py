@@ -1,8 +1,5 @@
-"""Drawing corpora, freely or given conditions on how often events occur.
+"""Drawing corpora from any source, freely or given constraints, and the probability of those constraints.
 
-Any `constraints` become one `demand`: a window of counts for each string, and tallies for the corpus. The count `table`
-gives each state's sum for each cell of a `grid` of counts, and the `windows` turn it into each string's law over the
-tallies. That law is reweighted by a `tilt` and raised to the corpus's `powers` by `convolution`, which gives the
-`evidence`. To draw, the tallies are `split` over the strings, each string gets a cell, and the `walk` follows the
-`choices` that the table implies.
+`sample` and `evidence` are the public doors. The `driver` takes a call through its three stages (table, allocate and
+`walk`), and `failures` explains what went wrong.
 """

@@ -1,29 +1,36 @@
-"""Drawing a corpus."""
+"""Drawing a corpus from one model, or one from each of many."""
 
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
 import numpy as np
+from jax import lax
+from jax.sharding import Mesh
 from jaxtyping import PRNGKeyArray
 
-from jaxsemiring.automata.automaton import Automaton
-from jaxsemiring.automata.sums import checked_machine
-from jaxsemiring.errors import TooLargeError
-from jaxsemiring.numerics.staging import bucket, head, is_concrete
-from jaxsemiring.sampling import walk
-from jaxsemiring.sampling.conditions import Request, request_of
-from jaxsemiring.sampling.constraints import Constraint, Counts
-from jaxsemiring.sampling.demand import demand_of
-from jaxsemiring.sampling.feasibility import failure
-from jaxsemiring.sampling.limits import MAX_CORPUS_ARCS, checked_count
-from jaxsemiring.sampling.plan import plan, require_end
+from jaxsemiring.counts.constraints import Constraint, Counts, Length, all_parts, member_of
+from jaxsemiring.counts.demand import Demand, Part, demand_of, longest_string
+from jaxsemiring.counts.draws import seed_of
+from jaxsemiring.counts.limits import MAX_CORPUS_ARCS, MAX_STRINGS, checked_count
+from jaxsemiring.counts.source import Source, single_source, source_of
+from jaxsemiring.numerics import batches
+from jaxsemiring.numerics.batches import Layout
+from jaxsemiring.numerics.double import double
+from jaxsemiring.numerics.staging import bucket, head, is_concrete, is_eager
+from jaxsemiring.sampling import driver, walk
+from jaxsemiring.sampling.driver import Drawn, Job
+from jaxsemiring.sampling.failures import failure
 from jaxsemiring.strings.corpus import Corpus
 from jaxsemiring.strings.status import Status
 
-PATIENCE = 1 << 14  # Steps in a lane, after which a concrete call makes sure that the walk will end.
-LEAST_CAPACITY = 1 << 14  # Filling so much costs far less than compiling for a smaller size.
+_draw_traced = double(driver.draw_traced)
 
 
 def sample(
     key: PRNGKeyArray,
-    machine: Automaton,
+    machine: Any,
     num_strings: int,
     given: Constraint | None = None,
     *,
@@ -32,47 +39,173 @@ def sample(
     capacity: int | None = None,
     max_count: int | None = None,
 ) -> Corpus:
-    """Independent strings from the machine, or a corpus from their exact law given conditions.
+    """Independent strings from a machine, or a corpus from their exact distribution given constraints.
 
-    `max_length` and `lengths` (one for each string) are conditions too, and never cut a string. With either, the
-    machine's pathsum may be infinite.
+    Args:
+        key: A JAX random key. It decides the corpus; `capacity`, `max_count` and tracing do not.
+        machine: An `Automaton` over a probabilistic semiring. Its weights are divided by their sum.
+        num_strings: The size of the corpus. It is static.
+        given: Constraints such as `Total(Symbol("a"), 100)`, joined with `&`.
+        max_length: No string has more symbols. This is a constraint too, and never cuts a string.
+        lengths: One length for all strings, or one for each. With this or `max_length`, the pathsum may be infinite.
+        capacity: Room for the arcs of the whole corpus. An eager call finds it itself. A traced one must give it,
+            unless the machine has no epsilons and the lengths are limited.
+        max_count: A static bound on the counts, which a traced count needs.
 
-    `capacity` is room for the arcs of the whole corpus, and never changes the draw. A concrete call finds it itself,
-    and a traced one must give it, unless the lengths imply it. A traced count also needs the static bound
-    `max_count`. What a concrete call raises, a traced one reports in the corpus's `status`.
+    Returns:
+        The corpus, with the arcs that its strings took. Under `jit` or `vmap`, the errors below are in its `status`.
+
+    Raises:
+        InfeasibleError: No corpus meets the constraints. The message names the nearest totals that are possible.
+        DivergenceError: The pathsum is infinite, and the lengths are not limited.
+        TooLargeError: The corpus does not fit `capacity`, or the job is past a stated limit.
 
     >>> from jaxsemiring import Symbol, Total, named
-    >>> import jax
     >>> corpus = sample(jax.random.key(0), named("parity"), 10, Total(Symbol("1"), 100))
     >>> sum(string.count("1") for string in corpus.strings())
     100
     """
-    request = request_of(checked_machine(machine), num_strings, given, max_length, lengths, max_count)
-    demand, num_strings = demand_of(request, machine), request.num_strings
-    job, paths, weighed = plan(key, machine, demand, num_strings, request.limits_length)
-    capacity = capacity_for(request, machine, capacity, concrete := is_concrete(job))
-    if concrete and int(job.status) != Status.OK:
-        raise failure(Status(int(job.status)), paths, weighed, request, machine)
-    lanes, budget = walk.lanes_for(len(job.cells)), MAX_CORPUS_ARCS if capacity is None else capacity
-    sizes = walk.measure(job, budget, PATIENCE if concrete else walk.ENDLESS, lanes, machine.has_epsilon)
-    if concrete and sizes.gave_up:
-        require_end(job, paths, demand)
-        sizes = walk.measure(job, budget, walk.ENDLESS, lanes, machine.has_epsilon)
-    if concrete and (status := Status(int(sizes.status))) != Status.OK:
-        limit = f"the limit of {MAX_CORPUS_ARCS:,}" if capacity is None else f"capacity={capacity:,}; raise it"
-        raise TooLargeError(f"the corpus has more arcs than {limit}") if status == Status.OVERFLOW else status.error()
-    if capacity is None:
-        capacity = bucket(int(np.sum(np.asarray(sizes.path_lengths))), LEAST_CAPACITY)
-    arcs, symbols = walk.record(job, sizes, capacity, lanes, machine.has_epsilon)
-    lengths, path_lengths = head(sizes.lengths, num_strings), head(sizes.path_lengths, num_strings)
-    return Corpus(symbols, lengths, machine.alphabet, sizes.status, arcs, path_lengths)
+    source, seed = _held_still(single_source(machine, "sample")), seed_of(key)
+    num_strings = checked_count(num_strings, "num_strings", MAX_STRINGS)
+    parts = all_parts(given, max_length, lengths, batched=False)
+    eager = is_eager(seed, source, parts)
+    demand = demand_of(parts, source, num_strings, max_count, shared=eager)
+    capacity = _capacity(capacity, eager, source, parts, num_strings, max_count)
+    job, lanes = Job(seed, source.anonymous(), demand), walk.lanes_for(num_strings)
+    if not eager:
+        drawn = _draw_traced(job, capacity=capacity, lanes=lanes)
+    else:
+        with jax.enable_x64(True):
+            drawn = driver.draw_eagerly(job, capacity, lanes, driver.Alone())
+            if (status := Status(int(drawn.status))) != Status.OK:
+                raise failure(status, source, parts, demand, capacity)
+    lengths, path_lengths = head(drawn.lengths, num_strings), head(drawn.path_lengths, num_strings)
+    return Corpus(drawn.symbols, lengths, source.alphabet, drawn.status, drawn.arcs, path_lengths)
 
 
-def capacity_for(request: Request, machine: Automaton, capacity: int | None, concrete: bool) -> int | None:
-    """The room for a corpus's arcs, or None if a concrete call is to find it."""
-    if capacity is None and not concrete:
-        longest = [condition.bound for condition in request.conditions if condition.keyword]
-        if machine.has_epsilon or not longest:
+def sample_many(
+    key: PRNGKeyArray,
+    machines: Any,
+    num_strings: int,
+    given: Constraint | None = None,
+    mesh: Mesh | None = None,
+    *,
+    max_length: int | None = None,
+    lengths: Counts | None = None,
+    capacity: int | None = None,
+    max_count: int | None = None,
+    check: bool = True,
+) -> Corpus:
+    """A batch of corpora, whose member i is `sample(split(key, len(machines))[i], machines[i], ...)`.
+
+    Compiled programs work through the batch in chunks that fit memory. A sweep that gives `max_count` and `capacity`
+    reuses them for every count and target.
+
+    Args:
+        key: A JAX random key, which is split among the machines.
+        machines: A batch, as from `stack`.
+        num_strings: The size of each corpus.
+        given: Constraints that all machines share, or a `stack` with some for each.
+        mesh: A mesh with one axis, over whose devices the batch is shared out.
+        max_length: As in `sample`.
+        lengths: As in `sample`, or a matrix with a row for each machine.
+        capacity: As in `sample`. Every corpus of the batch has the same room.
+        max_count: As in `sample`.
+        check: If False, as under `jit`, a machine's failure is in its corpus's `status` and nothing is raised.
+
+    Returns:
+        A `Corpus` with a leading axis of machines.
+
+    Raises:
+        ValueError: The error of `sample` on the first machine that failed, with its number.
+    """
+    if source_of.dispatch(type(machines)) is source_of.dispatch(object) or not _is_batch(machines):
+        raise ValueError(f"sample_many takes a batch of machines, as from stack([...]), but got {machines!r:.60}")
+    machines, given, lengths = batches.collected(
+        (_held_still(machines), given, lengths), batches.layout_for(1, 1, mesh)
+    )
+    source = source_of(machines, "sample")
+    (size,), num_strings = source.batch, checked_count(num_strings, "num_strings", MAX_STRINGS)
+    parts, keys = all_parts(given, max_length, lengths, batched=True), jax.random.split(key, size)
+    eager = is_eager(keys, source, parts)
+    demand = demand_of(parts, source, num_strings, max_count)
+    room = _capacity(capacity, eager, source, parts, num_strings, max_count)
+    driver.check_room(size, room or 0)
+    jobs, lanes = Job(seed_of(keys, (size,)), source.anonymous(), demand), walk.lanes_for(num_strings)
+    layout = batches.layout_for(size, _bytes_each(source, demand, room), mesh)
+    if eager:
+        drawn = _in_chunks(jobs, room, lanes, layout, num_strings)
+    else:
+        stage = driver.Stage(_draw_traced, (("capacity", room), ("lanes", lanes)))
+        drawn = batches.map_members(stage, (jobs,), None, layout)
+        drawn = drawn._replace(lengths=drawn.lengths[:, :num_strings], path_lengths=drawn.path_lengths[:, :num_strings])
+
+    if check and eager and (failed := np.flatnonzero(drawn.status).tolist()):
+        index, error = failed[0], Status(int(drawn.status[failed[0]])).error()
+        options: Any = {"max_length": max_length, "capacity": capacity, "max_count": max_count}
+        own = lengths if lengths is None or np.ndim(lengths) < 2 else np.asarray(lengths)[index]
+        try:  # A call on that machine alone knows more about the cause.
+            sample(keys[index], machines[index], num_strings, member_of(given, index), lengths=own, **options)
+        except ValueError as detailed:
+            error = detailed
+        others = f" ({len(failed) - 1:,} more failed; check=False keeps the rest)" if failed[1:] else ""
+        raise type(error)(f"machine {index}: {error}{others}")
+    return Corpus(drawn.symbols, drawn.lengths, source.alphabet, drawn.status, drawn.arcs, drawn.path_lengths)
+
+
+def _is_batch(machines: Any) -> bool:
+    batch = source_of(machines, "sample").batch
+    return len(batch) == 1 and batch[0] > 0
+
+
+def _held_still(tree: Any) -> Any:
+    """A draw has no derivative. Under `grad` alone this also makes the weights concrete, and the call eager."""
+    return tree if is_concrete(tree) else lax.stop_gradient(tree)
+
+
+def _capacity(
+    capacity: int | None, eager: bool, source: Source, parts: Sequence[Part], num_strings: int, max_count: int | None
+) -> Any:
+    """The room for a corpus's arcs, or None if an eager call is to find it."""
+    if capacity is None and not eager:
+        if not source.parts_are_symbols or not any(isinstance(part, Length) for part, _ in parts):
             raise ValueError("under jit or vmap, sample needs capacity=: room for the arcs of the whole corpus")
-        capacity = min(longest) * request.num_strings
+        longest = longest_string(parts)
+        capacity = num_strings * (max_count or 0 if longest is None else longest)
     return None if capacity is None else checked_count(capacity, "capacity", MAX_CORPUS_ARCS)
+
+
+def _bytes_each(source: Source, demand: Demand, capacity: int | None) -> int:
+    """Roughly what a member of a batch needs while it is worked on."""
+    laws = 2 * demand.levels * math.prod(tally.size for tally in demand.tallies)
+    if not demand.alike:
+        laws += demand.slots * max(demand.grid.sizes)
+    return source.bytes_for(demand.grid) + 8 * (laws + 256 * demand.slots) + 16 * (capacity or 0)
+
+
+def _in_chunks(jobs: Job, capacity: int | None, lanes: int, layout: Layout, num_strings: int) -> Drawn:
+    """An eager draw from a batch. Its corpora are joined on the host, since their room is known only at the end."""
+    size = batches.batch_size(jobs)
+    runner, members = driver.Together(layout, size), []
+    jobs = jax.device_get(jobs)
+    for start in range(0, size, layout.chunk):
+        # The last chunk is filled up with copies of the last member.
+        places = np.minimum(np.arange(start, start + layout.chunk), size - 1)
+        with jax.enable_x64(True):
+            chunk = jax.tree.map(lambda leaf, places=places: leaf[places], jobs)
+            drawn = runner.read(driver.draw_eagerly(chunk, capacity, lanes, runner))
+        for status, path_lengths, arcs, symbols, lengths in list(zip(*drawn, strict=True))[: size - start]:
+            arcs, symbols = arcs[: path_lengths.sum()].copy(), symbols[: lengths.sum()].copy()
+            members.append(Drawn(status, path_lengths[:num_strings], arcs, symbols, lengths[:num_strings]))
+    if capacity is None:
+        capacity = bucket(max(len(member.arcs) for member in members), 1 << 14, steps=4)
+
+    def joined(rows: Sequence[np.ndarray]) -> jax.Array:
+        matrix = np.full((size, capacity), -1, np.int32)
+        for whole, row in zip(matrix, rows, strict=True):
+            whole[: len(row)] = row
+        return jax.device_put(matrix)
+
+    status, path_lengths, arcs, symbols, lengths = zip(*members, strict=True)
+    status, path_lengths, lengths = (jax.device_put(np.stack(rows)) for rows in (status, path_lengths, lengths))
+    return Drawn(status, path_lengths, joined(arcs), joined(symbols), lengths)

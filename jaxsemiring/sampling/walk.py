@@ -1,32 +1,35 @@
-"""The walk: a fixed set of lanes, each starting its next string as the last one stops.
+"""The walk: a fixed set of lanes, each of which draws its own run of consecutive strings, one after another.
 
-Every draw is a function of the key, the string and the step. So the walk can be taken twice, once to measure the
-strings and once to write them where they belong, and neither the lanes nor the capacity can change the corpus.
+Every draw is a function of the seed, the string and the step, so neither the lanes nor the room can change the corpus.
+The lanes move in blocks of a fixed number of steps, so an accelerator waits for the host once a block and not once a
+step. After a block, each lane that has a full row of parts hands it to a slab. Only a lane's last row has gaps, so the
+room that the walk needs follows from the size of the corpus alone, however unequal its strings are.
 """
 
 import functools
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Int
 
+from jaxsemiring.counts import draws
+from jaxsemiring.counts.source import Walker
 from jaxsemiring.numerics import device
-from jaxsemiring.numerics.staging import batch_max
-from jaxsemiring.sampling import draws
-from jaxsemiring.sampling.choices import Choices, get
+from jaxsemiring.numerics.staging import batch_max, running_sums
 from jaxsemiring.semirings import elements
 from jaxsemiring.strings.status import Status, first_failure
 
-ENDLESS = 1 << 30
-_IDLE, _LOST = 1 << 29, (1 << 29) + 1  # The strings of a lane that has none left, and of one that had no choice.
+BLOCK = 32
+"""The steps in a block, and the parts in a row."""
 
 
-class Job(NamedTuple):
-    key: PRNGKeyArray
-    choices: Choices
+class Plan(NamedTuple):
+    """All that the walk needs."""
+
+    seed: draws.Seed
+    walker: Walker
     cells: Int[Array, " slots"]
     """What each string owes."""
     num_strings: Int[Array, ""]
@@ -34,110 +37,156 @@ class Job(NamedTuple):
     """Unless it is OK, nothing is walked."""
 
 
-class Sizes(NamedTuple):
-    """All zero unless the status is OK."""
-
-    path_lengths: Int[Array, " slots"]
-    lengths: Int[Array, " slots"]
-    status: Int[Array, ""]
-    gave_up: Bool[Array, ""]
-    """Whether it is OVERFLOW only because the walk ran out of patience."""
-
-
-class _Lanes(NamedTuple):
+class Lanes(NamedTuple):
     string: Int[Array, " lanes"]
-    state: Int[Array, " lanes"]
-    cell: Int[Array, " lanes"]
-    steps: Int[Array, " lanes"]
-    """Its start is a string's first step, and each arc another."""
-    symbols: Int[Array, " lanes"]
+    end: Int[Array, " lanes"]
+    """A lane is busy until its string is this one."""
+    position: Any
+    draws: Int[Array, " lanes"]
+    """How many the string has used."""
+    written: Int[Array, " lanes"]
+    """The parts of all the lane's strings so far."""
+    handed: Int[Array, " lanes"]
+    """How many of those are in slabs."""
+    recent: Int[Array, "lanes 2*block"]
+    """The others, and then -1."""
+    ends: Int[Array, " slots"]
+    """What its lane had written when each string stopped."""
+    lost: Bool[Array, " lanes"]
+
+    @property
+    def busy(self) -> Bool[Array, " lanes"]:
+        return self.string < self.end
 
 
-class _Progress(NamedTuple):
-    turns: Int[Array, ""]
-    steps: Int[Array, ""]
-    busy: Int[Array, ""]
-    """How many lanes have a string."""
+class Slab(NamedTuple):
+    rows: Int[Array, "rows block"]
+    """Parts, and -1 in the gaps."""
+    lane: Int[Array, " rows"]
+    offset: Int[Array, " rows"]
+    """The place of each row among its lane's parts."""
 
 
-def lanes_for(slots: int) -> int:
+class Progress(NamedTuple):
+    busy: Bool[Array, ""]
+    parts: Int[Array, ""]
+    longest: Int[Array, ""]
+    """The most draws that an unfinished string has used."""
+
+
+def lanes_for(num_strings: int) -> int:
     """Enough lanes to outweigh a step's fixed cost, yet few enough that each has several strings and stays busy."""
-    return min(slots, max(slots // 16, device.room(128 if slots <= 512 else 512)), device.room(2048))
+    if num_strings <= 16:
+        return 4 if num_strings <= 4 else 16
+    return device.room(128 if num_strings <= 4096 else 512)
 
 
-@functools.partial(jax.jit, static_argnames=("lanes", "has_epsilon"))
-def measure(job: Job, capacity: Int[Array, ""], patience: Int[Array, ""], lanes: int, has_epsilon: bool) -> Sizes:
-    """The length of every string and path. It stops past `capacity` arcs in all, or `patience` steps in a lane."""
-
-    def note(sizes: tuple[Array, Array], at: _Lanes, _: Array) -> tuple[Array, Array]:
-        # Every step overwrites its string's entry, and the stop comes last.
-        arcs = sizes[0].at[at.string].set(at.steps - 1, mode="drop")
-        return arcs, sizes[1].at[at.string].set(at.symbols, mode="drop") if has_epsilon else sizes[1]
-
-    zeros, budget = jnp.zeros_like(job.cells), capacity + 2 * job.num_strings
-    at, (arcs, symbols), end = _walk(job, lanes, budget, patience, note, (zeros, zeros))
-    too_long, lost = end.steps > budget, jnp.any(at.string == _LOST)
-    status = first_failure(job.status, (lost, Status.OUT_OF_RANGE), (too_long | (end.busy > 0), Status.OVERFLOW))
-    keep = (status == Status.OK.value) & (jnp.arange(len(zeros)) < job.num_strings)
-    gave_up = (end.busy > 0) & ~lost & ~too_long
-    return Sizes(jnp.where(keep, arcs, 0), jnp.where(keep, symbols if has_epsilon else arcs, 0), status, gave_up)
+def rows_for(capacity: int, lanes: int) -> int:
+    """The rows of a slab that holds any corpus of this capacity, and the block in which a larger one passes it."""
+    return capacity // BLOCK + 2 * lanes
 
 
-@functools.partial(jax.jit, static_argnames=("capacity", "lanes", "has_epsilon"))
-def record(job: Job, sizes: Sizes, capacity: int, lanes: int, has_epsilon: bool) -> tuple[Array, Array]:
-    """The arcs and the symbols of all strings, end to end and filled with -1."""
-    job, table = job._replace(status=sizes.status), job.choices
-    path_starts, starts = (jnp.cumsum(lengths) - lengths for lengths in (sizes.path_lengths, sizes.lengths))
-
-    def write(tape: Array, at: _Lanes, starts: Array, offset: Array, choice: Array, wanted: Array) -> Array:
-        place = jnp.where(wanted & (at.string < len(starts)), starts.at[at.string].get(mode="clip") + offset, -1)
-        return tape.at[place].set(choice, mode="drop", wrap_negative_indices=False)
-
-    def note(tapes: tuple[Array, Array], at: _Lanes, choice: Array) -> tuple[Array, Array]:
-        path = write(tapes[0], at, path_starts, at.steps - 1, choice, get(table.arc, choice) >= 0)
-        if not has_epsilon:
-            return path, tapes[1]
-        return path, write(tapes[1], at, starts, at.symbols, choice, get(table.label, choice) >= 0)
-
-    blank = jnp.full(max(capacity, 1), len(table.arc), jnp.int32)
-    _, (path, text), _ = _walk(job, lanes, ENDLESS, ENDLESS, note, (blank, blank if has_epsilon else None))
-    arcs, symbols = (
-        get(jnp.append(table.arc, -1), path),
-        get(jnp.append(table.label, -1), text if has_epsilon else path),
+@functools.partial(jax.jit, static_argnames="lanes")
+def begin(plan: Plan, *, lanes: int) -> Lanes:
+    count = jnp.where(plan.status == Status.OK.value, plan.num_strings, 0)
+    bounds = jnp.minimum(jnp.arange(lanes + 1, dtype=jnp.int32) * _run_length(plan, lanes), count)
+    zeros = jnp.zeros(lanes, jnp.int32)
+    return Lanes(
+        string=bounds[:-1],
+        end=bounds[1:],
+        position=plan.walker.start(plan.cells.at[bounds[:-1]].get(mode="clip")),
+        draws=zeros,
+        written=zeros,
+        handed=zeros,
+        recent=jnp.full((lanes, 2 * BLOCK), -1, jnp.int32),
+        ends=jnp.zeros_like(plan.cells),
+        lost=zeros > 0,
     )
-    return arcs[:capacity], symbols[:capacity]
 
 
-def _walk(
-    job: Job, lanes: int, budget: Any, patience: Any, note: Callable, notes: Any
-) -> tuple[_Lanes, Any, _Progress]:
-    """Call `note` with the lanes and their choices at every step, until the strings, budget or patience run out."""
-    seed, table = draws.seed_from(job.key, draws.WALK), job.choices
-    start, num_strings = len(table.first) - 2, jnp.where(job.status == Status.OK.value, job.num_strings, 0)
-
-    def begin(string: Array) -> _Lanes:
-        string, zeros = jnp.where(string < num_strings, string, _IDLE), jnp.zeros_like(string)
-        return _Lanes(string, zeros + start, job.cells.at[string].get(mode="clip"), zeros, zeros)
-
-    def going(progress: _Progress) -> Array:
-        return (progress.busy > 0) & (progress.steps <= budget) & (progress.turns < patience)
-
-    def step(carry: tuple[_Lanes, Any, _Progress]) -> tuple[_Lanes, Any, _Progress]:
-        at, notes, progress = carry
-        busy, draw = at.string < _IDLE, draws.random_bits(seed, at.string, at.steps) >> 1
-        choice, lost = table.choose(at.cell, at.state, draw, busy)
-        state, cell = get(table.target, choice), table.grid.after(at.cell, get(table.events, choice))[0]
-        moved = _Lanes(at.string, state, cell, at.steps + 1, at.symbols + (get(table.label, choice) >= 0))
-        after = elements.where(state == start, begin(at.string + lanes), moved)
-        after = after._replace(string=jnp.where(busy, jnp.where(lost, _LOST, after.string), at.string))
-        further = _Progress(progress.turns + 1, progress.steps + progress.busy, _count(after.string < _IDLE))
-        # Under `vmap` a member that has ended steps on with the others, and its progress must stand still.
-        return after, note(notes, at, choice), elements.where(going(progress), further, progress)
-
-    at = begin(jnp.arange(lanes, dtype=jnp.int32))
-    progress = _Progress(jnp.int32(0), jnp.int32(0), _count(at.string < _IDLE))
-    return lax.while_loop(lambda carry: batch_max(going(carry[2])), step, (at, notes, progress))
+def _run_length(plan: Plan, lanes: int) -> Int[Array, ""]:
+    """The strings that each lane draws, but for the last ones."""
+    return jnp.maximum(lax.div(plan.num_strings + (lanes - 1), jnp.int32(lanes)), 1)
 
 
-def _count(flags: Bool[Array, " lanes"]) -> Int[Array, ""]:
-    return jnp.sum(flags, dtype=jnp.int32)
+@functools.partial(jax.jit, static_argnames="rows")
+def advance(plan: Plan, lanes: Lanes, most: Int[Array, ""], *, rows: int) -> tuple[Lanes, Slab, Progress]:
+    """Walk until every string has stopped or a slab is full. A corpus of more than `most` parts is given up."""
+    width = len(lanes.string)
+
+    def is_pending(lanes: Lanes) -> Array:
+        unfinished = lanes.busy | (lanes.written > lanes.handed)
+        return unfinished.any() & (lanes.written.sum() <= most) & ~lanes.lost.any()
+
+    def going(state: tuple[Lanes, Slab, Array]) -> Array:
+        lanes, _, used = state
+        # Under `vmap` the batch moves as one, since a loop with a bound for each member copies its state at every turn.
+        return batch_max(is_pending(lanes)) & ~batch_max(is_pending(lanes) & (used + width > rows))
+
+    def block(state: tuple[Lanes, Slab, Array]) -> tuple[Lanes, Slab, Array]:
+        lanes, slab, used = state
+        lanes = lanes._replace(end=jnp.where(is_pending(lanes), lanes.end, 0))
+        lanes = lax.fori_loop(0, BLOCK, lambda _, lanes: _step(plan, lanes), lanes)
+        return _hand_over(lanes, slab, used)
+
+    blank = Slab(jnp.full((rows, BLOCK), -1, jnp.int32), jnp.zeros(rows, jnp.int32), jnp.zeros(rows, jnp.int32))
+    lanes, slab, _ = lax.while_loop(going, block, (lanes, blank, jnp.int32(0)))
+    longest = jnp.max(lanes.draws, where=lanes.busy, initial=0)
+    return lanes, slab, Progress(is_pending(lanes), lanes.written.sum(dtype=jnp.int32), longest)
+
+
+def _step(plan: Plan, lanes: Lanes) -> Lanes:
+    bits, _ = draws.random_words(plan.seed, draws.WALK, lanes.string, lanes.draws)
+    step, busy = plan.walker.step(lanes.position, bits), lanes.busy
+    part, stopped = jnp.where(busy, step.part, -1), busy & step.stopped
+    string, written = lanes.string + stopped, lanes.written + (part >= 0)
+    fresh = plan.walker.start(plan.cells.at[string].get(mode="clip"))
+    # A step that writes nothing leaves -1 in the next free place, which is what was there.
+    recent = lanes.recent.at[jnp.arange(len(part)), lanes.written - lanes.handed].set(part, mode="drop")
+    return lanes._replace(
+        string=string,
+        position=elements.where(stopped | ~busy, fresh, step.position),
+        draws=jnp.where(stopped, 0, lanes.draws + step.decided),
+        written=written,
+        recent=recent,
+        ends=lanes.ends.at[jnp.where(stopped, lanes.string, len(lanes.ends))].set(written, mode="drop"),
+        lost=lanes.lost | (busy & step.lost),
+    )
+
+
+def _hand_over(lanes: Lanes, slab: Slab, used: Array) -> tuple[Lanes, Slab, Array]:
+    """Move a row into the slab from each lane that has a full one, or that has finished."""
+    waiting = lanes.written - lanes.handed
+    hands = (waiting >= BLOCK) | (~lanes.busy & (waiting > 0))
+    count = running_sums(hands.astype(jnp.int32))
+    place = jnp.where(hands, used + count - 1, len(slab.rows))
+    handed_over = Slab(lanes.recent[:, :BLOCK], jnp.arange(len(hands), dtype=jnp.int32), lanes.handed)
+    shifted = jnp.pad(lanes.recent[:, BLOCK:], ((0, 0), (0, BLOCK)), constant_values=-1)
+    lanes = lanes._replace(
+        handed=lanes.handed + jnp.where(hands, jnp.minimum(waiting, BLOCK), 0),
+        recent=jnp.where(hands[:, None], shifted, lanes.recent),
+    )
+    return lanes, elements.put(slab, place, handed_over), used + count[-1]
+
+
+@jax.jit
+def outcome(plan: Plan, lanes: Lanes, most: Int[Array, ""]) -> tuple[Int[Array, ""], Array, Array]:
+    """The status of a walk that has ended, the parts of each string, and where each lane's parts begin.
+
+    After a failure no string has any, and the lanes begin past any room.
+    """
+    too_long = lanes.written.sum() > most
+    status = first_failure(plan.status, (lanes.lost.any(), Status.OUT_OF_RANGE), (too_long, Status.OVERFLOW))
+    is_ok, slots = status == Status.OK.value, jnp.arange(len(lanes.ends), dtype=jnp.int32)
+    is_first = lax.rem(slots, _run_length(plan, len(lanes.string))) == 0
+    lengths = lanes.ends - jnp.where(is_first, 0, jnp.roll(lanes.ends, 1))
+    starts = running_sums(lanes.written) - lanes.written
+    return status, jnp.where(is_ok & (slots < plan.num_strings), lengths, 0), jnp.where(is_ok, starts, 1 << 30)
+
+
+@functools.partial(jax.jit, static_argnames="capacity", donate_argnames="parts")
+def write(parts: Int[Array, " capacity"] | None, slab: Slab, starts: Int[Array, " lanes"], *, capacity: int) -> Array:
+    """Put a slab's rows in their places among the parts of the whole corpus, which begin as -1."""
+    parts = jnp.full(capacity, -1, jnp.int32) if parts is None else parts
+    places = (starts[slab.lane] + slab.offset)[:, None] + jnp.arange(BLOCK, dtype=jnp.int32)[None]
+    return parts.at[jnp.where(slab.rows < 0, capacity, places)].set(slab.rows, mode="drop") if capacity else parts

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxsemiring.numerics import device, fine
+from jaxsemiring.numerics import device
 from jaxsemiring.numerics.staging import known_true, whole_number
 from jaxsemiring.semirings import elements
 from jaxsemiring.semirings.elements import Element
@@ -101,13 +101,6 @@ class Semiring(Static):
     def from_log(self, log: Float[Array, "*shape"]) -> Element:
         """The element that stands for the probability exp(log)."""
         raise ValueError(f"weights cannot be converted to {self!r}, which does not define from_log")
-
-    def to_fine(self, a: Element) -> fine.Fine:
-        """The probability that an element stands for, in the form in which sums are refined."""
-        return fine.exp(self.to_log(a))
-
-    def from_fine(self, a: fine.Fine) -> Element:
-        return self.from_log(fine.to_log(a))
 
     def closure_tangent(self, matrix: Element, closure: Element, tangent: Element) -> Element:
         """The change in a matrix's closure. If a subclass leaves this out, the elimination itself is differentiated."""
@@ -251,7 +244,7 @@ class Semiring(Static):
 
 _TIED_TO_THE_OPERATIONS = (
     *("laws", "linear", "sum", "power", "matmul", "segment_sum"),
-    *("closure_tangent", "has_closure_tangent", "is_valid", "to_fine", "from_fine"),
+    *("closure_tangent", "has_closure_tangent", "is_valid"),
 )
 
 

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from jaxsemiring.numerics import fine, logspace, wide
+from jaxsemiring.numerics import logspace
 from jaxsemiring.numerics.staging import only_if
 from jaxsemiring.semirings.base import Axis, Law, Scalar
 from jaxsemiring.semirings.elements import floats
@@ -80,9 +80,3 @@ class Real(Scalar):
 
     def from_log(self, log: Array) -> Float[Array, "*shape"]:
         return jnp.where(log == jnp.inf, jnp.inf, jnp.exp(jnp.where(log == jnp.inf, 0, log)))
-
-    def to_fine(self, a: Array) -> fine.Fine:
-        return fine.from_wide(wide.from_float(a))
-
-    def from_fine(self, a: fine.Fine) -> Float[Array, "*shape"]:
-        return wide.to_float(a.wide)

@@ -1,11 +1,15 @@
 """How a traced call reports what a concrete one would raise."""
 
 import enum
+from typing import Any
 
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Int
 
 from jaxsemiring.errors import DivergenceError, InfeasibleError, TooLargeError
+from jaxsemiring.numerics.staging import is_concrete
+
+NOTHING_ACCEPTED = "the machine accepts nothing: no path of nonzero weight leads from an initial state to a final one"
 
 
 class Status(enum.IntEnum):
@@ -54,7 +58,7 @@ _ERRORS = {
     ),
     Status.OUT_OF_RANGE: (
         TooLargeError,
-        "the paths in question have log-weights of millions, too large to compare in this dtype; "
+        "the paths in question have log-weights too large to compare, past 2.9e6 in float32 or 3e9 in float64; "
         "use -inf for what is impossible, shift the weights, or turn on jax_enable_x64",
     ),
     Status.INVALID: (ValueError, "the machine has a negative or NaN weight"),
@@ -67,3 +71,9 @@ def first_failure(status: ArrayLike, *failures: tuple[ArrayLike, Status]) -> Int
     for happened, failure in failures:
         status = jnp.where((status == Status.OK.value) & happened, failure.value, status)
     return status
+
+
+def require_distribution(status: Int[Array, ""], *arguments: Any) -> None:
+    """Raise if a model defines no distribution, unless it or the caller's other `arguments` are traced."""
+    if is_concrete(status, arguments) and (failure := Status(int(status))) != Status.OK:
+        raise InfeasibleError(NOTHING_ACCEPTED) if failure == Status.INFEASIBLE else failure.error()

@@ -4,12 +4,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jaxsemiring.sampling.demand import Tally
+from jaxsemiring.sampling.slopes import find_slopes
 from scipy.special import gammaln, logsumexp
 from scipy.stats import binom, hypergeom, nbinom
 
 import jaxsemiring as js
-from jaxsemiring.sampling.demand import Tally
-from jaxsemiring.sampling.slopes import find_slopes
 from tests import reference
 from tests.machines import machine
 

@@ -3,13 +3,13 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.stats
-
-import jaxsemiring as js
-from jaxsemiring.automata.distribution import distribution
 from jaxsemiring.sampling.conditions import request_of
 from jaxsemiring.sampling.demand import demand_of
 from jaxsemiring.sampling.paths import normalised
 from jaxsemiring.sampling.weighing import weigh
+
+import jaxsemiring as js
+from jaxsemiring.automata.distribution import distribution
 from tests import reference
 from tests.machines import loop, machine, tangle
 

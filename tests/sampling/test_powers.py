@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 import scipy.signal
 from jax.extend.random import threefry_2x32
-
-from jaxsemiring.numerics import fine, wide
-from jaxsemiring.sampling import convolution
 from jaxsemiring.sampling.demand import Tally
 from jaxsemiring.sampling.draws import random_bits
 from jaxsemiring.sampling.powers import by_product
 from jaxsemiring.sampling.split import split
 from jaxsemiring.sampling.tilt import tilt
+
+from jaxsemiring.numerics import fine, wide
+from jaxsemiring.sampling import convolution
 from jaxsemiring.semirings import fourier
 from tests import reference
 

@@ -9,7 +9,8 @@ import jax
 import numpy as np
 from jaxtyping import Array, ArrayLike, Int
 
-from jaxsemiring.automata.events import Event
+from jaxsemiring.counts.limits import checked_count
+from jaxsemiring.events.events import AnySymbol, Event
 from jaxsemiring.numerics.staging import is_concrete
 
 Counts = ArrayLike | list[int] | tuple[int, ...]
@@ -82,6 +83,14 @@ class Each(Counting):
 
 
 @_pytree
+class Length(Each):
+    """`max_length=` or `lengths=`, as a constraint that is shown as the keyword was written."""
+
+    def __repr__(self) -> str:
+        return f"max_length={self.at_most}" if self.count is None else "lengths="
+
+
+@_pytree
 class Containing(Counting):
     """So many of the strings have the event at least once."""
 
@@ -130,6 +139,20 @@ def parts_of(given: Constraint | None, members: int | None = None) -> Iterator[t
             return
         case _:
             raise ValueError(f"given= takes a condition such as Total(Symbol('a'), 100), but got {given!r:.60}")
+
+
+def all_parts(
+    given: Constraint | None, max_length: int | None, lengths: Counts | None, batched: bool
+) -> list[tuple[Counting, int | None]]:
+    """The parts of `given`, then the keywords on length. For a batch, a matrix of `lengths` has a row for each member."""
+    parts = list(parts_of(given))
+    if max_length is not None:
+        parts.append((Length(AnySymbol(), at_most=checked_count(max_length, "max_length")), None))
+    if lengths is not None:
+        part = Length(AnySymbol(), lengths)
+        shape = np.shape(part.ends()[0])
+        parts.append((part, shape[0] if batched and len(shape) == 2 else None))
+    return parts
 
 
 def member_of(given: Constraint | None, index: int) -> Constraint | None:

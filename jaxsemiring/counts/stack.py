@@ -1,45 +1,21 @@
-"""Many machines, or a constraint for each of them, as one batch."""
+"""A constraint for each member of a batch."""
 
 import dataclasses
-from collections.abc import Iterable, Sequence
-from typing import Any, overload
+from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int
 
-from jaxsemiring.automata.automaton import Automaton
-from jaxsemiring.automata.events import Arcs, Event
-from jaxsemiring.automata.stack import stack_machines
-from jaxsemiring.numerics.staging import is_concrete
-from jaxsemiring.sampling.constraints import All, Constraint, Counting, Stacked, parts_of
+from jaxsemiring.counts.constraints import All, Constraint, Counting, Stacked, parts_of
+from jaxsemiring.events.events import Arcs, Event, Labelled
+from jaxsemiring.numerics.staging import is_concrete, padded
 
 
-@overload
-def stack(members: Iterable[Automaton]) -> Automaton: ...
-@overload
-def stack(members: Iterable[Constraint]) -> Stacked: ...
-def stack(members: Any) -> Any:
-    """Machines over one semiring, or constraints, along a new leading axis. Costs the size of the result.
-
-    Machines unite their alphabets. States and arcs keep their numbers, smaller machines are padded with useless states
-    and absent arcs, and `grad` flows. Constraints may differ in their events and counts, but not in their kinds.
-
-    >>> from jaxsemiring import State, Symbol, Total
-    >>> stack([Automaton.from_arcs([(0, 1, symbol, 0.5)], {0: 1.0}, {1: 1.0}) for symbol in "abc"])
-    Automaton(3 x 2 states, 1 arcs, 3 symbols, Real())
-    >>> stack([Total(Symbol("a"), 5), Total(State(1), 7)])[1]
-    Total(State(1), 7)
-    """
-    if isinstance(members, Iterable):
-        members = list(members)
-        if members and isinstance(members[0], Constraint):
-            return _stack_constraints(members)
-    return stack_machines(members)
-
-
-def _stack_constraints(members: Sequence[Constraint]) -> Stacked:
+def stack_constraints(members: Sequence[Constraint]) -> Stacked:
+    """They may differ in their events and counts, but not in their kinds."""
     rows = [[part for part, _ in parts_of(member)] for member in members]
     kinds = [[(type(part), part.ends()[1] is None) for part in row] for row in rows]
     for index, member in enumerate(members):
@@ -75,12 +51,10 @@ def _stack_events(events: Sequence[Event]) -> Event:
     masks = [node for node in jax.tree.leaves(events, is_arcs) if is_arcs(node)]
     longest = max((len(node.flags) for node in masks), default=0)
 
-    def padded(node: Any) -> Any:
-        return (
-            _FirstArcs(jnp.pad(node.flags, (0, longest - len(node.flags))), len(node.flags)) if is_arcs(node) else node
-        )
+    def lengthened(node: Any) -> Any:
+        return _FirstArcs(padded(node.flags, longest, False), len(node.flags)) if is_arcs(node) else node
 
-    events = jax.tree.map(padded, list(events), is_leaf=is_arcs)
+    events = jax.tree.map(lengthened, list(events), is_leaf=is_arcs)
     structures = [jax.tree.structure(event) for event in events]
     examples = dict(zip(structures, events, strict=True))
     forms = [
@@ -97,7 +71,7 @@ class _Chosen(Event):
     forms: tuple[Event, ...]
     number: Int[Array | np.ndarray, ""]
 
-    def matches(self, machine: Automaton) -> Bool[Array, " arcs"]:
+    def matches(self, machine: Labelled) -> Bool[Array, " arcs"]:
         if is_concrete(self.number):
             return self.forms[int(self.number)].matches(machine)
         return jnp.stack([form.matches(machine) for form in self.forms])[self.number]
@@ -114,10 +88,10 @@ class _FirstArcs(Event):
     flags: Bool[Array, " longest"]
     written: Int[Array, ""] | int
 
-    def matches(self, machine: Automaton) -> Bool[Array, " arcs"]:
+    def matches(self, machine: Labelled) -> Bool[Array, " arcs"]:
         cut = is_concrete(self.written, machine.present) and np.asarray(machine.present)[int(self.written) :].any()
-        missing = max(len(machine.present) - len(self.flags), 0)
-        return Arcs(self.flags[: int(self.written)] if cut else jnp.pad(self.flags, (0, missing))).matches(machine)
+        size = max(len(machine.present), len(self.flags))
+        return Arcs(self.flags[: int(self.written)] if cut else padded(self.flags, size, False)).matches(machine)
 
     def __repr__(self) -> str:
         return "Arcs(...)"

@@ -2,18 +2,34 @@
 
 import abc
 import dataclasses
-from typing import Any, NamedTuple, TypeVar, dataclass_transform
+from typing import Any, NamedTuple, Protocol, TypeVar, dataclass_transform
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Int
 
-from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.numerics.staging import is_concrete, whole_number
-from jaxsemiring.strings.alphabet import EPSILON
+from jaxsemiring.strings.alphabet import EPSILON, Alphabet
 
 _Class = TypeVar("_Class", bound=type)
+
+
+class Labelled(Protocol):
+    """What an event looks at: the arcs of a machine, without their weights. They may be JAX's arrays or NumPy's."""
+
+    @property
+    def source(self) -> Int[Any, " arcs"]: ...
+    @property
+    def target(self) -> Int[Any, " arcs"]: ...
+    @property
+    def label(self) -> Int[Any, " arcs"]: ...
+    @property
+    def present(self) -> Bool[Any, " arcs"]: ...
+    @property
+    def alphabet(self) -> Alphabet: ...
+    @property
+    def num_states(self) -> int: ...
 
 
 class Moves(NamedTuple):
@@ -33,18 +49,19 @@ class Event(abc.ABC):
     """
 
     @abc.abstractmethod
-    def matches(self, machine: Automaton) -> Bool[Array, " arcs"]:
+    def matches(self, machine: Labelled) -> Bool[Array, " arcs"]:
         """Which arcs fit the description, present or not."""
 
-    def mask(self, machine: Automaton) -> Bool[Array, " arcs"]:
+    def mask(self, machine: Labelled) -> Bool[Array, " arcs"]:
         """Which of the machine's arcs are in the event.
 
+        >>> from jaxsemiring import Automaton
         >>> Symbol("b").mask(Automaton.from_arcs([(0, 0, "a", 0.2), (0, 0, "b", 0.3)], {0: 1}, {0: 0.5})).tolist()
         [False, True]
         """
         return self.matches(machine) & machine.present
 
-    def includes(self, machine: Automaton, moves: Moves) -> Bool[Any, "..."]:
+    def includes(self, machine: Labelled, moves: Moves) -> Bool[Any, "..."]:
         """The event as a predicate on moves. By default it holds of those that take one of its arcs."""
         mask = self.mask(machine)
         return (np if is_concrete(mask, moves) else jnp).append(mask, False)[moves.arc]
@@ -71,7 +88,7 @@ def checked_event(event: Event) -> Event:
     return event
 
 
-def mask_of(event: Event, machine: Automaton) -> Bool[Array, " arcs"]:
+def mask_of(event: Event, machine: Labelled) -> Bool[Array, " arcs"]:
     """`event.mask(machine)`, for an argument that may be no event at all."""
     return checked_event(event).mask(machine)
 
@@ -93,7 +110,7 @@ class Symbol(_OfSymbols):
     name: str | None = dataclasses.field(default=None, metadata={"static": True})
     index: ArrayLike | None = None
 
-    def label(self, machine: Automaton) -> ArrayLike:
+    def label(self, machine: Labelled) -> ArrayLike:
         """The symbol's index in the machine's alphabet."""
         if (self.name is None) == (self.index is None):
             raise ValueError("Symbol takes either a name or index=")
@@ -101,10 +118,10 @@ class Symbol(_OfSymbols):
             return _checked(self.index, "symbol index", len(machine.alphabet))
         return machine.alphabet.id_of(self.name)
 
-    def matches(self, machine: Automaton) -> Bool[Array, " arcs"]:
+    def matches(self, machine: Labelled) -> Bool[Array, " arcs"]:
         return machine.label == self.label(machine)
 
-    def includes(self, machine: Automaton, moves: Moves) -> Bool[Any, "..."]:
+    def includes(self, machine: Labelled, moves: Moves) -> Bool[Any, "..."]:
         return _reads(machine, moves) & (moves.label == self.label(machine))
 
     def __repr__(self) -> str:
@@ -115,10 +132,10 @@ class Symbol(_OfSymbols):
 class AnySymbol(_OfSymbols):
     """Every arc but the epsilons. Its count is a string's length."""
 
-    def matches(self, machine: Automaton) -> Bool[Array, " arcs"]:
+    def matches(self, machine: Labelled) -> Bool[Array, " arcs"]:
         return machine.label != EPSILON
 
-    def includes(self, machine: Automaton, moves: Moves) -> Bool[Any, "..."]:
+    def includes(self, machine: Labelled, moves: Moves) -> Bool[Any, "..."]:
         return _reads(machine, moves)
 
     def __repr__(self) -> str:
@@ -129,13 +146,13 @@ class AnySymbol(_OfSymbols):
 class Stop(_OfSymbols):
     """The end of a string, as a part of a KL divergence. It is no arc, and is in no other event, not even `~e`."""
 
-    def matches(self, machine: Automaton) -> Bool[Array, " arcs"]:
+    def matches(self, machine: Labelled) -> Bool[Array, " arcs"]:
         raise ValueError(
             "Stop() is not a set of arcs: every string stops exactly once, so there is nothing to count. "
             "It serves only in the divergence and log_ratio of a KL result"
         )
 
-    def includes(self, machine: Automaton, moves: Moves) -> Bool[Any, "..."]:
+    def includes(self, machine: Labelled, moves: Moves) -> Bool[Any, "..."]:
         return ~_reads(machine, moves)
 
     def __repr__(self) -> str:
@@ -148,7 +165,7 @@ class State(Event):
 
     state: ArrayLike
 
-    def matches(self, machine: Automaton) -> Bool[Array, " arcs"]:
+    def matches(self, machine: Labelled) -> Bool[Array, " arcs"]:
         return machine.target == _checked(self.state, "state", machine.num_states)
 
     def __repr__(self) -> str:
@@ -161,10 +178,10 @@ class Leaving(Event):
 
     state: ArrayLike
 
-    def matches(self, machine: Automaton) -> Bool[Array, " arcs"]:
+    def matches(self, machine: Labelled) -> Bool[Array, " arcs"]:
         return machine.source == _checked(self.state, "state", machine.num_states)
 
-    def includes(self, machine: Automaton, moves: Moves) -> Bool[Any, "..."]:
+    def includes(self, machine: Labelled, moves: Moves) -> Bool[Any, "..."]:
         return _reads(machine, moves) & (moves.source == _checked(self.state, "state", machine.num_states))
 
     def __repr__(self) -> str:
@@ -179,7 +196,7 @@ class Transition(Event):
     target: ArrayLike
     symbol: str | None = dataclasses.field(metadata={"static": True})
 
-    def matches(self, machine: Automaton) -> Bool[Array, " arcs"]:
+    def matches(self, machine: Labelled) -> Bool[Array, " arcs"]:
         reads = ~AnySymbol() if self.symbol is None else Symbol(self.symbol)
         return (Leaving(self.source) & State(self.target) & reads).matches(machine)
 
@@ -194,8 +211,8 @@ class Arcs(Event):
     def __init__(self, mask: Bool[ArrayLike, " arcs"] | list[bool]) -> None:
         self.flags = np.asarray(mask) if isinstance(mask, list | tuple) else mask
 
-    def matches(self, machine: Automaton) -> Bool[Array, " arcs"]:
-        flags = jnp.asarray(self.flags)
+    def matches(self, machine: Labelled) -> Bool[Array, " arcs"]:
+        flags = np.asarray(self.flags) if is_concrete(self.flags) else self.flags
         if flags.shape[-1:] != machine.source.shape[-1:] or (flags.size and flags.dtype != bool):
             expected = f"{machine.source.shape[-1]} truth values, one for each arc"
             raise ValueError(f"Arcs needs {expected}, but got {flags.dtype} of shape {flags.shape}")
@@ -224,10 +241,10 @@ class _Pair(Event):
 
 @_pytree
 class _Either(_Pair):
-    def matches(self, machine: Automaton) -> Bool[Array, " arcs"]:
+    def matches(self, machine: Labelled) -> Bool[Array, " arcs"]:
         return self.first.matches(machine) | self.second.matches(machine)
 
-    def includes(self, machine: Automaton, moves: Moves) -> Bool[Any, "..."]:
+    def includes(self, machine: Labelled, moves: Moves) -> Bool[Any, "..."]:
         return self.first.includes(machine, moves) | self.second.includes(machine, moves)
 
     def __repr__(self) -> str:
@@ -236,10 +253,10 @@ class _Either(_Pair):
 
 @_pytree
 class _Both(_Pair):
-    def matches(self, machine: Automaton) -> Bool[Array, " arcs"]:
+    def matches(self, machine: Labelled) -> Bool[Array, " arcs"]:
         return self.first.matches(machine) & self.second.matches(machine)
 
-    def includes(self, machine: Automaton, moves: Moves) -> Bool[Any, "..."]:
+    def includes(self, machine: Labelled, moves: Moves) -> Bool[Any, "..."]:
         return self.first.includes(machine, moves) & self.second.includes(machine, moves)
 
     def __repr__(self) -> str:
@@ -250,10 +267,10 @@ class _Both(_Pair):
 class _Not(Event):
     event: Event
 
-    def matches(self, machine: Automaton) -> Bool[Array, " arcs"]:
+    def matches(self, machine: Labelled) -> Bool[Array, " arcs"]:
         return ~self.event.matches(machine)
 
-    def includes(self, machine: Automaton, moves: Moves) -> Bool[Any, "..."]:
+    def includes(self, machine: Labelled, moves: Moves) -> Bool[Any, "..."]:
         return _reads(machine, moves) & ~self.event.includes(machine, moves)
 
     @property
@@ -264,7 +281,7 @@ class _Not(Event):
         return f"~{self.event}"
 
 
-def _reads(machine: Automaton, moves: Moves) -> Bool[Any, "..."]:
+def _reads(machine: Labelled, moves: Moves) -> Bool[Any, "..."]:
     return moves.label != len(machine.alphabet)
 
 

@@ -3,8 +3,8 @@
 import ast
 from typing import Any
 
-from jaxsemiring.automata.events import AnySymbol, Event, Leaving, State, Symbol, Transition
-from jaxsemiring.sampling.constraints import Constraint, Containing, Each, Total
+from jaxsemiring.counts.constraints import Constraint, Containing, Each, Total
+from jaxsemiring.events.events import AnySymbol, Event, Leaving, State, Symbol, Transition
 
 _NAMES = {kind.__name__: kind for kind in (Total, Each, Containing, Symbol, State, Leaving, Transition, AnySymbol)}
 

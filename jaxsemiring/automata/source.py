@@ -1,0 +1,212 @@
+"""An automaton as a source of strings for the sampler. Its parts are its arcs."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxsemiring.automata.automaton import Automaton
+from jaxsemiring.automata.choices import Choices, choices
+from jaxsemiring.automata.distribution import distribution
+from jaxsemiring.automata.sums import SHARED_STATES, START, event_mask, rooted_logs
+from jaxsemiring.automata.table import Recurrence, count_table, recurrence
+from jaxsemiring.counts.grid import Grid, box
+from jaxsemiring.counts.source import Table, source_of
+from jaxsemiring.events.events import Event, mask_of
+from jaxsemiring.linalg.graph import Graph
+from jaxsemiring.linalg.solve import MAX_DENSE_STATES, prepare, rounding_of, solved
+from jaxsemiring.numerics import logspace
+from jaxsemiring.numerics.staging import is_concrete, padded
+from jaxsemiring.semirings import elements
+from jaxsemiring.semirings.base import Law
+from jaxsemiring.semirings.real import Real
+from jaxsemiring.strings.alphabet import EPSILON, Alphabet
+from jaxsemiring.strings.status import Status, first_failure
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class MachineCounter:
+    """The `Counter` of a `rooted` machine."""
+
+    steps: Recurrence
+    label: Int[Array, " machine_arcs"]
+    backward: Float[Array, " states"]
+    """The sum from each state, or zeros if the weights are not normalised."""
+    status: Int[Array, ""]
+    poison: Float[Array, ""]
+    rounding: float = dataclasses.field(metadata={"static": True})
+    has_epsilon: bool = dataclasses.field(metadata={"static": True})
+    differentiable: bool = dataclasses.field(metadata={"static": True})
+
+    def table(self, grid: Grid, reach: Sequence[Any]) -> Table:
+        if not grid.sizes:  # With nothing to count, the one cell holds every path.
+            return Table(grid, np.zeros(1), self.backward)  # type: ignore[arg-type]
+        sums = count_table(self.steps, grid, reach, self.differentiable)
+        return Table(grid, _law(sums, self.backward), sums)
+
+    def log_beyond(self, table: Table, reach: Sequence[Any], is_cut: Sequence[Any], slopes: Array) -> Float[Array, ""]:
+        """Such a string ends in a path whose cell is on a cut face of the table.
+
+        Whatever comes before that is summed by one closure of the tilted machine, which is infinite if the tilt is too
+        steep for it.
+        """
+        graph, faces = _tilted_faces(self.steps.graph, self.steps.events, table, list(reach), list(is_cut), slopes)
+        return _law(solved(prepare(graph, len(faces), self.rounding), faces), self.backward)
+
+    def walker(self, table: Table, cells: Int[Array, " slots"]) -> Choices:
+        graph, final, events, *_ = self.steps
+        return choices(graph, final, self.label, events, self.rounding, table.grid, table.sums, cells, self.has_epsilon)
+
+
+@jax.jit
+def _law(sums: Float[Array, "*cells states"], backward: Float[Array, " states"]) -> Float[Array, "*cells"]:
+    return logspace.over(sums[..., START], backward[START])
+
+
+@jax.jit
+def _tilted_faces(
+    graph: Graph, events: Array, table: Table, reach: list[Array], is_cut: list[Array], slopes: Array
+) -> tuple[Graph, Float[Array, " states"]]:
+    grid, axes = table.grid, range(len(reach))
+    faces = jnp.full(table.sums.shape[1], -jnp.inf)
+    for axis in (axis for axis in axes if not grid.open[axis]):
+        widths = [1 if other == axis else size for other, size in enumerate(grid.sizes)]
+        starts = [reach[axis] if other == axis else 0 for other in axes]
+        *counts, modes = box([*starts, 0], [*widths, grid.modes])
+        cells = grid.cell(counts, [modes >> sum(grid.open[:other]) & 1 for other in axes])
+        on_face = is_cut[axis] & jnp.all(jnp.stack(counts) <= jnp.stack(reach)[:, None], 0)
+        tilt = jnp.where(on_face, jnp.sum(slopes[:, None] * jnp.stack(counts), 0), -jnp.inf)
+        faces = logspace.logaddexp(faces, logspace.logsumexp(logspace.times(tilt[:, None], table.sums[cells]), 0))
+    tilt = sum(jnp.where(events >> axis & 1 == 1, slopes[axis], 0) for axis in axes)
+    return graph._replace(weights=graph.weights + tilt), faces
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class MachineSource:
+    """The `Source` of a machine, or of a batch of them."""
+
+    machine: Automaton
+
+    @property
+    def alphabet(self) -> Alphabet:
+        return self.machine.alphabet
+
+    @property
+    def batch(self) -> tuple[int, ...]:
+        return self.machine.source.shape[:-1]
+
+    @property
+    def dtype(self) -> Any:
+        return elements.float_dtype(self.machine.params)
+
+    @property
+    def parts_are_symbols(self) -> bool:
+        return not self.machine.has_epsilon
+
+    @property
+    def cell_size(self) -> int:
+        return max(self.machine.num_states + 1, SHARED_STATES)
+
+    def bytes_for(self, grid: Grid) -> int:
+        states, arcs = self.machine.num_states + 1, self.machine.source.shape[-1]
+        tables = 2 * grid.fronts * grid.width * states + 8 * grid.width * arcs + 64 * arcs
+        return 8 * (tables + 4 * len(grid.free_sets) * min(states, MAX_DENSE_STATES) ** 2)
+
+    def mask(self, event: Event, stacked: bool) -> Bool[Any, "*batch arcs"]:
+        if not self.batch:
+            return event_mask(event, self.machine)
+        # An event needs no weights. On the host each member's unknown state is an error, where a trace could not tell.
+        arcs = dataclasses.replace(self.machine, weights=None, initial=None, final=None)
+        if not is_concrete(event, arcs):
+            return jax.vmap(mask_of, (0 if stacked else None, 0))(event, arcs)
+        event, arcs = jax.device_get((event, arcs))
+        if not stacked:
+            return mask_of(event, arcs)
+
+        def own_mask(index: int) -> Any:
+            try:
+                return mask_of(elements.take(event, index), arcs[index])
+            except ValueError as error:
+                raise ValueError(f"machine {index}: {error}") from None
+
+        return np.stack([own_mask(index) for index in range(len(arcs))])
+
+    def anonymous(self) -> "MachineSource":
+        return MachineSource(dataclasses.replace(self.machine, alphabet=Alphabet()))
+
+    def counter(
+        self, masks: Sequence[Array], grid: Grid, bounded: bool, differentiable: bool = False
+    ) -> MachineCounter:
+        if bounded:
+            return self.discounted(masks, grid, 0.0)
+        solved = distribution(self.machine, differentiable, shared=len(masks) <= 1)
+        return self._counter(
+            solved.graph, solved.final, masks, grid, solved.backward, solved.status, solved.poison, differentiable
+        )
+
+    def discounted(self, masks: Sequence[Array], grid: Grid, discount: float) -> MachineCounter:
+        graph, final, invalid = rooted_logs(self.machine, shared=len(masks) <= 1)
+        graph, zeros, status = _discounted(graph, final, invalid, discount)
+        return self._counter(graph, final, masks, grid, zeros, status, np.zeros(()), False)
+
+    def _counter(
+        self,
+        graph: Graph,
+        final: Array,
+        masks: Sequence[Array],
+        grid: Grid,
+        backward: Array,
+        status: Array,
+        poison: Any,
+        differentiable: bool,
+    ) -> MachineCounter:
+        rounding, arcs = rounding_of(self.machine.params), len(graph.source)
+        if masks:
+            steps = recurrence(
+                graph, final, [padded(mask, arcs, False) for mask in masks], grid, rounding, differentiable
+            )
+        else:
+            steps = Recurrence(graph, final, np.zeros(arcs, np.int32), [], None)  # type: ignore[arg-type]
+        label = padded(self.machine.label, arcs - (len(final) - 1), EPSILON)
+        return MachineCounter(
+            steps, label, backward, status, poison, rounding, self.machine.has_epsilon, differentiable
+        )
+
+    def check(self) -> None:
+        self.machine.check_weights()
+
+    def tamed(self) -> "MachineSource":
+        return MachineSource(_tamed(self.machine))
+
+    def widest_gap(self, mask: Bool[Any, " arcs"]) -> int:
+        # A path with more occurrences than there are states, or arcs in the event, has a cycle to drop.
+        return min(self.machine.num_states + 1, int(np.sum(np.asarray(mask))))
+
+
+@jax.jit
+def _discounted(graph: Graph, final: Array, invalid: Array, discount: Array) -> tuple[Graph, Array, Array]:
+    is_start = graph.source == len(final) - 1
+    graph = graph._replace(weights=graph.weights - jnp.where(is_start, 0, discount))
+    return graph, jnp.zeros_like(final), first_failure(Status.OK.value, (invalid, Status.INVALID))
+
+
+@jax.jit
+def _tamed(machine: Automaton) -> Automaton:
+    """Each state's arcs share a weight of at most a half."""
+    dtype = elements.float_dtype(machine.params)
+    given = machine.graph.weights, machine.initial, machine.final
+    arcs, initial, final = ((~machine.semiring.is_zero(part)).astype(dtype) for part in given)
+    weights = arcs / (2 * jax.ops.segment_sum(arcs, machine.source, machine.num_states) + 1)[machine.source]
+    return dataclasses.replace(machine, semiring=Real(), weights=weights, initial=initial, final=final)
+
+
+@source_of.register
+def _(machine: Automaton, purpose: str) -> MachineSource:
+    machine.semiring.require(Law.PROBABILISTIC, purpose)
+    return MachineSource(dataclasses.replace(machine, **elements.promoted(machine.params, jnp.float32)._asdict()))

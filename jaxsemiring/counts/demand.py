@@ -1,0 +1,321 @@
+"""The normal form of any constraints: a window of counts for each string, and tallies for the whole corpus."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Int
+
+from jaxsemiring.counts.constraints import Containing, Counting, Each, Length, Total
+from jaxsemiring.counts.grid import Grid
+from jaxsemiring.counts.limits import MAX_COUNT, MAX_OPEN_EVENTS, checked_count
+from jaxsemiring.counts.source import Source
+from jaxsemiring.errors import TooLargeError
+from jaxsemiring.events.events import AnySymbol
+from jaxsemiring.numerics.staging import bucket, is_concrete
+
+NO_LIMIT = 1 << 30
+_SHARED_ROOM = 512  # Eager calls with fewer strings and smaller counts than this all share their programs.
+_SHARED_ENTRIES = 1 << 16  # A table of this size costs less to fill with zeros than a call does.
+
+Part = tuple[Counting, int | None]
+"""A single constraint, with the size of its stack if it is in one."""
+
+
+def _static() -> Any:
+    return dataclasses.field(metadata={"static": True})
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Window:
+    """The counts of one event that a string may have. The ends are the same for all, or have an axis of strings."""
+
+    mask: Bool[Array, " parts"]
+    low: Int[Array, "*slots"]
+    high: Int[Array, "*slots"]
+    cap: Int[Array, ""]
+    """The largest count that the table must tell apart."""
+    single: bool = _static()
+    """Whether one cell stands for the whole window: exactly `low`, or on an open axis at least `low`."""
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Tally:
+    """A sum over the strings, which must be from `low` to `high`. An open one stops counting at `low`, its `high`."""
+
+    low: Int[Array, ""]
+    high: Int[Array, ""]
+    axis: int = _static()
+    """The window whose event it counts."""
+    once: bool = _static()
+    """Whether a string adds at most 1."""
+    open: bool = _static()
+    size: int = _static()
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Demand:
+    """What a corpus must meet. For a batch of sources, every array has the batch's axis first."""
+
+    windows: tuple[Window, ...]
+    """One for each axis of the grid."""
+    tallies: tuple[Tally, ...]
+    num_strings: Int[Array, ""]
+    overflows: Bool[Array, ""]
+    """Whether a traced count is above its bound."""
+    grid: Grid
+    levels: int = _static()
+    """The height of a binary tree with room for more than all the strings."""
+    bounded: bool = _static()
+    """Whether `max_length` or `lengths` was given, so that the source needs no distribution."""
+
+    @property
+    def slots(self) -> int:
+        return 1 << self.levels
+
+    @property
+    def alike(self) -> bool:
+        """Whether every string is under the same conditions."""
+        return all(window.low.ndim == window.cap.ndim for window in self.windows)
+
+    @property
+    def masks(self) -> list[Array]:
+        return [window.mask for window in self.windows]
+
+    @property
+    def caps(self) -> list[Array]:
+        return [window.cap for window in self.windows]
+
+
+class _Range(NamedTuple):
+    """A part while it is being checked and merged with the others on its event."""
+
+    part: Counting
+    mask: Bool[Any, "*batch parts"]
+    low: Int[Any, "..."]
+    high: Int[Any, "..."] | None
+    bound: int
+    """The largest count that there is room for: `high`, or `low` if there is no other end."""
+
+
+def demand_of(
+    parts: Sequence[Part], source: Source, num_strings: int, max_count: int | None = None, shared: bool = False
+) -> Demand:
+    """Check the parts and merge them. Those on the same event share an axis of the grid.
+
+    With `shared`, sizes are rounded up generously, so that eager calls seldom compile anything new.
+    """
+    max_count = None if max_count is None else checked_count(max_count, "max_count")
+    ranges = [_checked(part, parts, source, num_strings, max_count) for part in parts]
+    axes = _by_event(ranges)
+    is_open = tuple(_extent(_of(Each | Total, axis))[1] for axis in axes)
+    if sum(is_open) > MAX_OPEN_EVENTS:
+        raise TooLargeError(
+            f"{sum(is_open)} events have no upper limit on a string's count, and each doubles the work; "
+            f"the limit is {MAX_OPEN_EVENTS}, so use fewer"
+        )
+
+    # Room multiplies with each further axis, and with a law for each string. So only the simplest demand is generous.
+    shared &= len(ranges) <= 1 and all(one.low.ndim == len(source.batch) for one in ranges)
+    least = 16 if len(ranges) == 1 else 8 if len(axes) <= 3 else 2
+    xp: Any = np if is_concrete([(one.low, one.high) for one in ranges]) else jnp
+    slots = room_for(num_strings + 1, _SHARED_ROOM) if shared else bucket(num_strings + 1, 4)
+    ends = _Ends(xp, source.batch, num_strings, slots)
+
+    def tally(axis: int, kind: type) -> Tally:
+        alike = _of(kind, axes[axis])
+        (low, high), (bound, unbounded) = ends.meet(alike), _extent(alike)
+        size = room_for(bound + 1, _SHARED_ROOM) if shared else bucket(bound + 1, least, steps=min(len(ranges), 2) ** 2)
+        return Tally(low, low if unbounded else high, axis, kind is Containing, unbounded, size)
+
+    def axis_size(axis: Sequence[_Range]) -> int:
+        if not (counting := _of(Each | Total, axis)):
+            return 2  # `Containing` tells only 0 from more.
+        size = _extent(counting)[0] + 1
+        return table_room(size, source.cell_size) if shared else bucket(size, least, steps=4 if len(axes) > 1 else 1)
+
+    # Tallies keep the order in which they were written, since the draw depends on it.
+    axis_of = {id(one): number for number, axis in enumerate(axes) for one in axis}
+    kinds = dict.fromkeys((axis_of[id(one)], type(one.part)) for one in _of(Total | Containing, ranges))
+    tallies = tuple(tally(*kind) for kind in kinds)
+    windows, sizes = [_window(ends, axis) for axis in axes], list(map(axis_size, axes))
+
+    length = _length_axis(axes, is_open) if source.parts_are_symbols else None
+    if length is not None:  # No event can occur more often than a string has symbols.
+        for axis, unbounded in enumerate(is_open):
+            cap = xp.minimum(windows[axis].cap, windows[length].cap + unbounded)
+            windows[axis] = dataclasses.replace(windows[axis], cap=cap)
+            sizes[axis] = min(sizes[axis], sizes[length] + unbounded)
+
+    above = (ends.most(one.low if one.high is None else one.high) > one.bound for one in ranges)
+    return Demand(
+        windows=tuple(windows),
+        tallies=tallies,
+        num_strings=np.full(source.batch, num_strings, np.int32),  # type: ignore[arg-type]
+        overflows=functools.reduce(xp.logical_or, above, xp.zeros(source.batch, bool)),
+        grid=Grid(tuple(sizes), is_open, length),
+        levels=slots.bit_length() - 1,
+        bounded=bool(_of(Length, ranges)),
+    )
+
+
+def room_for(size: int, least: int) -> int:
+    """`least`, or eight times that, or the next power of two. Small rooms cost nothing, so they can be far apart."""
+    return bucket(size, least if size <= least else 8 * least)
+
+
+def table_room(size: int, cell_size: int) -> int:
+    """The length of a table's only axis in an eager call. It is generous only if the cells are small."""
+    return room_for(size, _SHARED_ROOM) if cell_size * _SHARED_ROOM <= _SHARED_ENTRIES else bucket(size, 16)
+
+
+def longest_string(parts: Sequence[Part]) -> int | None:
+    """The static bound that `max_length` and `lengths` put on every string, if there is one."""
+    highs = [part.ends()[1] for part, _ in parts if isinstance(part, Length)]
+    return min((int(np.max(np.asarray(high), initial=0)) for high in highs if is_concrete(high)), default=None)
+
+
+def _checked(entry: Part, parts: Sequence[Part], source: Source, num_strings: int, max_count: int | None) -> _Range:
+    (part, members), batch = entry, source.batch
+    name = repr(part) if isinstance(part, Length) else type(part).__name__
+    if members is not None and batch != (members,):
+        found = f"there are {batch[0]}" if batch else "this takes one; index the stack, or use sample_many"
+        raise ValueError(f"{name if isinstance(part, Length) else 'given='} is for {members} machines, but {found}")
+
+    # Counts above the ceiling are impossible anyway, so they need no room.
+    ceiling = num_strings if isinstance(part, Containing) else None
+    if isinstance(part, Length) and part.count is not None:
+        ceiling = longest_string([other for other in parts if other[0].count is None])
+    mask, strings = source.mask(part.event, members is not None), num_strings if isinstance(part, Each) else None
+    low, high = (
+        None if end is None else _counts(end, name, batch, members is not None, strings, ceiling) for end in part.ends()
+    )
+    bound = _bound(part, low if high is None else high, ceiling, max_count)
+
+    # A sweep over a batch gets room for `max_count` in what it varies, so that its program does not depend on that.
+    alone = len(_written(parts)) == 1 and not isinstance(part, Length)
+    return _Range(
+        part, mask, low, high, max_count if batch and max_count and (alone or isinstance(part, Total)) else bound
+    )
+
+
+def _written(parts: Sequence[Part]) -> list[Part]:
+    return [entry for entry in parts if not isinstance(entry[0], Length)]
+
+
+def _counts(
+    value: Any, name: str, batch: tuple[int, ...], stacked: bool, strings: int | None, ceiling: int | None
+) -> Any:
+    """One end of a range as int32, with the batch's axis."""
+    xp: Any = np if is_concrete(value) else jnp
+    counts = xp.asarray(checked_count(value, "a count") if isinstance(value, int) else value)
+    own = counts.shape[stacked:]
+    if not np.issubdtype(counts.dtype, np.integer) or (own and strings is None):
+        raise ValueError(f"a count of {name} must be one whole number, not {value!r:.60}")
+    if own not in ((), (strings,)):
+        found = " x ".join(map(str, own))
+        raise ValueError(f"{name} needs one count for each of the {strings:,} strings, but has {found}")
+    if xp is np:
+        for extreme in (counts.min(initial=0), counts.max(initial=0)):
+            checked_count(int(extreme), "a count")
+    counts = counts if counts.dtype.itemsize >= 4 else counts.astype(np.int32)
+    counts = xp.minimum(counts, (MAX_COUNT if ceiling is None else ceiling) + 1)
+    return xp.broadcast_to(counts.astype(np.int32), batch + own)
+
+
+def _bound(part: Counting, counts: Any, ceiling: int | None, max_count: int | None) -> int:
+    is_length = isinstance(part, Length)
+    if is_concrete(counts):
+        bound = int(counts.max(initial=0))
+        if max_count is not None and bound > max_count and not is_length:
+            raise TooLargeError(f"the count {bound:,} is above max_count={max_count:,}; raise it, or leave it out")
+        return bound
+    if ceiling is not None:
+        return ceiling + 1 if is_length or max_count is None else min(ceiling + 1, max_count)
+    if max_count is None:
+        advice = "max_length= or max_count=" if is_length else "max_count="
+        raise ValueError(f"under jit or vmap a traced count needs a static bound: pass {advice}")
+    return max_count
+
+
+class _Ends(NamedTuple):
+    """Arithmetic on the ends of ranges, which is done on the host if they are concrete."""
+
+    xp: Any
+    batch: tuple[int, ...]
+    num_strings: int
+    slots: int
+
+    def meet(self, ranges: Sequence[_Range]) -> tuple[Any, Any]:
+        """The range that all of them allow, with an axis of slots if any has a count for each string."""
+        xp, rank = self.xp, len(self.batch)
+        zero = xp.zeros(self.batch, np.int32)
+        lows = [zero, *(one.low for one in ranges)]
+        highs = [zero + NO_LIMIT, *(one.high for one in ranges if one.high is not None)]
+
+        def by_slot(end: Any) -> Any:
+            spare = [(0, 0)] * rank + [(0, self.slots - self.num_strings)]
+            return xp.pad(end, spare) if end.ndim > rank else end[..., None]
+
+        if any(end.ndim > rank for end in lows + highs):
+            lows, highs = list(map(by_slot, lows)), list(map(by_slot, highs))
+        return tuple(xp.broadcast_arrays(functools.reduce(xp.maximum, lows), functools.reduce(xp.minimum, highs)))
+
+    def most(self, counts: Any) -> Any:
+        """The largest over the strings."""
+        return counts.reshape(*self.batch, -1).max(-1, initial=0)
+
+
+def _window(ends: _Ends, ranges: Sequence[_Range]) -> Window:
+    eaches, totals, xp = _of(Each, ranges), _of(Total, ranges), ends.xp
+    (low, high), (total_low, total_high) = ends.meet(eaches), ends.meet(totals)
+    _, is_open = _extent(eaches + totals)
+    if is_open:
+        cap = xp.maximum(xp.maximum(ends.most(low), total_low), bool(_of(Containing, ranges)))
+        return Window(ranges[0].mask, low, high, cap, single=len(eaches) == len(ranges))
+    single = any(each.part.count is not None for each in eaches)
+    return Window(ranges[0].mask, low, high, xp.minimum(ends.most(high), total_high), single)
+
+
+def _of(kind: Any, ranges: Sequence[_Range]) -> list[_Range]:
+    return [one for one in ranges if isinstance(one.part, kind)]
+
+
+def _extent(ranges: Sequence[_Range]) -> tuple[int, bool]:
+    """The largest count that matters to all the ranges together, and whether larger ones are allowed."""
+    closed = [one.bound for one in ranges if one.high is not None]
+    return (min(closed), False) if closed else (max((one.bound for one in ranges), default=0), True)
+
+
+def _length_axis(axes: Sequence[Sequence[_Range]], is_open: Sequence[bool]) -> int | None:
+    for number, ranges in enumerate(axes):
+        if not is_open[number] and any(isinstance(one.part.event, AnySymbol) for one in ranges):
+            return number
+    return None
+
+
+def _by_event(ranges: Sequence[_Range]) -> list[list[_Range]]:
+    axes: list[list[_Range]] = []
+    for one in ranges:
+        for axis in axes:
+            if _same(axis[0].mask, one.mask) or _same(axis[0].part.event, one.part.event):
+                axis.append(one)
+                break
+        else:
+            axes.append([one])
+    return axes
+
+
+def _same(first: Any, second: Any) -> bool:
+    """Whether two pytrees are known to be equal."""
+    if len({jax.tree.structure(first), jax.tree.structure(second)}) > 1:
+        return False
+    leaves = zip(jax.tree.leaves(first), jax.tree.leaves(second), strict=True)
+    return all(a is b or (is_concrete(a, b) and np.array_equal(a, b)) for a, b in leaves)

@@ -1,0 +1,124 @@
+"""The laws of the tallies of groups of strings and of the whole corpus, by the fastest convolution that is right."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxsemiring.counts import convolution, tree
+from jaxsemiring.counts.convolution import Product
+from jaxsemiring.counts.demand import Tally
+from jaxsemiring.counts.limits import MAX_COUNT, MAX_LOG_PRODUCT, check_table
+from jaxsemiring.counts.tilt import anchors
+from jaxsemiring.counts.tree import Rules
+from jaxsemiring.numerics import logspace
+from jaxsemiring.numerics.staging import only_if
+
+_FEW_COUNTS = 32  # Up to this, the safest product is as fast as any, and a traced call needs no other.
+
+
+class Powers(NamedTuple):
+    groups: list[Array]
+    """As in a `Tree`."""
+    allowed: Float[Array, "*tallies"]
+    """The corpus's log-law where it meets the conditions, with the tilt undone from the anchors."""
+    log_probability: Float[Array, ""]
+    """Of the sum of `allowed`."""
+    posterior: Float[Array, " strings *tallies"] | None
+    """Each string's law given the conditions, as plain probabilities, if it was asked for."""
+    trusted: Bool[Array, ""]
+    """Whether the probability is proven to be within the tolerance. If it is zero, the conditions are impossible."""
+
+
+def powers(
+    rules: Rules,
+    laws: Float[Array, " strings *tallies"],
+    num_strings: Int[Array, ""],
+    levels: int,
+    tolerance: float,
+    insist: Any = True,
+    posterior: bool = False,
+) -> Powers:
+    """The powers of tilted laws, to a relative `tolerance` if they are trusted. If you `insist`, slow rungs are tried.
+
+    The tolerance also bounds the total variation between the law of a draw from these powers and the exact one.
+    """
+    size = _checked_size(rules, laws.shape, levels)
+    attempt = functools.partial(by_product, rules, laws, num_strings, tolerance, levels, posterior)
+    if size <= _FEW_COUNTS:
+        return attempt(convolution.in_logs)
+
+    def unless_trusted(last: Powers, retry: Any) -> Powers:
+        return only_if(insist & ~_known(last.trusted), retry, last)
+
+    first = attempt(convolution.by_fft)
+    # No amount of precision can tell zero from tiny, so settle that before working harder.
+    result = unless_trusted(first, lambda: _unless_possible(first, attempt(convolution.support).log_probability))
+    result = unless_trusted(result, lambda: attempt(convolution.directly))
+    if size <= MAX_LOG_PRODUCT:
+        result = unless_trusted(result, lambda: attempt(convolution.in_logs))
+    return result
+
+
+def _known(flag: Array) -> Any:
+    """A concrete flag on the host, where logic compiles nothing."""
+    return flag if isinstance(flag, jax.core.Tracer) else jax.device_get(flag)
+
+
+@jax.jit
+def _unless_possible(first: Powers, log_support: Array) -> Powers:
+    return first._replace(trusted=log_support == -jnp.inf)
+
+
+def check_tallies(tallies: Sequence[Tally]) -> int:
+    """The length of the vectors that are convolved."""
+    shape = [tally.size for tally in tallies]
+    size = convolution.flat_size(shape or [1])
+    # A transform holds its operands at twice their length, as complex numbers.
+    check_table(size, f"the law of {' x '.join(f'{size:,}' for size in shape)} totals", 2 * (MAX_COUNT + 1), copies=16)
+    return size
+
+
+def _checked_size(rules: Rules, leaves: Sequence[int], levels: int) -> int:
+    rows, *shape = leaves
+    entries = 2 * math.prod(rules.shape) * levels if rows == 1 else 0
+    for level in range(levels if rows > 1 else 0):
+        entries += rows * math.prod(shape) >> level
+        shape = list(rules.above(shape))
+    check_table(entries << len(rules.open_axes), "the laws of the strings' groups")
+    return check_tallies(rules.tallies)
+
+
+@functools.partial(jax.jit, static_argnames=("levels", "posterior", "product"))
+def by_product(
+    rules: Rules, laws: Array, num_strings: Array, tolerance: Array, levels: int, posterior: bool, product: Product
+) -> Powers:
+    grown = tree.grow(rules, product, laws, num_strings, levels)
+    weights = _weights(rules)
+    allowed = grown.corpus + weights
+    every_axis = tuple(range(allowed.ndim))
+    log_probability = logspace.logsumexp(allowed, every_axis)
+    # Noise in any group reaches the result through a law of the other strings, and then through these weights.
+    log_error = jnp.log(grown.noise) + logspace.logsumexp(rules.unfolded(weights, rules.shape), every_axis)
+    trusted = log_error <= log_probability + jnp.log(tolerance)
+    shares = None
+    if posterior:
+        joint = laws + tree.outside(rules, product, grown, weights, num_strings)[tuple(map(slice, laws.shape))]
+        by_string = tuple(range(1, laws.ndim))
+        shares = jnp.exp(logspace.over(joint, jnp.expand_dims(logspace.logsumexp(joint, by_string), by_string)))
+    return Powers(grown.groups, allowed, log_probability, shares, trusted)
+
+
+def _weights(rules: Rules) -> Float[Array, "*tallies"]:
+    """-inf outside the ranges, 0 at the anchors, and in between what undoes the tilt."""
+    weights = jnp.zeros(rules.shape)
+    for axis, (tally, anchor) in enumerate(zip(rules.tallies, anchors(rules.tallies, rules.slopes), strict=True)):
+        counts = lax.broadcasted_iota(jnp.int32, rules.shape, axis)
+        inside = (tally.low <= counts) & (counts <= tally.high)
+        weights += jnp.where(inside, rules.slopes[axis] * (anchor - counts), -jnp.inf)
+    return weights

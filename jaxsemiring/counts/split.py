@@ -1,0 +1,101 @@
+"""Drawing the corpus's tallies, and dividing them among its strings down a binary tree."""
+
+import functools
+import math
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Bool, Int
+
+from jaxsemiring.counts import draws
+from jaxsemiring.counts.powers import Powers
+from jaxsemiring.counts.tree import Rules
+from jaxsemiring.numerics.staging import running_sums
+
+Shares = list[tuple[Int[Array, " groups"], Bool[Array, " groups"]]]
+"""For each tally, every group's part of it, and whether that is only a lower bound."""
+
+
+@jax.jit
+def split(seed: draws.Seed, rules: Rules, laws: Powers, num_strings: Int[Array, ""]) -> tuple[Shares, Bool[Array, ""]]:
+    """Each string's shares given the conditions, 0 in the slots past the last, and whether some group had no way.
+
+    Each round draws how every group's share divides between its halves. The shares of a round sum to the corpus's, so
+    all their candidates fit one array, and the cost is O((tallies + num_strings) log num_strings). At least r divides
+    into exactly j < r and at least r - j, or into at least r and anything.
+    """
+    levels = sum(len(block) for block in laws.groups)
+    groups = 1 << (levels - 1)
+    room = math.prod(rules.shape) + groups
+    law_of = _lookup(rules, laws, num_strings)
+    # One number for each node of the tree, in an order that does not depend on its height. The first is the root's.
+    uniforms = draws.uniforms(seed, draws.SPLIT, 2 * groups)
+
+    def halve(state: tuple[Shares, Array], level: Array) -> tuple[tuple[Shares, Array], None]:
+        shares = jax.tree.map(lambda leaf: leaf[:groups], state[0])
+        ways = functools.reduce(jnp.multiply, [share + 1 for share, _ in shares])
+        ends = running_sums(ways)
+        starts = ends - ways
+
+        # The candidates of all groups lie end to end. The spare ones count as the last group's, and weigh nothing.
+        group = running_sums(jnp.zeros(room, jnp.int32).at[starts].set(1, mode="drop")) - 1
+        way = jnp.arange(room, dtype=jnp.int32) - starts[group]
+        left, right = _halves(jax.tree.map(lambda leaf: leaf[group], shares), way)
+        logs = law_of(level, 2 * group, left) + law_of(level, 2 * group + 1, right)
+        logs = jnp.where(way < ways[group], logs, -jnp.inf)
+
+        # Whole numbers add exactly, so each group's draw falls on one of its own candidates, and on a possible one.
+        units = draws.units(logs, jax.ops.segment_max(logs, group, groups)[group])
+        running = running_sums(units)
+        before = running[starts] - units[starts]
+        total = running[ends - 1] - before
+        node = (2 * jnp.arange(groups, dtype=jnp.int32) + 1) << level
+        drawn = before + draws.below(uniforms.at[node].get(mode="clip"), total)
+        chosen = jax.ops.segment_sum((running <= drawn[group]).astype(jnp.int32), group, groups)
+
+        halves = _halves(shares, jnp.minimum(chosen, ways - 1))
+        interleaved = jax.tree.map(lambda *parts: jnp.column_stack(parts).ravel(), *halves)
+        return (interleaved, state[1] | jnp.any(total == 0)), None
+
+    totals = jnp.unravel_index(draws.pick(uniforms[0], laws.allowed.ravel()), rules.shape)
+    first = jnp.arange(2 * groups) == 0
+    root = [(first * total.astype(jnp.int32), first & t.open) for t, total in zip(rules.tallies, totals, strict=True)]
+    return lax.scan(halve, (root, jnp.bool(False)), jnp.arange(levels, dtype=jnp.int32), reverse=True)[0]
+
+
+def _halves(shares: Shares, way: Int[Array, " groups"]) -> tuple[Shares, Shares]:
+    """The ways to divide the shares are numbered in a mixed radix."""
+    left, right = [], []
+    for axis, (share, at_least) in enumerate(shares):
+        way, part = (way, way) if axis == len(shares) - 1 else (lax.div(way, share + 1), lax.rem(way, share + 1))
+        left.append((part, at_least & (part == share)))
+        right.append((share - part, at_least))
+    return left, right
+
+
+def _lookup(rules: Rules, laws: Powers, num_strings: Array) -> Callable[[Array, Array, Shares], Array]:
+    """The function from a level, groups and their shares to the log-weights of those shares."""
+    blocks = [jax.vmap(jax.vmap(rules.with_tails))(block) for block in laws.groups]
+    alike = len(blocks) == 1
+    flat = jnp.concatenate([block.ravel() for block in blocks])
+    shapes = np.array([block.shape[1:] for block in blocks for _ in range(len(block))], np.int32)
+    sizes = shapes.prod(1, dtype=np.int32)
+    starts = np.cumsum(sizes, dtype=np.int32) - sizes
+
+    def law_of(level: Array, group: Array, shares: Shares) -> Array:
+        _, modes, *shape = shapes[0] if alike else jnp.asarray(shapes)[level]
+        # Strings that are alike have a law for a whole group and one for the rest. Groups after that are empty.
+        kind = jnp.sign(group - (num_strings >> level)) + 1 if alike else group
+        mode = sum(shares[axis][1].astype(jnp.int32) << bit for bit, axis in enumerate(rules.open_axes))
+        place, inside, owes_nothing = kind * modes + mode, True, True
+        for (share, _), size in zip(shares, shape, strict=True):
+            place = place * size + share
+            inside &= share < size
+            owes_nothing &= share == 0
+        logs = jnp.where(inside, flat.at[jnp.asarray(starts)[level] + place].get(mode="clip"), -jnp.inf)
+        return jnp.where(kind == 2, jnp.where(owes_nothing, 0, -jnp.inf), logs) if alike else logs
+
+    return law_of

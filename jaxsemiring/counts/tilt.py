@@ -1,0 +1,46 @@
+"""Exponential tilting, which makes far-off tallies typical ones and leaves the law given those tallies as it was."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from jaxsemiring.counts.demand import Tally
+from jaxsemiring.counts.slopes import find_slopes
+from jaxsemiring.numerics import logspace
+
+
+class Tilted(NamedTuple):
+    laws: Float[Array, " strings *tallies"]
+    """Each log-law plus slopes . tallies, less its `mass`."""
+    slopes: Float[Array, " tallies"]
+    mass: Float[Array, " strings"]
+    log_ratio: Float[Array, ""]
+    """The log-probability of the `anchors` under the true laws, minus that under these."""
+
+
+def anchors(tallies: Sequence[Tally], slopes: Float[Array, " tallies"]) -> list[Array]:
+    """The allowed tallies that the tilt favours least."""
+    return [jnp.where(slopes[axis] > 0, tally.low, tally.high) for axis, tally in enumerate(tallies)]
+
+
+def tilt(laws: Float[Array, " strings *tallies"], tallies: Sequence[Tally], num_strings: Int[Array, ""]) -> Tilted:
+    """Reweight the laws so that the corpus's mean is allowed. Any slopes are exact; good ones are well scaled.
+
+    Strings that are alike share one row of `laws`.
+    """
+    rows, *shape = laws.shape
+    flat = laws.reshape(rows, math.prod(shape))
+    copies = jnp.asarray(num_strings if rows == 1 else 1, laws.dtype)
+    slopes, undone = jnp.zeros(0), 0.0
+    if tallies:
+        counts = jnp.indices(shape, laws.dtype).reshape(len(shape), -1)
+        slopes = find_slopes(flat, counts, copies, tallies)
+        flat += jnp.sum(slopes[:, None] * counts, 0, keepdims=True)
+        undone = jnp.sum(slopes * jnp.stack(anchors(tallies, slopes)))  # type: ignore[assignment]
+    mass = logspace.logsumexp(flat, 1)
+    log_ratio = copies * jnp.sum(mass, where=mass > -np.inf) - undone
+    return Tilted(logspace.over(flat, mass[:, None]).reshape(laws.shape), slopes, mass, log_ratio)
