@@ -87,8 +87,8 @@ def log_evidence(machine, mask, num_strings, total):
     return log_power(count_log_probs(machine, mask, total), num_strings)[total]
 
 
-def promised_error(value, num_strings, dtype):
-    return 0.02 + 2e-5 * abs(value) + 2e-7 * num_strings if dtype == "float32" else 1e-8 + 1e-10 * abs(value)
+def promised_error(value, dtype):
+    return 1e-5 + 3e-7 * abs(value) if dtype == "float32" else 1e-8 + 1e-10 * abs(value)
 
 
 def paths(machine, least):

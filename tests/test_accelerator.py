@@ -27,7 +27,7 @@ def lowered(function, *arguments):
 
 
 def rough_products(text):
-    products = re.findall(r"stablehlo\.(?:dot_general|convolution).*f32.*", text)
+    products = re.findall(r"stablehlo\.(?:dot_general|convolution).*f(?:32|64).*", text)
     assert products
     return [line for line in products if line.count("HIGHEST") != 2] + re.findall(r"xb?f16>", text)
 
@@ -97,7 +97,7 @@ def test_lanes_and_chunks_grow_with_the_device(gpu_of, monkeypatch):
     for gibibytes in (0, 6, 60):
         gpu_of(gibibytes)
         sizes.append((device.room(100), walk.lanes_for(1 << 20)))
-    assert sizes == [(100, 2048), (400, 8192), (3200, 65536)]
+    assert sizes == [(100, 512), (400, 2048), (3200, 16384)]
 
 
 @pytest.mark.thorough

@@ -13,21 +13,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int, UInt32
+from jaxtyping import Array, Float, Int, UInt32
 
 from jaxsemiring.automata.distribution import is_resolved
 from jaxsemiring.counts import draws
 from jaxsemiring.counts.grid import Grid
 from jaxsemiring.counts.limits import MAX_TABLE_ENTRIES
-from jaxsemiring.counts.source import Step
+from jaxsemiring.counts.source import LOST, NOTHING, STOP, Step
 from jaxsemiring.linalg.graph import Graph
 from jaxsemiring.numerics import logspace
 from jaxsemiring.numerics.staging import batch_max, running_sums
 from jaxsemiring.strings.alphabet import EPSILON
 
 _CERTAIN = 2.0**31  # A draw has 31 bits, so that the last threshold of a state still fits 32.
-_PROBES = 4  # Steps of a bisection in one kernel. Most states need no more.
-_SCANNED = 16  # Choices that a lane weighs in one step, if they are not tabulated.
+_WINDOW = 16  # The choices that a lane looks at in one go. Most states have no more.
 
 
 class _Position(NamedTuple):
@@ -69,14 +68,15 @@ class Choices:
     table: Float[Array, "cells states"] | None
     """The count table, unless every cell has thresholds."""
     has_epsilon: bool = _static(False)
-    turns: int = _static(0)
-    """Bisection takes so many times `_PROBES` steps."""
+    halvings: int = _static(0)
+    """The steps of bisection that bring the widest state down to one window."""
 
     def tuned(self, needs: Int[np.ndarray, " 2"]) -> "Choices":
         widest, must_scan = map(int, needs)
         if must_scan:
             return dataclasses.replace(self, thresholds=None)
-        return dataclasses.replace(self, table=None, turns=max(-(-(widest - 1).bit_length() // _PROBES), 1))
+        halvings = (max(widest - 1, 0) // _WINDOW).bit_length()
+        return dataclasses.replace(self, table=None, halvings=halvings + halvings % 2)  # Even, to share programs.
 
     def in_any_form(self, walk: Callable[["Choices"], Any]) -> Any:
         bisecting, scanning = (self.tuned(np.array([len(self.target), must_scan])) for must_scan in (False, True))
@@ -111,51 +111,52 @@ class Choices:
 
     def _bisected(self, at: _Position, draw: Array) -> Step:
         assert self.thresholds is not None
-        first, last = _get(self.first, at.state), _get(self.first, at.state + 1) - 1
+        first, end = _get(self.first, at.state), _get(self.first, at.state + 1)
         thresholds, row = self.thresholds.ravel(), jnp.minimum(at.cell, len(self.thresholds) - 1) * len(self.target)
 
-        def narrow(turn: Any, low: Array) -> Array:
-            for bit in range(_PROBES):
-                reach = 1 << (_PROBES * (self.turns - turn) - 1 - bit)
-                probe = jnp.maximum(jnp.minimum(low + (reach - 1), last), 0)
-                low = jnp.where(_get(thresholds, row + probe) <= draw, probe + 1, low)
-            return low
+        def halve(turn: Array, low: Array) -> Array:
+            probe = jnp.minimum(low + (_WINDOW << (self.halvings - 1 - turn)), end)
+            return jnp.where(_get(thresholds, row + probe - 1) <= draw, probe, low)
 
-        choice = narrow(0, first) if self.turns == 1 else lax.fori_loop(jnp.int32(0), self.turns, narrow, first)
+        # Bisection narrows a wide state down to one window, whose thresholds are all compared at once.
+        low = lax.fori_loop(jnp.int32(0), self.halvings, halve, first) if self.halvings else first
+        window = jax.vmap(
+            lambda start: lax.dynamic_slice(thresholds, (start,), (_WINDOW,), allow_negative_indices=False)
+        )(row + low)
+        passed = (window <= draw[:, None]) & (jnp.arange(_WINDOW, dtype=jnp.int32)[None] < (end - low)[:, None])
+        choice = low + jnp.sum(passed, 1, dtype=jnp.int32)
         # A state that cannot be weighed has thresholds of 0, which every draw passes.
-        choice = jnp.minimum(choice, last)
-        lost = _get(thresholds, row + jnp.maximum(choice, 0)) <= draw
-        return self._taking(at, jnp.maximum(choice, 0), lost | (first > last))
+        return self._taking(at, choice, lost=choice == end)
 
     def _scanned(self, at: _Position, draw: Array) -> Step:
         """Weigh the next few choices. A lane whose draw passes them all stays where it is."""
         assert self.table is not None and at.passed is not None and at.running is not None  # noqa: PT018
         first, end = _get(self.first, at.state) + at.passed, _get(self.first, at.state + 1)
-        some = first[:, None] + jnp.arange(_SCANNED, dtype=jnp.int32)[None]
+        some = first[:, None] + jnp.arange(_WINDOW, dtype=jnp.int32)[None]
         logs = self.log_probs(self.table, at.cell[:, None], at.state[:, None], jnp.minimum(some, len(self.target) - 1))
         shares = jnp.where(some < end[:, None], jnp.exp(logs), 0)
-        running = at.running[:, None] + jnp.matmul(shares, np.triu(np.ones((_SCANNED, _SCANNED))), precision="highest")
+        running = at.running[:, None] + jnp.matmul(shares, np.triu(np.ones((_WINDOW, _WINDOW))), precision="highest")
         hits = (running * _CERTAIN >= draw[:, None] + 0.5) & (shares > 0)
         found, choice = hits.any(1), jnp.where(hits, some, len(self.target) - 1).min(1)
 
         # If rounding has left the sum short of the draw, a new draw begins again. That renormalises the choices.
-        exhausted = ~found & (first + _SCANNED >= end)
+        exhausted = ~found & (first + _WINDOW >= end)
         again = found | exhausted
-        taken = self._taking(at, choice, exhausted & ~(running[:, -1] > 0.5))
+        taken = self._taking(at, choice, lost=False)
         position = _Position(
             state=jnp.where(found, taken.position.state, at.state),
             cell=jnp.where(found, taken.position.cell, at.cell),
-            passed=jnp.where(again, 0, at.passed + _SCANNED),
+            passed=jnp.where(again, 0, at.passed + _WINDOW),
             running=jnp.where(again, 0, running[:, -1]),
         )
-        return Step(position, jnp.where(found, taken.part, -1), again, found & taken.stopped, taken.lost)
+        lost = exhausted & ~(running[:, -1] > 0.5)
+        return Step(position, jnp.where(found, taken.mark, jnp.where(lost, LOST, NOTHING)), again)
 
-    def _taking(self, at: _Position, choice: Array, lost: Bool[Array, " lanes"]) -> Step:
+    def _taking(self, at: _Position, choice: Array, lost: Any) -> Step:
         state = _get(self.target, choice)
         cell, _ = self.grid.after(at.cell, _get(self.events, choice))
-        stopped = state == self._root
-        part = jnp.where(stopped | (at.state == self._root), -1, choice)
-        return Step(_Position(state, cell, None, None), part, jnp.ones_like(stopped), stopped, lost)
+        mark = jnp.where(state == self._root, STOP, jnp.where(at.state == self._root, NOTHING, choice))
+        return Step(_Position(state, cell, None, None), jnp.where(lost, LOST, mark), True)
 
 
 def _get(array: Array, index: Any) -> Array:
@@ -176,8 +177,10 @@ def choices(
 ) -> Choices:
     """The walker of a `rooted` machine, for strings that owe these cells."""
     states, table = jnp.arange(len(final), dtype=jnp.int32), table.reshape(-1, len(final))
-    weights = jnp.append(graph.weights, final)
-    source = jnp.where(weights == -jnp.inf, len(states), jnp.append(graph.source, states))  # Zeros go last.
+    # Choices of weight zero go last. Some are added, so that no window runs past the end.
+    weights = jnp.concatenate([graph.weights, final, jnp.full(_WINDOW, -jnp.inf)])
+    source = jnp.concatenate([graph.source, states, jnp.zeros(_WINDOW, jnp.int32)])
+    source = jnp.where(weights == -jnp.inf, len(states), source)
     source, order = lax.sort_key_val(source, jnp.arange(len(source), dtype=jnp.int32))
     widths = jnp.zeros(len(states), jnp.int32).at[source].add(1, mode="drop")
 

@@ -13,7 +13,7 @@ from jaxsemiring.events.events import Event, mask_of
 from jaxsemiring.linalg.graph import Graph
 from jaxsemiring.linalg.solve import is_solved_in_logs, iterates, prepare, rounding_of, solve_once, solved
 from jaxsemiring.numerics.double import double, narrowed, widened
-from jaxsemiring.numerics.staging import bucket, head, is_concrete, known_true
+from jaxsemiring.numerics.staging import bucket, head, is_concrete, known_true, on_host
 from jaxsemiring.semirings import elements
 from jaxsemiring.semirings.base import Law
 from jaxsemiring.semirings.elements import Element
@@ -125,7 +125,7 @@ def checked_machine(machine: Automaton) -> Automaton:
 def event_mask(event: Event, machine: Automaton) -> Bool[Any, " arcs"]:
     """The event's arcs. Those of a concrete machine are compared on the host, which compiles nothing."""
     arcs = dataclasses.replace(machine, weights=None, initial=None, final=None)
-    return mask_of(event, jax.device_get(arcs) if is_concrete(event, arcs) else arcs)
+    return mask_of(event, on_host(arcs) if is_concrete(event) else arcs)
 
 
 def canonical(machine: Automaton) -> tuple[Automaton, Bool[Array, ""]]:

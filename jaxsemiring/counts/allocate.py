@@ -17,11 +17,11 @@ from jaxsemiring.counts.draws import Seed
 from jaxsemiring.counts.grid import Grid
 from jaxsemiring.counts.powers import Powers, check_tallies, powers
 from jaxsemiring.counts.source import Counter, Table
-from jaxsemiring.counts.split import split
+from jaxsemiring.counts.split import Shares, split
 from jaxsemiring.counts.tilt import Tilted, tilt
 from jaxsemiring.counts.tree import Rules
 from jaxsemiring.counts.windows import draw_cells, string_laws
-from jaxsemiring.numerics.staging import bucket, is_concrete, only_if
+from jaxsemiring.numerics.staging import bucket, is_concrete, on_host, only_if
 from jaxsemiring.strings.status import Status, first_failure
 
 DRAW_TOLERANCE = 5e-6
@@ -68,7 +68,8 @@ def weigh(counter: Counter, demand: Demand, cell_size: int, tolerance: float = D
 
         def log_chance_beyond() -> Array:
             slopes, log_rest = _by_axis(demand.tallies, tilted, demand.num_strings, tolerance, len(reach))
-            return _plus(counter.log_beyond(table, reach, is_cut, slopes), log_rest)
+            with np.errstate(invalid="ignore"):
+                return on_host(counter.log_beyond(table, reach, is_cut, slopes)) + on_host(log_rest)
 
         log_beyond: Any = np.float64(-np.inf)
         if any(cuttable):
@@ -76,7 +77,7 @@ def weigh(counter: Counter, demand: Demand, cell_size: int, tolerance: float = D
         found = None
         if demand.tallies:
             # Slow products are wasted on a table that is too short, and on a source that has failed.
-            promising = (xp.asarray(log_beyond) < 0) & (xp.asarray(status) == Status.OK.value)
+            promising = (log_beyond < 0) & (on_host(status) == Status.OK.value)
             rules = Rules(demand.tallies, tilted.slopes)
             found = powers(rules, tilted.laws, demand.num_strings, demand.levels, tolerance, promising)
         outcome = (0.0, True) if found is None else (found.log_probability, found.trusted)
@@ -98,12 +99,17 @@ def weigh(counter: Counter, demand: Demand, cell_size: int, tolerance: float = D
 
 def allocate(seed: Seed, weighed: Weighed, demand: Demand) -> tuple[Int[Array, " slots"], Int[Array, ""]]:
     """The cell of counts that each string owes, drawn given the conditions, and the status."""
-    shares, status = [], weighed.status
+    shares, stuck, table = [], False, weighed.table
     if weighed.powers is not None:
         shares, stuck = split(seed, Rules(demand.tallies, weighed.tilted.slopes), weighed.powers, demand.num_strings)
-        status = only_if(stuck, lambda: first_failure(status, (True, Status.UNCERTIFIED)), status)
-    table = weighed.table
-    return draw_cells(seed, table.law, table.grid, _sizeless(demand), weighed.reach, shares), status
+    return _cells(seed, table.law, table.grid, _sizeless(demand), weighed.reach, shares, weighed.status, stuck)
+
+
+@jax.jit
+def _cells(
+    seed: Seed, law: Array, grid: Grid, demand: Demand, reach: list[Array], shares: Shares, status: Array, stuck: Array
+) -> tuple[Array, Array]:
+    return draw_cells(seed, law, grid, demand, reach, shares), first_failure(status, (stuck, Status.UNCERTIFIED))
 
 
 def _sizeless(demand: Demand) -> Demand:
@@ -158,12 +164,6 @@ def _by_axis(
         else:
             slopes[tally.axis] = jnp.maximum(slope, 0) if tally.open else slope
     return jnp.stack(slopes), log_rest
-
-
-def _plus(a: Array, b: Array) -> Any:
-    """A sum of scalars, which compiles nothing if they are concrete."""
-    with np.errstate(invalid="ignore"):
-        return np.asarray(a) + np.asarray(b) if is_concrete(a, b) else a + b
 
 
 @jax.jit

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -17,7 +17,7 @@ from jaxsemiring.counts.limits import MAX_COUNT, MAX_LOG_PRODUCT, check_table
 from jaxsemiring.counts.tilt import anchors
 from jaxsemiring.counts.tree import Rules
 from jaxsemiring.numerics import logspace
-from jaxsemiring.numerics.staging import only_if
+from jaxsemiring.numerics.staging import on_host, only_if
 
 _FEW_COUNTS = 32  # Up to this, the safest product is as fast as any, and a traced call needs no other.
 
@@ -53,26 +53,19 @@ def powers(
     if size <= _FEW_COUNTS:
         return attempt(convolution.in_logs)
 
-    def unless_trusted(last: Powers, retry: Any) -> Powers:
-        return only_if(insist & ~_known(last.trusted), retry, last)
-
-    first = attempt(convolution.by_fft)
+    result = attempt(convolution.by_fft)
     # No amount of precision can tell zero from tiny, so settle that before working harder.
-    result = unless_trusted(first, lambda: _unless_possible(first, attempt(convolution.support).log_probability))
-    result = unless_trusted(result, lambda: attempt(convolution.directly))
+    rungs = [functools.partial(_unless_possible, result, attempt), functools.partial(attempt, convolution.directly)]
     if size <= MAX_LOG_PRODUCT:
-        result = unless_trusted(result, lambda: attempt(convolution.in_logs))
+        rungs.append(functools.partial(attempt, convolution.in_logs))
+    for rung in rungs:
+        result = only_if(insist & ~on_host(result.trusted), rung, result)
     return result
 
 
-def _known(flag: Array) -> Any:
-    """A concrete flag on the host, where logic compiles nothing."""
-    return flag if isinstance(flag, jax.core.Tracer) else jax.device_get(flag)
-
-
-@jax.jit
-def _unless_possible(first: Powers, log_support: Array) -> Powers:
-    return first._replace(trusted=log_support == -jnp.inf)
+def _unless_possible(first: Powers, attempt: Callable[[Product], Powers]) -> Powers:
+    """The first attempt, which is trusted after all if its zero is an exact one."""
+    return first._replace(trusted=on_host(attempt(convolution.support).log_probability) == -jnp.inf)
 
 
 def check_tallies(tallies: Sequence[Tally]) -> int:

@@ -25,17 +25,18 @@ class Table(NamedTuple):
     """Whatever else the source needs to draw such strings."""
 
 
+NOTHING, STOP, LOST = -1, -2, -3
+"""The marks of a step that writes no part. A string is lost if it has no choice, since its weights are too large."""
+
+
 class Step(NamedTuple):
     """What each lane did in one step of the walk."""
 
     position: Any
-    part: Int[Array, " lanes"]
-    """What it wrote, in the walker's own numbering, or -1."""
-    decided: Bool[Array, " lanes"]
+    mark: Int[Array, " lanes"]
+    """The part that it wrote, in the walker's own numbering, or one of the marks above."""
+    decided: Bool[Array, " lanes"] | bool
     """Whether it has used up its random bits. If not, it gets the same ones again."""
-    stopped: Bool[Array, " lanes"]
-    lost: Bool[Array, " lanes"]
-    """Whether it had no choice, because its weights are too large to compare."""
 
 
 class Walker(Protocol):

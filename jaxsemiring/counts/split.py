@@ -58,7 +58,7 @@ def split(seed: draws.Seed, rules: Rules, laws: Powers, num_strings: Int[Array, 
 
         halves = _halves(shares, jnp.minimum(chosen, ways - 1))
         interleaved = jax.tree.map(lambda *parts: jnp.column_stack(parts).ravel(), *halves)
-        return (interleaved, state[1] | jnp.any(total == 0)), None
+        return (interleaved, state[1] | jnp.any((total == 0) & (ways > 1))), None
 
     totals = jnp.unravel_index(draws.pick(uniforms[0], laws.allowed.ravel()), rules.shape)
     first = jnp.arange(2 * groups) == 0

@@ -46,7 +46,6 @@ def string_laws(law: Float[Array, " cells"], grid: Grid, demand: Demand, reach: 
     return _by_string(law_of, rows, widths).reshape(rows, *shape)
 
 
-@jax.jit
 def draw_cells(
     seed: draws.Seed, law: Float[Array, " cells"], grid: Grid, demand: Demand, reach: Sequence[Array], shares: Shares
 ) -> Int[Array, " slots"]:

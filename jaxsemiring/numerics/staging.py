@@ -32,6 +32,11 @@ def known_true(flag: Any) -> bool:
     return is_concrete(flag) and bool(np.any(np.asarray(flag)))
 
 
+def on_host(tree: Any) -> Any:
+    """Concrete arrays as NumPy's, whose arithmetic compiles nothing. A tree that holds a tracer is left as it is."""
+    return jax.tree.map(np.asarray, tree) if is_concrete(tree) else tree
+
+
 def whole_number(value: Any, what: str) -> Any:
     """An `int` if the value is concrete, or else the traced scalar."""
     if isinstance(value, int):

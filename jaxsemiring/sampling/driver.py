@@ -29,7 +29,7 @@ from jaxsemiring.sampling.walk import Plan
 from jaxsemiring.semirings import elements
 from jaxsemiring.strings.status import Status
 
-LEAST_CAPACITY = 1 << 16  # Filling so much costs far less than compiling for a smaller size.
+LEAST_CAPACITY = 1 << 15  # Filling so much costs far less than compiling for a smaller size.
 _SLAB_BLOCKS = 16
 # Once a string has used so many draws, or the corpus has so many parts, an eager call makes sure that the walk will end.
 _PATIENT_DRAWS, _PATIENT_PARTS = 1 << 18, 1 << 25

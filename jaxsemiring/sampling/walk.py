@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Array, Bool, Int, UInt32
 
 from jaxsemiring.counts import draws
-from jaxsemiring.counts.source import Walker
+from jaxsemiring.counts.source import LOST, NOTHING, STOP, Walker
 from jaxsemiring.numerics import device
 from jaxsemiring.numerics.staging import batch_max, running_sums
 from jaxsemiring.semirings import elements
@@ -23,6 +23,8 @@ from jaxsemiring.strings.status import Status, first_failure
 
 BLOCK = 32
 """The steps in a block, and the parts in a row."""
+
+_ASTRAY = 1 << 30  # The string of a lane that is lost. It is past every end, so the lane falls idle.
 
 
 class Plan(NamedTuple):
@@ -43,16 +45,17 @@ class Lanes(NamedTuple):
     """A lane is busy until its string is this one."""
     position: Any
     draws: Int[Array, " lanes"]
-    """How many the string has used."""
+    """How many the string has used, or -1 before the first step, which only makes the first bits."""
+    bits: UInt32[Array, " lanes"]
+    """Those of the next draw. Made a step ahead, they are one vector kernel; otherwise XLA makes them at every use."""
     written: Int[Array, " lanes"]
     """The parts of all the lane's strings so far."""
     handed: Int[Array, " lanes"]
     """How many of those are in slabs."""
-    recent: Int[Array, "lanes 2*block"]
-    """The others, and then -1."""
+    recent: Int[Array, " lanes*2*block"]
+    """The two rows that each lane fills in turn."""
     ends: Int[Array, " slots"]
     """What its lane had written when each string stopped."""
-    lost: Bool[Array, " lanes"]
 
     @property
     def busy(self) -> Bool[Array, " lanes"]:
@@ -91,16 +94,17 @@ def begin(plan: Plan, *, lanes: int) -> Lanes:
     count = jnp.where(plan.status == Status.OK.value, plan.num_strings, 0)
     bounds = jnp.minimum(jnp.arange(lanes + 1, dtype=jnp.int32) * _run_length(plan, lanes), count)
     zeros = jnp.zeros(lanes, jnp.int32)
+    # The first step moves nowhere, and then starts the string. So any position will do.
     return Lanes(
         string=bounds[:-1],
         end=bounds[1:],
-        position=plan.walker.start(plan.cells.at[bounds[:-1]].get(mode="clip")),
-        draws=zeros,
+        position=plan.walker.start(zeros),
+        draws=zeros - 1,
+        bits=zeros.astype(jnp.uint32),
         written=zeros,
         handed=zeros,
-        recent=jnp.full((lanes, 2 * BLOCK), -1, jnp.int32),
+        recent=jnp.zeros(lanes * 2 * BLOCK, jnp.int32),
         ends=jnp.zeros_like(plan.cells),
-        lost=zeros > 0,
     )
 
 
@@ -109,14 +113,14 @@ def _run_length(plan: Plan, lanes: int) -> Int[Array, ""]:
     return jnp.maximum(lax.div(plan.num_strings + (lanes - 1), jnp.int32(lanes)), 1)
 
 
-@functools.partial(jax.jit, static_argnames="rows")
+@functools.partial(jax.jit, static_argnames="rows", donate_argnames="lanes")
 def advance(plan: Plan, lanes: Lanes, most: Int[Array, ""], *, rows: int) -> tuple[Lanes, Slab, Progress]:
     """Walk until every string has stopped or a slab is full. A corpus of more than `most` parts is given up."""
-    width = len(lanes.string)
+    width = len(lanes.end)
 
     def is_pending(lanes: Lanes) -> Array:
         unfinished = lanes.busy | (lanes.written > lanes.handed)
-        return unfinished.any() & (lanes.written.sum() <= most) & ~lanes.lost.any()
+        return unfinished.any() & (lanes.written.sum() <= most)
 
     def going(state: tuple[Lanes, Slab, Array]) -> Array:
         lanes, _, used = state
@@ -136,21 +140,28 @@ def advance(plan: Plan, lanes: Lanes, most: Int[Array, ""], *, rows: int) -> tup
 
 
 def _step(plan: Plan, lanes: Lanes) -> Lanes:
-    bits, _ = draws.random_words(plan.seed, draws.WALK, lanes.string, lanes.draws)
-    step, busy = plan.walker.step(lanes.position, bits), lanes.busy
-    part, stopped = jnp.where(busy, step.part, -1), busy & step.stopped
-    string, written = lanes.string + stopped, lanes.written + (part >= 0)
-    fresh = plan.walker.start(plan.cells.at[string].get(mode="clip"))
-    # A step that writes nothing leaves -1 in the next free place, which is what was there.
-    recent = lanes.recent.at[jnp.arange(len(part)), lanes.written - lanes.handed].set(part, mode="drop")
+    position, mark, decided = plan.walker.step(lanes.position, lanes.bits)
+    walking = lanes.busy & (lanes.draws >= 0)
+    mark = jnp.where(walking, mark, NOTHING)
+    wrote, stopped = mark >= 0, mark == STOP
+
+    # A step that writes nothing marks the lane's next free place, which a later part overwrites.
+    free = jnp.arange(len(mark), dtype=jnp.int32) * (2 * BLOCK) + (lanes.written & (2 * BLOCK - 1))
+    recent = lanes.recent.at[free].set(mark, mode="promise_in_bounds", wrap_negative_indices=False, unique_indices=True)
+    ends = lanes.ends.at[jnp.where(stopped, lanes.string, -1)].set(
+        lanes.written, mode="drop", wrap_negative_indices=False
+    )
+
+    string, starts = jnp.where(mark == LOST, _ASTRAY, lanes.string + stopped), stopped | ~walking
+    used = jnp.where(starts, 0, lanes.draws + decided)
     return lanes._replace(
         string=string,
-        position=elements.where(stopped | ~busy, fresh, step.position),
-        draws=jnp.where(stopped, 0, lanes.draws + step.decided),
-        written=written,
+        position=elements.where(starts, plan.walker.start(plan.cells.at[string].get(mode="clip")), position),
+        draws=used,
+        bits=draws.random_words(plan.seed, draws.WALK, string, used)[0],
+        written=lanes.written + wrote,
         recent=recent,
-        ends=lanes.ends.at[jnp.where(stopped, lanes.string, len(lanes.ends))].set(written, mode="drop"),
-        lost=lanes.lost | (busy & step.lost),
+        ends=ends,
     )
 
 
@@ -160,12 +171,12 @@ def _hand_over(lanes: Lanes, slab: Slab, used: Array) -> tuple[Lanes, Slab, Arra
     hands = (waiting >= BLOCK) | (~lanes.busy & (waiting > 0))
     count = running_sums(hands.astype(jnp.int32))
     place = jnp.where(hands, used + count - 1, len(slab.rows))
-    handed_over = Slab(lanes.recent[:, :BLOCK], jnp.arange(len(hands), dtype=jnp.int32), lanes.handed)
-    shifted = jnp.pad(lanes.recent[:, BLOCK:], ((0, 0), (0, BLOCK)), constant_values=-1)
-    lanes = lanes._replace(
-        handed=lanes.handed + jnp.where(hands, jnp.minimum(waiting, BLOCK), 0),
-        recent=jnp.where(hands[:, None], shifted, lanes.recent),
-    )
+    handed = jnp.where(hands, jnp.minimum(waiting, BLOCK), 0)
+    recent = lanes.recent.reshape(-1, 2, BLOCK)
+    rows = jnp.where(lanes.handed[:, None] & BLOCK == 0, recent[:, 0], recent[:, 1])
+    rows = jnp.where(jnp.arange(BLOCK)[None] < handed[:, None], rows, -1)
+    handed_over = Slab(rows, jnp.arange(len(hands), dtype=jnp.int32), lanes.handed)
+    lanes = lanes._replace(handed=lanes.handed + handed)
     return lanes, elements.put(slab, place, handed_over), used + count[-1]
 
 
@@ -176,9 +187,11 @@ def outcome(plan: Plan, lanes: Lanes, most: Int[Array, ""]) -> tuple[Int[Array, 
     After a failure no string has any, and the lanes begin past any room.
     """
     too_long = lanes.written.sum() > most
-    status = first_failure(plan.status, (lanes.lost.any(), Status.OUT_OF_RANGE), (too_long, Status.OVERFLOW))
+    status = first_failure(
+        plan.status, (jnp.any(lanes.string == _ASTRAY), Status.OUT_OF_RANGE), (too_long, Status.OVERFLOW)
+    )
     is_ok, slots = status == Status.OK.value, jnp.arange(len(lanes.ends), dtype=jnp.int32)
-    is_first = lax.rem(slots, _run_length(plan, len(lanes.string))) == 0
+    is_first = lax.rem(slots, _run_length(plan, len(lanes.end))) == 0
     lengths = lanes.ends - jnp.where(is_first, 0, jnp.roll(lanes.ends, 1))
     starts = running_sums(lanes.written) - lanes.written
     return status, jnp.where(is_ok & (slots < plan.num_strings), lengths, 0), jnp.where(is_ok, starts, 1 << 30)

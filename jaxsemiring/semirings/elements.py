@@ -56,6 +56,9 @@ def float_dtype(a: Element) -> Any:
 
 def promoted(a: Element, *at_least: Any) -> Element:
     """The floating-point leaves in the widest dtype among theirs and those given."""
+    dtypes = {getattr(leaf, "dtype", None) for leaf in jax.tree.leaves(a)}
+    if dtypes == set(map(jnp.dtype, at_least)) and len(dtypes) == 1:  # The usual case, and JAX's rules are slow.
+        return a
     floating = [leaf for leaf in jax.tree.leaves(a) if float_dtype(leaf) is not None]
     widest = jnp.result_type(*floating, *at_least) if floating else None
     return jax.tree.map(

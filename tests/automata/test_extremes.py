@@ -1,12 +1,14 @@
 """Very wide states, enormous log-weights and odd dtypes."""
 
+import itertools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import jaxsemiring as js
-from jaxsemiring.linalg.solve import prepare
+from jaxsemiring.linalg.sparse import diverging
 from tests import reference
 from tests.machines import loop, machine
 
@@ -28,7 +30,9 @@ def test_sums_over_fifty_thousand_equal_arcs(stop, target):
     going, stop = WIDE * float(m.weights[0]), float(m.final[0])
     assert js.log_prob(m, [[]]) == pytest.approx([np.log(1 - going)], abs=2e-6)
     right = 500 * np.log((1 - going) / (1 - going / 2))
-    assert js.log_evidence(m, 500, js.Total(A, 0)) == pytest.approx(right, abs=2e-3)
+    assert js.log_evidence(m, 500, js.Total(A, 0)) == pytest.approx(
+        right, abs=reference.promised_error(right, "float32")
+    )
     entropy = -going * np.log(going / WIDE) - (1 - going) * np.log(1 - going)
     assert js.state_entropy(m)[0] == pytest.approx(entropy, rel=1e-6)
 
@@ -57,9 +61,10 @@ def test_the_certificate_holds_at_a_hub(stop):
 @pytest.mark.thorough
 @pytest.mark.optimised
 def test_rounding_at_a_hub_is_not_taken_for_divergence():
-    m, s = hub(2e-5), js.Real()
-    system = prepare(m.graph._replace(weights=s.to_fine(m.weights)), m.num_states, differentiable=False)
-    assert not jax.jit(type(system)._diverging)(system, s.to_fine(jnp.ones(m.num_states)).wide)[1].any()
+    m = hub(2e-5)
+    with jax.enable_x64():
+        graph = m.graph._replace(weights=jnp.log(m.weights.astype(float)))
+        assert not jax.jit(diverging)(graph, jnp.zeros(m.num_states))[1].any()
 
 
 @pytest.mark.thorough
@@ -81,6 +86,16 @@ def test_a_real_gradient_survives_a_sum_that_overflows():
     m = machine([(0, 1, "a", 1e-30), (1, 2, "a", 1e30)], {2: 1e10})
     slopes = jax.grad(lambda weights: js.pathsum(m.replace(weights=weights)))(m.weights)
     np.testing.assert_allclose(slopes, [np.inf, 1e-20], rtol=1e-6)
+
+
+@pytest.mark.parametrize("derivative", [jax.grad, jax.jacfwd])
+@pytest.mark.parametrize("steps", [2, 40])
+def test_a_real_gradient_survives_a_sum_that_underflows(derivative, steps):
+    """The way round through so many arcs of 1e-20 is all that state 1 has, beside an arc of weight zero."""
+    way = [1, *range(3, steps + 2), 2]
+    arcs = [(0, 1, "a", 0.5), (1, 2, "b", 0), *((p, q, "c", 1e-20) for p, q in itertools.pairwise(way))]
+    m = machine(arcs, {0: 0.5, 2: 1})
+    assert derivative(lambda weights: js.pathsum(m.replace(weights=weights)))(m.weights)[1] == 0.5
 
 
 @pytest.mark.thorough

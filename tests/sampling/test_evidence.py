@@ -3,13 +3,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.stats
-from jaxsemiring.sampling.conditions import request_of
-from jaxsemiring.sampling.demand import demand_of
-from jaxsemiring.sampling.paths import normalised
-from jaxsemiring.sampling.weighing import weigh
 
 import jaxsemiring as js
-from jaxsemiring.automata.distribution import distribution
+from jaxsemiring.counts.allocate import weigh
+from jaxsemiring.counts.demand import demand_of
+from jaxsemiring.counts.source import source_of
 from tests import reference
 from tests.machines import loop, machine, tangle
 
@@ -80,7 +78,7 @@ def test_the_papers_sizes_keep_the_promised_accuracy(precision):
         right = reference.log_power(law, 500)
         for total in (2050, 3000, 4000):
             error = abs(js.log_evidence(m, 500, js.Total(event, total)) - right[total])
-            assert error < reference.promised_error(right[total], 500, precision)
+            assert error < reference.promised_error(right[total], precision)
 
 
 @pytest.mark.thorough
@@ -90,7 +88,9 @@ def test_a_slow_cycle_of_many_states_keeps_the_promised_accuracy(semiring):
     arcs = [(p, q, "b", 0.33332) for p in range(3) for q in range(3)] + [(1, 2, "a", 3e-5)]
     m = machine(arcs, {0: 4e-5, 1: 1e-5, 2: 4e-5}).to(semiring)
     right = reference.log_evidence(m, A.mask(m), 500, 100)
-    assert js.log_evidence(m, 500, js.Total(A, 100)) == pytest.approx(right, abs=2e-3)
+    assert js.log_evidence(m, 500, js.Total(A, 100)) == pytest.approx(
+        right, abs=reference.promised_error(right, "float32")
+    )
 
 
 @pytest.mark.thorough
@@ -100,7 +100,7 @@ def test_many_strings_keep_the_promised_accuracy(num_strings, total, precision):
     m = loop(0.003, 0.997)
     right = scipy.stats.nbinom.logpmf(total, num_strings, 1 - float(m.weights[0]))
     error = abs(js.log_evidence(m, num_strings, js.Total(A, total)) - right)
-    assert error < reference.promised_error(right, num_strings, precision)
+    assert error < reference.promised_error(right, precision)
 
 
 @pytest.mark.thorough
@@ -123,8 +123,11 @@ def test_traced_counts_share_one_program():
 
 def test_a_short_table_serves_only_when_nothing_lies_beyond_it():
     def levels_filled(m):
-        demand = demand_of(request_of(m, 500, js.Total(A, 1000), None, None, None), m)
-        return np.count_nonzero(weigh(normalised(distribution(m, "a test")), demand, 500).table.law.mantissa)
+        source = source_of(m, "a test")
+        demand = demand_of([(js.Total(A, 1000), None)], source, 500, shared=True)
+        with jax.enable_x64():
+            weighed = weigh(source.counter(demand.masks, demand.grid, False), demand, source.cell_size)
+        return np.isfinite(np.asarray(weighed.table.law)).sum()
 
     assert levels_filled(loop()) < 500
     assert levels_filled(machine(*HARD["one takes all"][:2])) == 1001

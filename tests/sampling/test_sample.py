@@ -12,7 +12,7 @@ from tests.machines import loop, machine, tangle
 from tests.sampling.enumeration import paths_of
 
 A, ONE, KEY = js.Symbol("a"), js.Symbol("1"), jax.random.key(0)
-KEYS = jax.random.split(KEY, 40_000)
+KEYS = jax.random.split(KEY, 80_000)
 
 
 def ambiguous(seed):
