@@ -1,6 +1,5 @@
 """State numbers and weights, as people type them, checked and gathered into arrays."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 from jaxtyping import Int
 
 from jaxsemiring.automata.constructions.graphs import MAX_ARCS
+from jaxsemiring.cautions import warn
 from jaxsemiring.errors import TooLargeError
 from jaxsemiring.numerics.staging import is_concrete
 from jaxsemiring.semirings.base import Semiring
@@ -85,8 +85,19 @@ def _vector(s: Semiring, zero: jax.Array, values: list[Any], places: np.ndarray,
         return jnp.asarray(vector).at[places].set(given.astype(zero.dtype))
     with np.errstate(over="ignore"):
         vector[places] = given
-    if s.linear:
-        magnitudes, info = np.abs(given[np.isfinite(given) & (given != 0)], dtype=float), np.finfo(zero.dtype)
-        for lost in magnitudes[(magnitudes < info.tiny) | (magnitudes > info.max)][:1]:
-            warnings.warn(f"a weight of {lost:g} is out of range for {zero.dtype}; use Log() weights", stacklevel=5)
+    warn_if_out_of_range(given, zero)
     return vector
+
+
+def warn_if_out_of_range(given: np.ndarray, zero: Any) -> None:
+    """`zero` is the leaf of the semiring's zero that these numbers go into. If it is 0, they are plain weights."""
+    zero = np.asarray(zero)
+    if zero.dtype.kind != "f" or zero.any():
+        return
+    magnitudes, info = np.abs(given[np.isfinite(given) & (given != 0)], dtype=float), np.finfo(zero.dtype)
+    for lost in magnitudes[(magnitudes < info.tiny) | (magnitudes > info.max)][:1]:
+        warn_of_loss(f"{lost:g}", zero.dtype)
+
+
+def warn_of_loss(weight: str, dtype: Any) -> None:
+    warn(f"a weight of {weight} is out of range for {dtype}; use Log() weights")

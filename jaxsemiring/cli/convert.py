@@ -15,7 +15,9 @@ def convert(
     name: Annotated[str, typer.Argument(metavar="INPUT", help="A machine or a corpus, or - for stdin.")],
     destination: Annotated[Path | None, typer.Argument(metavar="OUTPUT", help="The same as --output.")] = None,
     output: options.Output = None,
-    to: Annotated[files.Format | None, typer.Option(help="The format, if the output's name does not show it.")] = None,
+    to: Annotated[
+        options.FormatName | None, typer.Option(help="The format, if the output's name does not show it.")
+    ] = None,
     corpus_format: options.CorpusFormat = None,
     uniform: Annotated[bool, typer.Option("--uniform", help="Give each state's choices equal weights.")] = False,
     *,
@@ -33,7 +35,8 @@ def convert(
         raise ValueError("name the output once: after the input, or with --output")
     output = output or destination
     value: js.Automaton | js.Corpus
-    for_corpora = to in ("text", "jsonl", "npz") or any(map(files.names_a_corpus, (name, output or "-")))
+    only_for_corpora = files.formats_of(js.Corpus).keys() - files.formats_of(js.Automaton).keys()
+    for_corpora = to in only_for_corpora or any(map(files.names_a_corpus, (name, output or "-")))
     if corpus_format or (for_corpora and name not in js.names()):
         if uniform:
             raise ValueError("--uniform is for a machine, but the input is taken for a corpus")

@@ -7,7 +7,7 @@ import typer
 
 import jaxsemiring as js
 from jaxsemiring.cli import options, streams
-from jaxsemiring.formats import drawing, files
+from jaxsemiring.formats import drawing
 
 
 @options.expand(machine=options.open_machine)
@@ -21,7 +21,7 @@ def draw(
     """
     if output is None or output.suffix.lower() in ("", ".dot", ".gv"):
         streams.deliver(machine, output, "dot")
-    elif output.suffix.lower()[1:] not in files.PICTURES:
+    elif output.suffix.lower()[1:] not in drawing.PICTURES:
         raise ValueError(f"{output}: the name of a drawing ends in .svg, .png, .pdf or .dot")
     elif drawing.has_graphviz():
         js.save(output, machine)

@@ -5,17 +5,25 @@ import inspect
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 import jaxsemiring as js
 from jaxsemiring.cli import streams
 from jaxsemiring.formats import att, files
+from jaxsemiring.formats.symbols import Labels as LabelKind
 from jaxsemiring.formats.symbols import is_epsilon
 
 Command = Callable[..., Any]
 Reader = Callable[[str], js.Automaton]
+
+if TYPE_CHECKING:
+    FormatName = str
+    CorpusFormatName = str
+else:  # Typer takes a flag's choices from its type, and a type checker cannot follow choices that are computed.
+    FormatName = Literal[*(format.name for format in files.FORMATS)]
+    CorpusFormatName = Literal[*files.formats_of(js.Corpus)]
 
 
 def _reading(*flags: str, help: str) -> Any:
@@ -27,12 +35,13 @@ Symbols = Annotated[Path | None, _reading(help="A symbol table. By default, NAME
 Weights = Annotated[att.Weights, _reading(help="Whether numbers are -ln p, +ln p (k2) or p.")]
 Acceptor = Annotated[bool | None, _reading("--acceptor/--no-acceptor", help="Whether arcs have one label, not two.")]
 Side = Annotated[att.Side | None, _reading(help="Which label to keep, if the two differ.")]
-Epsilon = Annotated[str | None, _reading(help="The label that is epsilon, or '' if none is.")]
+Epsilon = Annotated[list[str] | None, _reading(help="A label that is epsilon, or '' if none is. Repeatable.")]
+Labels = Annotated[LabelKind | None, _reading(help="Whether labels are the symbol table's names or its ids.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="The same seed gives the same draw.")]
 Output = Annotated[Path | None, typer.Option("--output", "-o", help="A file, whose name shows the format.")]
-Corpus = Annotated[str, typer.Argument(metavar="CORPUS", help="Text, JSON Lines, .npz or PAutomaC's, or - for stdin.")]
+Corpus = Annotated[str, typer.Argument(metavar="CORPUS", help="A file of strings, or - for stdin.")]
 CorpusFormat = Annotated[
-    files.CorpusFormat | None, typer.Option("--from", help="The corpus's format, if the file does not show it.")
+    CorpusFormatName | None, typer.Option("--from", help="The corpus's format, if the file does not show it.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 
@@ -73,6 +82,7 @@ def reader(
     acceptor: Acceptor = None,
     side: Side = None,
     epsilon: Epsilon = None,
+    labels: Labels = None,
 ) -> Reader:
     """The function that opens the file of a name, or else the built-in."""
 
@@ -82,7 +92,15 @@ def reader(
         if name != "-" and not Path(name).exists():
             raise ValueError(f"{name} is neither a file nor a built-in machine ({', '.join(js.names())})")
         with streams.opened(name) as file:
-            return js.load(file, symbols=symbols, weights=weights, acceptor=acceptor, side=side, epsilon=epsilon)
+            return js.load(
+                file,
+                symbols=symbols,
+                weights=weights,
+                acceptor=acceptor,
+                side=side,
+                epsilon=epsilon or None,
+                labels=labels,
+            )
 
     return read
 
@@ -121,4 +139,7 @@ def as_flags(message: str) -> str:
     """Advice about keywords, in the words of the command line."""
     message = message.replace("acceptor=True", "--acceptor").replace("acceptor=False", "--no-acceptor")
     message = message.replace("format='", "--from '").replace("uniform(machine)", "jaxsemiring convert --uniform")
-    return re.sub(r"\b(side|weights|epsilon)=(?=')", r"--\1 ", message)
+    message = message.replace("epsilon=['-1', '0']", "epsilon='-1' epsilon='0'").replace(
+        "with symbols=", "with --symbols"
+    )
+    return re.sub(r"\b(side|weights|epsilon|labels)=(?=')", r"--\1 ", message)

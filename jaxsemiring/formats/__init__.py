@@ -1,4 +1,4 @@
-"""Reading and writing machines and corpora: one file a format.
+"""Reading and writing machines and corpora.
 
-A reader takes a `lines.Source`, and a writer yields text. `files` chooses among them, and `atomic` does the writing.
+A format is one file, which ends in its `record.Format`. `files` lists the records, and knows nothing else of a format.
 """

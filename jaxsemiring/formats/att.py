@@ -13,33 +13,45 @@ from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.automata.constructions.host import HostMachine
 from jaxsemiring.errors import FormatError
 from jaxsemiring.formats.arcs import blocks, in_logs, largest_log, log_machine, printed, without_padding
-from jaxsemiring.formats.lines import Line, PathLike, Source, is_natural
-from jaxsemiring.formats.symbols import escaped, meanings, read_table, to_table
+from jaxsemiring.formats.lines import Line, PathLike, Source, fields_of, is_natural
+from jaxsemiring.formats.record import Format, Match
+from jaxsemiring.formats.symbols import Labels, escaped, meanings, read_table, to_table
 from jaxsemiring.strings.alphabet import EPSILON
 
 Weights = Literal["cost", "score", "probability"]
 Side = Literal["input", "output"]
 
 _NUMBER = re.compile(r"[+-]?(([0-9]+(\.[0-9]*)?|\.[0-9]+)(e[+-]?[0-9]+)?|inf|infinity|nan)", re.IGNORECASE)
+_OPENFST_DIGITS = 9
 
 
-def read_att(
+def _recognise(source: Source) -> Match:
+    return Match.of(source.begins(rb"[0-9]"))
+
+
+def _read(
     source: Source,
-    symbols: PathLike | None,
-    weights: Weights,
-    acceptor: bool | None,
-    side: Side | None,
-    epsilon: Collection[str] | None,
+    symbols: PathLike | None = None,
+    weights: Weights = "cost",
+    acceptor: bool | None = None,
+    side: Side | None = None,
+    epsilon: str | Collection[str] | None = None,
+    labels: Labels | None = None,
 ) -> Automaton:
     """See `load`."""
-    if symbols is None and source.path is not None and (beside := source.path.with_suffix(".syms")).is_file():
+    beside = None if source.path is None else source.path.with_suffix(".syms")
+    if symbols is None and beside is not None and beside.is_file():
         symbols = beside
     table = None if symbols is None else read_table(symbols)
+    if table is None and labels == "ids":
+        raise FormatError(f"{source.name} has no symbol table in which to look up ids; name one with symbols=")
     if acceptor is None:
         acceptor = _has_one_label(source, table, weights, side)
     arcs, logs, final, start = array.array("i"), array.array("d"), dict[int, float](), None
     ids, first_lines, largest = dict[str, int](), dict[str, Line](), largest_log()
-    for line in source.lines():
+    for line in source.lines(split=_fields):
+        if line.fields[-1] == " " and len(line.fields) != (3 if acceptor else 4):
+            line.fields.pop()  # It does not complete an arc, so it is only a blank at the end of the line.
         state = _first_state(line)
         start = state if start is None else start
         if len(line.fields) <= 2:
@@ -52,11 +64,50 @@ def read_att(
         logs.append(_log_weight(line, 3 if acceptor else 4, weights, largest))
     if start is None:
         raise FormatError(f"{source.name} has no lines, so it has no start state")
-    symbol_of, alphabet = meanings(first_lines, table, epsilon, from_k2=weights == "score")
-    labels = np.array([EPSILON if (symbol := symbol_of[label]) is None else alphabet.ids[symbol] for label in ids])
+
+    names = set() if table is None else set(table.values())
+    is_doubtful = labels is None and names.issuperset(ids) and all(map(is_natural, ids))
+    if is_doubtful and symbols is not None and Path(symbols) == beside and _is_as_saved(source):
+        labels = "names"
+    epsilon = [epsilon] if isinstance(epsilon, str) else epsilon
+    symbol_of, alphabet = meanings(first_lines, table, epsilon, labels, from_k2=weights == "score")
+    indices = np.array([EPSILON if (symbol := symbol_of[label]) is None else alphabet.ids[symbol] for label in ids])
     sources, targets, met = np.asarray(arcs).reshape(-1, 3).T
     ends = ([start], [0.0]), (list(final), list(final.values()))
-    return log_machine(sources, targets, labels[met], np.asarray(logs), *ends, alphabet)
+    return log_machine(sources, targets, indices[met], np.asarray(logs), *ends, alphabet)
+
+
+def _fields(row: str) -> list[str]:
+    """A lone space after a tab is a label, where one can stand: OpenFst and foma print it as it is."""
+    if "\t " not in row:
+        return fields_of(row)
+    fields: list[str] = []
+    for column in row.split("\t"):
+        is_label = column == " " and len(fields) in (2, 3) and is_natural(fields[1])
+        fields += [column] if is_label else fields_of(column)
+    return fields
+
+
+def _is_as_saved(source: Source) -> bool:
+    """Whether every line is spelt as `_write` spells it, which gives labels by name.
+
+    OpenFst leaves out a cost of 0, gives a whole one no decimal point, and gives most others more digits.
+    """
+    for row in source.rows():
+        *fields, cost = row.removesuffix("\n").split("\t")
+        is_arc = len(fields) == 4 and fields[2] == fields[3]
+        if not (is_arc or len(fields) == 1) or not _is_cost_as_saved(cost):
+            return False
+    return True
+
+
+def _is_cost_as_saved(cost: str) -> bool:
+    if not _NUMBER.fullmatch(cost):
+        return False
+    digits = re.sub(r"e.*|\D", "", cost).lstrip("0")
+    with np.errstate(over="ignore"):
+        weight = -np.array([float(cost)], np.float64 if len(digits) > _OPENFST_DIGITS else np.float32)
+    return _costs(weight) == [cost]
 
 
 def _first_state(line: Line) -> int:
@@ -70,8 +121,12 @@ def _first_state(line: Line) -> int:
 def _has_one_label(source: Source, table: dict[int, str] | None, weights: Weights, side: Side | None) -> bool:
     """Whether a fourth field is a weight, and not a second label. The whole file decides, unless one line can."""
     pairs: dict[tuple[str, str], Line] = {}
-    for line in source.lines():
+    ends_in_a_space = False
+    for line in source.lines(split=_fields):
         _first_state(line)
+        if line.fields[-1] == " " and line.fields[2:] != [" ", " "]:  # A label or a stray blank: other lines must say.
+            ends_in_a_space |= len(line.fields) == 4
+            continue
         if len(line.fields) in (3, 5):
             return len(line.fields) == 3
         if len(line.fields) == 4 and (pair := (line.fields[2], line.fields[3])) not in pairs:
@@ -80,6 +135,8 @@ def _has_one_label(source: Source, table: dict[int, str] | None, weights: Weight
                 return False
             if pair[0] != pair[1] and side is None and "." in pair[1] and _NUMBER.fullmatch(pair[1]):
                 return True
+    if not pairs:
+        return side is None or not ends_in_a_space
     if not all(_NUMBER.fullmatch(fourth.partition(",")[0]) for _, fourth in pairs):
         return False
     repeated = all(third == fourth for third, fourth in pairs)
@@ -121,13 +178,13 @@ def _log_weight(line: Line, column: int, weights: Weights, largest: float) -> fl
     return value if value > -largest else -np.inf
 
 
-def write_att(path: Path, machine: Automaton) -> None:
+def _save(path: Path, machine: Automaton) -> None:
     """The machine, and its table as NAME.syms."""
     beside, names = path.with_suffix(".syms"), ["<eps>", *map(escaped, machine.alphabet)]
     if beside == path:
         raise ValueError(f"{path} is the name of the machine's symbol table; end the machine's own in .att")
     with replacing(path) as file:
-        file.writelines(map(str.encode, to_att(machine)))
+        file.writelines(map(str.encode, _write(machine)))
         file.flush()  # The table is not replaced until the machine is known to fit on the disk.
         if path.is_file() or not path.exists():
             table = "".join(to_table(names))
@@ -143,7 +200,7 @@ def _require_unshared(beside: Path, table: str, path: Path) -> None:
                 raise ValueError(f"{beside} may be the symbol table of {other}, and would change; choose another name")
 
 
-def to_att(machine: Automaton) -> Iterator[str]:
+def _write(machine: Automaton) -> Iterator[str]:
     """Costs, with each label by name and twice, as `fstprint` writes an acceptor."""
     m, start = _with_one_start(in_logs(without_padding(machine, "save")))
     if np.any(m.weights == np.inf) or np.any(m.final == np.inf):
@@ -173,3 +230,7 @@ def _with_one_start(m: HostMachine) -> tuple[HostMachine, int]:
     arcs = map(np.append, (m.source, m.target, m.label, m.weights), added)
     initial, final = (np.pad(part, (0, 1), constant_values=-np.inf) for part in (m.initial, m.final))
     return m.with_arcs(*arcs).with_states(initial, final), m.num_states
+
+
+_KEYWORDS = ("symbols", "weights", "acceptor", "side", "epsilon", "labels")
+FORMAT = Format("att", Automaton, (".att", ".txt"), _recognise, _read, _write, _save, _KEYWORDS)

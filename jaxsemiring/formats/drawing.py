@@ -1,25 +1,30 @@
 """Machines as Graphviz drawings."""
 
 import collections
+import functools
 import html
 import math
 import shutil
 import subprocess
 from collections.abc import Iterator
+from pathlib import Path
 
 import jax
 import numpy as np
 
+from jaxsemiring.atomic import write_atomically
 from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.automata.constructions import algebra, host
 from jaxsemiring.automata.constructions.graphs import Ids
 from jaxsemiring.errors import TooLargeError
 from jaxsemiring.formats.arcs import without_padding
+from jaxsemiring.formats.record import Format
 from jaxsemiring.numerics.staging import is_concrete
 from jaxsemiring.semirings import elements
 from jaxsemiring.semirings.base import Law, Semiring
 from jaxsemiring.semirings.elements import Element
 
+PICTURES = ("svg", "png", "pdf")
 MAX_DRAWN = 100_000
 MAX_LAID_OUT = 2_000
 _MOST_IN_A_NOTEBOOK = 200
@@ -111,3 +116,13 @@ def _shown(symbol: str) -> str:
 def _quoted(lines: list[str]) -> str:
     """Graphviz reads both backslashes and HTML entities in a label."""
     return '"' + "\\n".join(html.escape(line.replace("\\", "\\\\")) for line in lines if line) + '"'
+
+
+def _save_picture(kind: str, path: Path, machine: Automaton) -> None:
+    write_atomically(path, picture(machine, kind))
+
+
+FORMATS = (
+    Format("dot", Automaton, (".dot",), write=to_dot),
+    *(Format(kind, Automaton, (f".{kind}",), save=functools.partial(_save_picture, kind)) for kind in PICTURES),
+)

@@ -2,51 +2,33 @@
 
 import os
 import typing
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-from jaxsemiring.atomic import replacing, write_atomically
+from jaxsemiring.atomic import write_atomically
 from jaxsemiring.automata.automaton import Automaton
+from jaxsemiring.cautions import warn
 from jaxsemiring.errors import FormatError
-from jaxsemiring.formats import att, drawing, jsonl, machine_json, npz, pautomac, pautomac_strings, text
+from jaxsemiring.formats import abbadingo, att, drawing, jsonl, machine_json, npz, pautomac, pautomac_strings, text
 from jaxsemiring.formats.att import Side, Weights
 from jaxsemiring.formats.lines import PathLike, Readable, Source
+from jaxsemiring.formats.record import Format, Match
+from jaxsemiring.formats.symbols import Labels
 from jaxsemiring.numerics.staging import is_concrete
 from jaxsemiring.strings.alphabet import Alphabet
 from jaxsemiring.strings.corpus import Corpus
 
-CorpusFormat = Literal["text", "jsonl", "npz", "pautomac"]
-Format = Literal["json", "att", "pautomac", "dot", "svg", "png", "pdf", "text", "jsonl", "npz"]
+# The first of each kind is for a name without a suffix. Of two that fit a name or a content, the earlier is taken.
+FORMATS = (
+    *(machine_json.FORMAT, pautomac.FORMAT, att.FORMAT, *drawing.FORMATS),
+    *(text.FORMAT, npz.FORMAT, jsonl.FORMAT, pautomac_strings.FORMAT, abbadingo.FORMAT),
+)
 
-PICTURES = ("svg", "png", "pdf")
-_ENDINGS: dict[type, dict[str, Any]] = {
-    Automaton: {
-        ".json": "json",
-        ".att": "att",
-        "pautomac_model.txt": "pautomac",
-        ".txt": "att",
-        **{f".{kind}": kind for kind in ("dot", *PICTURES)},
-    },
-    Corpus: {
-        ".txt": "text",
-        ".tok": "text",
-        ".jsonl": "jsonl",
-        ".npz": "npz",
-        ".train": "pautomac",
-        ".test": "pautomac",
-    },
-}
-_AS_TEXT: dict[type, dict[str, Callable[[Any], Iterator[str]]]] = {
-    Automaton: {"json": machine_json.to_json, "att": att.to_att, "pautomac": pautomac.to_model, "dot": drawing.to_dot},
-    Corpus: {"text": text.to_text, "jsonl": jsonl.to_jsonl, "pautomac": pautomac_strings.to_strings},
-}
-_READERS = {
-    "text": text.read_text,
-    "jsonl": jsonl.read_jsonl,
-    "npz": npz.read_npz,
-    "pautomac": pautomac_strings.read_strings,
-}
+
+def formats_of(kind: type) -> dict[str, Format]:
+    """The formats of machines or of corpora, by name."""
+    return {format.name: format for format in FORMATS if issubclass(kind, format.holds)}
 
 
 def load(
@@ -57,10 +39,9 @@ def load(
     acceptor: bool | None = None,
     side: Side | None = None,
     epsilon: str | Collection[str] | None = None,
+    labels: Labels | None = None,
 ) -> Automaton:
     """Read a machine from JSON, AT&T text or a PAutomaC model, as the content shows. Takes linear time.
-
-    It keeps the file's state numbers and order of arcs, and is over `Log` unless the file is JSON.
 
     Args:
         path: A path, or a file that is open for reading bytes. The keywords are for AT&T text.
@@ -69,69 +50,125 @@ def load(
         acceptor: Whether arcs have one label and not two, for a file that can be read either way.
         side: Which label to keep, if the two differ.
         epsilon: The label or labels that are epsilon, in place of the customary ones. "" means that none is.
+        labels: Whether labels are the table's "names" or its "ids". If they can be either, they are read as names,
+            with a warning.
+
+    Returns:
+        The machine, with the file's state numbers and order of arcs. It is over `Log` unless the file is JSON.
+
+    Raises:
+        FormatError: The file is malformed, or needs a keyword that the message names.
+        TooLargeError: The file or the machine is past a limit.
     """
     _require_among("weights", weights, typing.get_args(Weights))
     _require_among("side", side, (None, *typing.get_args(Side)))
-    source, options = Source.read(path), (symbols, weights, acceptor, side)
-    if not (is_json := machine_json.is_json(source)) and not pautomac.is_model(source):
-        if names_a_corpus(source.name):  # Strings of digits can pass for AT&T text.
-            raise FormatError(f"{source.name} is named as a corpus is; if it is a machine, end its name in .att")
-        return att.read_att(source, *options, [epsilon] if isinstance(epsilon, str) else epsilon)
-    if (*options, epsilon) != (None, "cost", None, None, None):
-        raise FormatError(f"{source.name} is not AT&T text, so the options for reading that do not apply; drop them")
-    return machine_json.read_json(source) if is_json else pautomac.read_model(source)
+    _require_among("labels", labels, (None, *typing.get_args(Labels)))
+    options = {"symbols": symbols, "acceptor": acceptor, "side": side, "epsilon": epsilon, "labels": labels}
+    options["weights"] = None if weights == "cost" else weights
+    given = {keyword: value for keyword, value in options.items() if value is not None}
 
-
-def load_corpus(path: Readable, alphabet: Iterable[str] | None = None, *, format: CorpusFormat | None = None) -> Corpus:
-    """Read text, JSON Lines, `.npz` or PAutomaC's strings, as the content or else the name shows. Takes linear time.
-
-    The alphabet defaults to the file's own if it has one, and otherwise to the sorted symbols.
-    """
-    _require_among("format", format, (None, *_READERS))
     source = Source.read(path)
-    return _READERS[format or _corpus_format(source)](source, None if alphabet is None else Alphabet(alphabet))
+    format = _machine_format(source)
+    if given.keys() - format.keywords:
+        raise FormatError(f"{source.name} is not AT&T text, so the options for reading that do not apply; drop them")
+    return _read(format, source, **given)
 
 
-def _corpus_format(source: Source) -> str:
-    if npz.is_npz(source):
-        return "npz"
-    if jsonl.is_jsonl(source) or source.name.lower().endswith(".json"):
-        return "jsonl"
-    named = _named_format(source.name, _ENDINGS[Corpus]) or "text"
-    if named == "text" and pautomac_strings.could_be_strings(source):
-        raise FormatError(f"{source.name} is laid out as PAutomaC's strings; pass format='pautomac', or format='text'")
-    return named
+def _machine_format(source: Source) -> Format:
+    recognised = (format for format in formats_of(Automaton).values() if format.recognise(source))
+    # A file that none recognises is malformed, and the reader that its name suggests can best say how.
+    format = next(recognised, None) or _named_format(source.name, Automaton) or att.FORMAT
+    if format is att.FORMAT and names_a_corpus(source.name):  # Strings of digits can pass for AT&T text.
+        raise FormatError(f"{source.name} is named as a corpus is; if it is a machine, end its name in .att")
+    return format
 
 
-def save(path: PathLike, value: Automaton | Corpus, *, format: Format | None = None) -> None:
+def load_corpus(path: Readable, alphabet: Iterable[str] | None = None, *, format: str | None = None) -> Corpus:
+    """Read a corpus in the format that the content or else the name shows. Takes linear time.
+
+    Args:
+        path: A path, or a file that is open for reading bytes.
+        alphabet: The corpus's alphabet. By default the file's own if it has one, and otherwise the sorted symbols.
+        format: "text", "jsonl", "npz", "pautomac" or "abbadingo", for a file that can be read in two ways.
+
+    Returns:
+        The strings in the file's order. Of labelled strings it has those labelled 1, and a warning counts the rest.
+
+    Raises:
+        FormatError: The file is malformed, has a symbol outside `alphabet`, or needs `format`.
+        TooLargeError: The file is past a limit.
+    """
+    _require_among("format", format, (None, *formats_of(Corpus)))
+    source = Source.read(path)
+    alphabet = None if alphabet is None else Alphabet(alphabet)
+    if format is None:
+        return _read_unknown_corpus(source, alphabet)
+    return _read(formats_of(Corpus)[format], source, alphabet)
+
+
+def _read_unknown_corpus(source: Source, alphabet: Alphabet | None) -> Corpus:
+    """Nearly any file is valid plain text, so that is the other reading wherever the content leaves a doubt."""
+    named = _named_format(source.name, Corpus) or text.FORMAT
+    matches = {format: format.recognise(source) for format in formats_of(Corpus).values()}
+    match = max(matches.values())
+    likeliest = [format for format in matches if matches[format] == match]
+    if match < Match.PROBABLY and named is not text.FORMAT and (named in likeliest or match < Match.EITHER):
+        return _read(named, source, alphabet)
+
+    choices = ", or ".join(f"format={format.name!r}" for format in (*likeliest, text.FORMAT))
+    if match == Match.EITHER:
+        raise FormatError(f"{source.name} has a header and counted strings, which could be plain text; pass {choices}")
+    format = likeliest[0] if match >= Match.PROBABLY else text.FORMAT
+    try:
+        corpus = _read(format, source, alphabet)
+    except FormatError as error:
+        if format in (named, text.FORMAT):
+            raise
+        raise FormatError(f"{error}. If the file is plain text, pass format='text'") from None
+    if match in (Match.PERHAPS, Match.PROBABLY):
+        warn(f"{source.name} can be read in two ways, and was read as {format.name}; pass {choices}")
+    return corpus
+
+
+def _read(format: Format, source: Source, *arguments: Any, **keywords: Any) -> Any:
+    if format.read is None:
+        raise FormatError(f"{source.name} is named as {format.name}, which can be written but not read")
+    return format.read(source, *arguments, **keywords)
+
+
+def save(path: PathLike, value: Automaton | Corpus, *, format: str | None = None) -> None:
     """Write a machine or a corpus in the format that the name's ending shows. A failure leaves the file as it was.
 
-    A machine goes to `.json`, to AT&T text (`.att`, `.txt`) with its table in NAME.syms, to `*pautomac_model.txt`, or
-    to a drawing (`.dot`, `.svg`, `.png`, `.pdf`). A corpus goes to `.txt`, `.tok`, `.jsonl`, `.npz`, `.train`, `.test`.
+    Args:
+        path: For a machine `.json`, AT&T text (`.att`, `.txt`) with its table in NAME.syms, `*pautomac_model.txt`, or
+            a drawing (`.dot`, `.svg`, `.png`, `.pdf`). For a corpus `.txt`, `.tok`, `.jsonl`, `.npz`, `.train`,
+            `.test` or `.abbadingo`. A name without a suffix gets JSON or text.
+        value: One machine or corpus. Only `.npz` holds a batch of corpora.
+        format: The format's name, such as "att" or "jsonl", in place of what the ending shows.
+
+    Raises:
+        ValueError: The name shows no format, the format cannot hold the value, or the value is traced.
     """
     if not isinstance(path, str | os.PathLike) or not isinstance(value, Automaton | Corpus):
         raise ValueError(f"save takes a path and then a machine or a corpus, not {path!r:.60} and {value!r:.60}")
     if not is_concrete(value):
         raise ValueError("save cannot run under jit, vmap or grad; call it on the result")
     format = format or format_for(path, type(value))
-    if isinstance(value, Corpus) and format == "npz":
-        with replacing(path) as file:
-            npz.write_npz(file, value)
-    elif isinstance(value, Automaton) and format == "att":
-        att.write_att(Path(path), value)
-    elif isinstance(value, Automaton) and format in PICTURES:
-        write_atomically(path, drawing.picture(value, format))
+    record = formats_of(type(value)).get(format)
+    if record is not None and record.save is not None:
+        record.save(Path(path), value)
     else:
         write_atomically(path, as_text(value, format))
 
 
 def as_text(value: Automaton | Corpus, format: str) -> Iterator[str]:
     """The pieces of the file that holds a machine or a corpus."""
-    writers = _AS_TEXT[type(value)]
+    formats = formats_of(type(value))
+    writers = {name: each.write for name, each in formats.items() if each.write is not None}
     if format not in writers:
-        noun, others = ("corpus", ["npz"]) if isinstance(value, Corpus) else ("machine", list(PICTURES))
+        binary = ", ".join(name for name in formats if name not in writers)
         raise ValueError(
-            f"a {noun} is written as {', '.join(writers)} or, to a file, {', '.join(others)}; not {format}"
+            f"a {_noun(type(value))} is written as {', '.join(writers)} or, to a file, {binary}; not {format}"
         )
     if isinstance(value, Corpus):
         value.require_single("every format but .npz")
@@ -139,25 +176,29 @@ def as_text(value: Automaton | Corpus, format: str) -> Iterator[str]:
     return writers[format](value)
 
 
-def format_for(path: PathLike, kind: type) -> Format:
+def format_for(path: PathLike, kind: type) -> str:
     """The format in which a machine or a corpus is saved under this name. With no suffix, it is JSON or text."""
-    endings = _ENDINGS[kind]
-    if format := _named_format(os.fspath(path), endings):
-        return format
+    formats = formats_of(kind)
+    if format := _named_format(path, kind):
+        return format.name
     if not Path(path).suffix:
-        return next(iter(endings.values()))
-    noun = "corpus" if kind is Corpus else "machine"
-    raise ValueError(f"{path}: the name of a {noun} ends in one of {', '.join(endings)}")
+        return next(iter(formats))
+    suffixes = ", ".join(suffix for format in formats.values() for suffix in format.suffixes)
+    raise ValueError(f"{path}: the name of a {_noun(kind)} ends in one of {suffixes}")
 
 
 def names_a_corpus(path: PathLike) -> bool:
     """Whether no machine's name ends as this one does."""
-    as_machine, as_corpus = (_named_format(os.fspath(path), endings) for endings in _ENDINGS.values())
-    return as_corpus is not None and as_machine is None
+    return _named_format(path, Corpus) is not None and _named_format(path, Automaton) is None
 
 
-def _named_format(name: str, endings: Mapping[str, Format]) -> Format | None:
-    return next((format for ending, format in endings.items() if name.lower().endswith(ending)), None)
+def _named_format(path: PathLike, kind: type) -> Format | None:
+    name = os.fspath(path).lower()
+    return next((format for format in formats_of(kind).values() if name.endswith(format.suffixes)), None)
+
+
+def _noun(kind: type) -> str:
+    return "corpus" if issubclass(kind, Corpus) else "machine"
 
 
 def _require_among(keyword: str, value: Any, choices: tuple[str | None, ...]) -> None:

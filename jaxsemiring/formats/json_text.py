@@ -2,9 +2,14 @@
 
 import collections
 import json
+import math
 from typing import Any
 
+from jaxsemiring.automata.literals import warn_of_loss
 from jaxsemiring.errors import FormatError
+
+COMMENTS = rb"(?:(?:(?://|#)[^\r\n]*+|/\*(?s:.*?)\*/)\s*+)*+"
+"""A pattern for the comments that people put before JSON, which has none."""
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -14,14 +19,26 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
+def _number(text: str) -> float:
+    value = float(text)
+    mantissa = text.lower().partition("e")[0]
+    if math.isinf(value) or (value == 0 and mantissa.strip("-0.")):
+        warn_of_loss(text[:40], "float64")
+    return value
+
+
 _DECODER = json.JSONDecoder(object_pairs_hook=_object)
+_WEIGHT_DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_float=_number)
 
 
-def parse(text: str, name: str, first_line: int = 1) -> Any:
+def parse(text: str, name: str, first_line: int = 1, *, has_weights: bool = False) -> Any:
+    """If the numbers are weights, one that becomes zero or infinite gets a warning."""
     try:
-        return _DECODER.decode(text)
+        return (_WEIGHT_DECODER if has_weights else _DECODER).decode(text)
     except json.JSONDecodeError as error:
         place = f"line {first_line + error.lineno - 1}, column {error.colno}"
-        raise FormatError(f"{name}, {place}: this is not JSON ({error.msg})") from None
+        is_comment = text.startswith(("//", "/*", "#"), error.pos)
+        problem = "JSON has no comments; remove this one" if is_comment else f"this is not JSON ({error.msg})"
+        raise FormatError(f"{name}, {place}: {problem}") from None
     except (ValueError, RecursionError) as error:
         raise FormatError(f"{name}, in the JSON from line {first_line}: {error}") from None

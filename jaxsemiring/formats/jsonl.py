@@ -2,39 +2,73 @@
 
 import json
 from collections.abc import Iterator
+from typing import Any
 
 from jaxsemiring.errors import FormatError
-from jaxsemiring.formats.json_text import parse
+from jaxsemiring.formats.json_text import COMMENTS, parse
 from jaxsemiring.formats.lines import Line, Source, fields_of
+from jaxsemiring.formats.record import Format, Match
 from jaxsemiring.formats.text import corpus_of
 from jaxsemiring.strings.alphabet import Alphabet
 from jaxsemiring.strings.corpus import Corpus
 
 
-def is_jsonl(source: Source) -> bool:
-    """An array of records counts too, so that it is refused and not read as text."""
-    return source.begins(rb'(\[\s*)?\{\s*"[^"\n]*"\s*:')
+def _recognise(source: Source) -> Match:
+    """An array of records counts too, and so do records after comments, so that they are not read as text."""
+    if source.name.lower().endswith((".json", ".jsonl")):
+        return Match.YES
+    if source.begins(rb'\{ "[^"\n]*" :'):  # Spaced as the symbols of a string are, and as JSON seldom is.
+        return Match.PROBABLY
+    return Match.of(source.begins(COMMENTS + rb'(\[\s*)?\{\s*"[^"\n]*"\s*:'))
 
 
-def read_jsonl(source: Source, alphabet: Alphabet | None) -> Corpus:
+def _read(source: Source, alphabet: Alphabet | None) -> Corpus:
     if source.begins(rb"\["):
         raise FormatError(f"{source.name} is a JSON array; in JSON Lines each line is one object (pandas: lines=True)")
-    rows = ((number, row) for number, row in enumerate(source.rows(), 1) if not row.isspace())
-    return corpus_of((_string(source.name, number, row) for number, row in rows), alphabet)
+    declared: list[str] = []
+
+    def strings() -> Iterator[Line]:
+        for number, row in enumerate(source.rows(), 1):
+            if not row.isspace():
+                record = parse(row.rstrip(), source.name, number)
+                yield _string(Line(source.name, number, []), record)
+                # Any record may have it, since files get shuffled and joined.
+                if _is_symbols(record.get("alphabet")):
+                    declared.extend(record["alphabet"])
+
+    corpus = corpus_of(strings(), alphabet)
+    if alphabet is not None or not declared:
+        return corpus
+    own = Alphabet(dict.fromkeys([*declared, *corpus.alphabet]))
+    return corpus if own == corpus.alphabet else Corpus.from_strings(corpus, own)
 
 
-def _string(name: str, number: int, row: str) -> Line:
-    match parse(row.rstrip(), name, number):
-        case {"tokens": list(tokens)} if all(isinstance(token, str) for token in tokens):
-            return Line(name, number, tokens)
+def _is_symbols(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(symbol, str) for symbol in value)
+
+
+def _string(place: Line, record: Any) -> Line:
+    match record:
+        case {"tokens": tokens} if _is_symbols(tokens):
+            return place._replace(fields=tokens)
         case {"tokens": tokens}:
-            problem = f'"tokens" is a list of symbols in quotes, unlike {json.dumps(tokens):.40}'
+            raise place.error(f'"tokens" is a list of symbols in quotes, unlike {json.dumps(tokens):.40}')
         case {"text": str(text)}:
-            return Line(name, number, fields_of(text))
-        case _:
-            problem = 'each line is one object, with a list of "tokens" or a "text" with spaces between symbols'
-    raise Line(name, number, []).error(problem)
+            return place._replace(fields=fields_of(text))
+    raise place.error('each line is one object, with a list of "tokens" or a "text" with spaces between symbols')
 
 
-def to_jsonl(corpus: Corpus) -> Iterator[str]:
-    return (json.dumps({"tokens": string, "text": " ".join(string)}) + "\n" for string in corpus)
+def _write(corpus: Corpus) -> Iterator[str]:
+    """Every record is a string and has the same keys, so that the file is a table. Only the first has the alphabet."""
+    ids = corpus.alphabet.ids
+    for number, string in enumerate(corpus):
+        record = {
+            "tokens": string,
+            "text": " ".join(string),
+            "ids": [ids[symbol] for symbol in string],
+            "alphabet": None if number else corpus.alphabet,
+        }
+        yield json.dumps(record) + "\n"
+
+
+FORMAT = Format("jsonl", Corpus, (".jsonl",), _recognise, _read, _write)

@@ -5,7 +5,7 @@ import io
 import math
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -18,6 +18,7 @@ Readable = PathLike | BinaryIO
 MAX_BYTES = 1 << 30
 MAX_LINES = MAX_ARCS
 MAX_LINE_LENGTH = 1 << 26
+BYTE_ORDER_MARK = "\ufeff"
 
 
 class Line(NamedTuple):
@@ -78,7 +79,7 @@ class Source(NamedTuple):
 
     def begins(self, pattern: bytes) -> bool:
         """Whether the first that is not blank matches a regular expression."""
-        return re.match(rb"(?:\xef\xbb\xbf)?\s*+" + pattern, self.data) is not None
+        return re.match(rb"(?:\xef\xbb\xbf|\s)*+" + pattern, self.data) is not None
 
     def rows(self) -> Iterator[str]:
         """Each line of text. It ends in a newline, whatever the file has there, unless it is the last."""
@@ -88,17 +89,20 @@ class Source(NamedTuple):
         if b"\0" in self.data:
             raise not_text
         try:
-            for row in io.TextIOWrapper(io.BytesIO(self.data), encoding="utf-8-sig"):
+            for row in io.TextIOWrapper(io.BytesIO(self.data), encoding="utf-8"):
                 if len(row) > MAX_LINE_LENGTH:
                     raise TooLargeError(f"{self.name} has a line past the limit of {MAX_LINE_LENGTH:,} characters")
-                yield row
+                # Files that were joined have a mark wherever one of them began.
+                if row := row.lstrip(BYTE_ORDER_MARK):
+                    yield row
         except UnicodeDecodeError:
             raise not_text from None
 
-    def lines(self, blanks: bool = False) -> Iterator[Line]:
-        """Only tabs and spaces separate fields: any other character can be in a symbol."""
+    def lines(self, blanks: bool = False, split: Callable[[str], list[str]] | None = None) -> Iterator[Line]:
+        """Only tabs and spaces separate fields, unless `split` finds them: any other character can be in a symbol."""
+        split = split or fields_of
         for number, row in enumerate(self.rows(), 1):
-            if (fields := fields_of(row.removesuffix("\n"))) or blanks:
+            if (fields := split(row.removesuffix("\n"))) or blanks:
                 yield Line(self.name, number, fields)
 
 

@@ -12,8 +12,9 @@ from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.automata.constructions import algebra
 from jaxsemiring.errors import FormatError, TooLargeError
 from jaxsemiring.formats.arcs import blocks, printed, without_padding
-from jaxsemiring.formats.json_text import parse
+from jaxsemiring.formats.json_text import COMMENTS, parse
 from jaxsemiring.formats.lines import Source, is_natural
+from jaxsemiring.formats.record import Format, Match
 from jaxsemiring.semirings import elements
 from jaxsemiring.semirings.base import Semiring
 from jaxsemiring.semirings.boolean import Boolean
@@ -38,13 +39,13 @@ _ARGUMENTS = {"Product": ("first", "second"), "Marginal": ("base", "order", "met
 _INFINITIES = {"inf": math.inf, "-inf": -math.inf}
 
 
-def is_json(source: Source) -> bool:
-    return source.begins(rb"[{\[]")
+def _recognise(source: Source) -> Match:
+    return Match.of(source.begins(COMMENTS + rb"[{\[]"))
 
 
-def read_json(source: Source) -> Automaton:
+def _read(source: Source) -> Automaton:
     _require_size(len(source.data), source.name)
-    document = parse("".join(source.rows()), source.name)
+    document = parse("".join(source.rows()), source.name, has_weights=True)
     try:
         return _machine(document)
     except (ValueError, OverflowError, RecursionError) as error:
@@ -134,7 +135,7 @@ def _number(value: Any) -> float:
     return _INFINITIES[value]
 
 
-def to_json(machine: Automaton) -> Iterator[str]:
+def _write(machine: Automaton) -> Iterator[str]:
     """An arc a line. What could not be read back is refused."""
     size = 0
     for piece in _pieces(machine):
@@ -175,3 +176,6 @@ def _literals(weights: Element) -> list[str]:
     if weights.dtype == bool:
         return np.where(weights, "true", "false").tolist()
     return [f'"{text}"' if text in _INFINITIES else text for text in printed(weights)]
+
+
+FORMAT = Format("json", Automaton, (".json",), _recognise, _read, _write)

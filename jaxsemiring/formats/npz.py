@@ -2,13 +2,16 @@
 
 import io
 import zipfile
-from typing import Any, BinaryIO
+from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
 
+from jaxsemiring.atomic import replacing
 from jaxsemiring.errors import FormatError, TooLargeError
 from jaxsemiring.formats.lines import Source
+from jaxsemiring.formats.record import Format, Match
 from jaxsemiring.strings.alphabet import UNKNOWN, Alphabet, translation
 from jaxsemiring.strings.corpus import Corpus
 from jaxsemiring.strings.status import Status
@@ -20,20 +23,21 @@ _BEST_RATIO = 1032  # Of deflate.
 _ALWAYS, _IF_SAMPLED = ("symbols", "lengths", "status"), ("arcs", "path_lengths")
 
 
-def is_npz(source: Source) -> bool:
-    return source.data.startswith(b"PK\x03\x04")
+def _recognise(source: Source) -> Match:
+    return Match.of(source.data.startswith(b"PK\x03\x04"))
 
 
-def write_npz(file: BinaryIO, corpus: Corpus) -> None:
+def _save(path: Path, corpus: Corpus) -> None:
     alphabet = np.array(corpus.alphabet, str)
     if tuple(alphabet.tolist()) != corpus.alphabet:
         raise ValueError("NumPy cannot hold a symbol that ends in a null character; use .jsonl")
     fields = {name: getattr(corpus, name) for name in _ALWAYS + _IF_SAMPLED}
     arrays: Any = {name: np.asarray(field) for name, field in fields.items() if field is not None}
-    np.savez_compressed(file, version=VERSION, alphabet=alphabet, **arrays)
+    with replacing(path) as file:
+        np.savez_compressed(file, version=VERSION, alphabet=alphabet, **arrays)
 
 
-def read_npz(source: Source, alphabet: Alphabet | None) -> Corpus:
+def _read(source: Source, alphabet: Alphabet | None) -> Corpus:
     try:
         return _corpus(_arrays(source), alphabet)
     except ValueError as error:
@@ -91,3 +95,6 @@ def _check_layout(fields: dict[str, np.ndarray], items: str, sizes: str, batch: 
     used = flat >= 0
     if np.any(used.sum(-1) != lengths.sum(-1)) or np.any(used[..., 1:] > used[..., :-1]):
         raise ValueError(f"{sizes} do not add up to the {items} that are there")
+
+
+FORMAT = Format("npz", Corpus, (".npz",), _recognise, _read, save=_save)

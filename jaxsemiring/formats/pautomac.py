@@ -2,7 +2,6 @@
 
 import array
 import re
-import warnings
 from collections.abc import Iterator
 
 import numpy as np
@@ -13,10 +12,13 @@ from jaxsemiring.automata.constructions.host import HostMachine
 from jaxsemiring.automata.constructions.remove_epsilon import remove_epsilon
 from jaxsemiring.automata.literals import MAX_STATES
 from jaxsemiring.automata.normalise import push
+from jaxsemiring.cautions import warn
 from jaxsemiring.errors import FormatError, TooLargeError
 from jaxsemiring.formats.arcs import blocks, in_logs, log_machine, printed, without_padding
+from jaxsemiring.formats.counted import MAX_SYMBOLS
 from jaxsemiring.formats.lines import Line, Source
-from jaxsemiring.formats.pautomac_strings import MAX_SYMBOLS, numbers_of
+from jaxsemiring.formats.pautomac_strings import numbers_of
+from jaxsemiring.formats.record import Format, Match
 from jaxsemiring.semirings.log import Log
 from jaxsemiring.strings.alphabet import EPSILON, Alphabet
 
@@ -52,11 +54,11 @@ class _Section:
         return [*keys.T, np.asarray(self.logs)]
 
 
-def is_model(source: Source) -> bool:
-    return source.begins(rb"[IFST]\s*:")
+def _recognise(source: Source) -> Match:
+    return Match.of(source.begins(rb"[IFST]\s*:"))
 
 
-def read_model(source: Source) -> Automaton:
+def _read(source: Source) -> Automaton:
     """An arc for each T entry that has an S entry, in the file's order, of weight (1 - F[q]) S[q,a] T[q,a,r]."""
     (starts, initial), (stops, final), (emitter, emitted, emits), (state, symbol, target, moves) = _sections(source)
     pairs, wanted = emitter * MAX_SYMBOLS + emitted, state * MAX_SYMBOLS + symbol
@@ -88,12 +90,14 @@ def _sections(source: Source) -> list[list[np.ndarray]]:
     return [sections[name].columns(source.name) for name in _SECTIONS]
 
 
-def to_model(machine: Automaton) -> Iterator[str]:
-    numbers, m = numbers_of(machine.alphabet), _probabilities(machine)
+def _write(machine: Automaton) -> Iterator[str]:
+    numbers, (m, lost) = numbers_of(machine.alphabet), _probabilities(machine)
     if EPSILON in m.label or not _is_normalised(m):
-        warnings.warn("a PAutomaC model is normalised and has no epsilons, so the machine was made so", stacklevel=4)
+        warn("a PAutomaC model is normalised and has no epsilons, so the machine was made so")
         machine = machine.to(Log())
-        m = _probabilities(push(remove_epsilon(machine) if EPSILON in m.label else machine))
+        m, lost = _probabilities(push(remove_epsilon(machine) if EPSILON in m.label else machine))
+    if lost:
+        warn("a probability is too small for float64, so the PAutomaC model lacks it; save the machine as .json")
     _, first, pair = np.unique(m.source * len(numbers) + m.label, return_index=True, return_inverse=True)
     emitted, leaving = np.bincount(pair, m.weights), np.bincount(m.source, m.weights, m.num_states)
     starts, stops = np.flatnonzero(m.initial), np.flatnonzero(m.final)
@@ -110,15 +114,22 @@ def to_model(machine: Automaton) -> Iterator[str]:
             yield "".join(f"\t({','.join(map(str, key))}) {value}\n" for key, value in entries)
 
 
-def _probabilities(machine: Automaton) -> HostMachine:
-    """In float64, without parallel arcs or arcs of weight zero. The semiring is still named `Log`."""
+def _probabilities(machine: Automaton) -> tuple[HostMachine, bool]:
+    """In float64, without parallel arcs or arcs of weight zero, and whether a weight has become zero on the way.
+
+    The semiring is still named `Log`.
+    """
     m = host.merged(host.in_doubles(in_logs(without_padding(machine, "save"))))
     with np.errstate(over="ignore"):
         weights, initial, final = map(np.exp, m.params)
     arcs = (part[weights > 0] for part in (m.source, m.target, m.label, weights))
-    return m.with_arcs(*arcs).with_states(initial, final)
+    lost = np.count_nonzero(np.concatenate([weights, initial, final])) < np.sum(np.concatenate(m.params) > -np.inf)
+    return m.with_arcs(*arcs).with_states(initial, final), bool(lost)
 
 
 def _is_normalised(m: HostMachine) -> bool:
     totals = np.append(np.bincount(m.source, m.weights, m.num_states) + m.final, m.initial.sum())
     return bool(np.all((totals == 0) | (np.abs(totals - 1) < _SLACK)))
+
+
+FORMAT = Format("pautomac", Automaton, ("pautomac_model.txt",), _recognise, _read, _write)

@@ -1,18 +1,23 @@
 """What the labels of an AT&T file stand for: symbol tables, and the names of epsilon."""
 
 import re
-import warnings
 from collections.abc import Collection, Iterator, Sequence
+from typing import Literal
 
-from jaxsemiring.formats.lines import Line, PathLike, Source, is_natural
+from jaxsemiring.cautions import warn
+from jaxsemiring.formats.lines import Line, PathLike, Source, fields_of, is_natural
 from jaxsemiring.strings.alphabet import Alphabet
 
+Labels = Literal["names", "ids"]
 Meanings = dict[str, str | None]  # From labels to symbols. None is epsilon.
 
 _EPSILON = re.compile(r"(?i:<eps>|<epsilon>)|@0@|@_EPSILON_SYMBOL_@|ε")
 _SPECIAL = re.compile(r"@_(IDENTITY|UNKNOWN|DEFAULT)_SYMBOL_@|@[PNRDCU]\..+@")
 _ESCAPES = {" ": "@_SPACE_@", "\t": "@_TAB_@"}  # As in HFST.
-_ESCAPE = re.compile(r"@_(?:SPACE|TAB|U\+([0-9A-F]{4}))_@")
+_CHARACTERS = {"SPACE": " ", "TAB": "\t", "COLON": ":"}  # HFST escapes a colon too, which no other tool would undo.
+_ESCAPE = re.compile(r"@_(?:(SPACE|TAB|COLON)|U\+([0-9A-F]{4}))_@")
+_SPACE_ENTRY = re.compile(r" \t[0-9]+\s*")
+_K2_END = "-1"  # The label of the arcs into k2's final state.
 _UNSAFE = re.compile(r"[\s\0\ufeff]|@(?=_)")
 
 
@@ -33,18 +38,23 @@ def _escape(character: str) -> str:
 
 
 def _unescaped(label: str) -> str:
-    return _ESCAPE.sub(lambda found: chr(int(found[1], 16)) if found[1] else " \t"["TAB" in found[0]], label)
+    return _ESCAPE.sub(lambda found: _CHARACTERS[found[1]] if found[1] else chr(int(found[2], 16)), label)
 
 
 def to_table(names: Sequence[str]) -> Iterator[str]:
     return (f"{name}\t{number}\n" for number, name in enumerate(names))
 
 
+def _entry(row: str) -> list[str]:
+    """OpenFst writes the name that is a space as it is, before a tab."""
+    return [" ", row.strip()] if _SPACE_ENTRY.fullmatch(row) else fields_of(row)
+
+
 def read_table(path: PathLike) -> dict[int, str]:
     """The names of a file of `name id` lines, by id."""
     names: dict[int, str] = {}
     ids: dict[str, int] = {}
-    for line in Source.read(path).lines():
+    for line in Source.read(path).lines(split=_entry):
         if len(line.fields) != 2 or not is_natural(line.fields[1]):
             raise line.error("a symbol table's line is a name without spaces, and a whole number")
         name, number = line.fields[0], int(line.fields[1])
@@ -54,14 +64,24 @@ def read_table(path: PathLike) -> dict[int, str]:
 
 
 def meanings(
-    labels: dict[str, Line], table: dict[int, str] | None, epsilon: Collection[str] | None, from_k2: bool
+    labels: dict[str, Line],
+    table: dict[int, str] | None,
+    epsilon: Collection[str] | None,
+    reading: Labels | None,
+    from_k2: bool,
 ) -> tuple[Meanings, Alphabet]:
     """The symbol of each label, and the alphabet. Each label comes with the first line that has it."""
-    k2_ends: Meanings = {"-1": None} if from_k2 else {}
+    # No table lists k2's last label, so it is set aside before the rest are looked up.
+    is_named = table is not None and _K2_END in table.values()
+    has_k2_end = from_k2 or (_K2_END in (epsilon or ()) and not is_named)
+    k2_ends: Meanings = {_K2_END: None} if has_k2_end else {}
     labels = {label: line for label, line in labels.items() if label not in k2_ends}
-    names = {label: label for label in labels} if table is None else _looked_up(labels, table)
-    for label, name in names.items():
-        if _SPECIAL.fullmatch(name):
+    if epsilon is None and not is_named:
+        _require_no_k2_end(labels, table)
+
+    names = {label: label for label in labels} if table is None else _looked_up(labels, table, reading)
+    for label in labels:
+        if _SPECIAL.fullmatch(name := names[label]):
             raise labels[label].error(f"{name} is a wildcard or a flag; expand it into ordinary arcs first")
     if epsilon is not None:
         silent = {names.get(label, label) for label in epsilon}
@@ -70,29 +90,47 @@ def meanings(
     else:
         silent = _customary_epsilons(labels)
     symbols = sorted(names.values()) if table is None else table.values()
-    found: Meanings = {label: None if name in silent else _unescaped(name) for label, name in names.items()}
+    found: Meanings = {label: None if names[label] in silent else _unescaped(names[label]) for label in labels}
     return found | k2_ends, Alphabet(dict.fromkeys(_unescaped(symbol) for symbol in symbols if symbol not in silent))
 
 
-def _looked_up(labels: dict[str, Line], table: dict[int, str]) -> dict[str, str]:
-    """Labels are the table's names if they can be, and otherwise its ids."""
-    names = set(table.values())
-    not_names = [label for label in labels if label not in names]
-    not_ids = [label for label in labels if not (is_natural(label) and int(label) in table)]
-    if not not_names:
-        return {label: label for label in labels}
-    if not not_ids:
-        return {label: table[int(label)] for label in labels}
-    culprit = min(not_names, not_ids, key=len)[0]
-    raise labels[culprit].error(f"the label {culprit!r} is not in the symbol table, or mixes its names and ids")
+def _require_no_k2_end(labels: dict[str, Line], table: dict[int, str] | None) -> None:
+    """k2 writes scores, or with `openfst=True` costs, and nothing in the file says which."""
+    if _K2_END in labels and all(is_natural(label) or label == _K2_END for label in labels):
+        epsilon = [_K2_END, "0"] if "0" in labels or table is not None else _K2_END
+        raise labels[_K2_END].error(
+            "the label -1 marks a file from k2. Pass weights='score' if its numbers are scores, as is k2's default; "
+            f"epsilon={epsilon!r} if they are costs, as with openfst=True; or epsilon='' if -1 is a symbol"
+        )
+
+
+def _looked_up(labels: dict[str, Line], table: dict[int, str], reading: Labels | None) -> dict[str, str]:
+    """The name that each label stands for. Unless `reading` says, labels are names if they can be, and else ids."""
+    by_name = {name: name for name in table.values()}
+    by_id = {str(number): name for number, name in table.items()}
+    by_id |= {label: table[int(label)] for label in labels if is_natural(label) and int(label) in table}  # As "007".
+    readings = {"names": by_name, "ids": by_id}
+    if reading is not None:
+        readings = {reading: readings[reading]}
+    unfit = {kind: [label for label in labels if label not in names] for kind, names in readings.items()}
+    fitting = [names for kind, names in readings.items() if not unfit[kind]]
+    if not fitting:
+        culprit = min(unfit.values(), key=len)[0]
+        place = f"among the symbol table's {reading}" if reading else "in the symbol table, or mixes its names and ids"
+        raise labels[culprit].error(f"the label {culprit!r} is not {place}")
+    if differing := [label for label in labels if fitting[0][label] != fitting[-1][label]]:
+        label = differing[0]
+        warn(
+            f"{labels[label].name}: every label is both a name and an id in the symbol table. They are read as names, "
+            f"but as an id {label} is {by_id[label]!r:.40}; pass labels='ids' for that, or labels='names' to confirm"
+        )
+    return fitting[0]
 
 
 def _customary_epsilons(labels: dict[str, Line]) -> set[str]:
-    if not all(is_natural(label) or label == "-1" for label in labels):
+    if not all(map(is_natural, labels)):
         return set(filter(is_epsilon, labels))
-    if "-1" in labels:
-        raise labels["-1"].error("the label -1 marks a file from k2; pass weights='score', or epsilon='' if it is not")
     if "0" in labels:
         advice = "pass epsilon='' if it is a symbol, or epsilon='0' to confirm"
-        warnings.warn(f"{labels['0'].name}: every label is a number, so 0 is read as epsilon; {advice}", stacklevel=5)
+        warn(f"{labels['0'].name}: every label is a number, so 0 is read as epsilon; {advice}")
     return {"0"}

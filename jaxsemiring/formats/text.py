@@ -5,15 +5,24 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from jaxsemiring.formats.lines import Line, Source
+from jaxsemiring.cautions import warn
+from jaxsemiring.formats.lines import BYTE_ORDER_MARK, Line, Source
+from jaxsemiring.formats.record import Format
 from jaxsemiring.strings.alphabet import Alphabet
 from jaxsemiring.strings.corpus import Corpus
 
 _FIELD = re.compile(r"[^ \t\r\n\0\ufeff][^ \t\r\n\0]*")
 
 
-def read_text(source: Source, alphabet: Alphabet | None) -> Corpus:
-    return corpus_of(source.lines(blanks=True), alphabet)
+def _read(source: Source, alphabet: Alphabet | None) -> Corpus:
+    corpus = corpus_of(source.lines(blanks=True), alphabet)
+    marked = [symbol for symbol in corpus.alphabet if BYTE_ORDER_MARK in symbol]
+    if marked and alphabet is None:
+        warn(
+            f"{source.name}: the symbol {marked[0]!r:.40} holds a byte-order mark. If files were joined, the first "
+            "lacked its last newline, and two strings have become one; if the symbol is meant, pass alphabet="
+        )
+    return corpus
 
 
 def corpus_of(lines: Iterable[Line], alphabet: Alphabet | None) -> Corpus:
@@ -29,8 +38,16 @@ def corpus_of(lines: Iterable[Line], alphabet: Alphabet | None) -> Corpus:
     return Corpus.from_strings(map(checked, lines), alphabet)
 
 
-def to_text(corpus: Corpus) -> Iterator[str]:
+def require_fields(corpus: Corpus) -> None:
+    """Refuse a corpus with a symbol that would not read back as one field of a line."""
     unfit = [label for label, symbol in enumerate(corpus.alphabet) if not _FIELD.fullmatch(symbol)]
     for label in np.intersect1d(unfit, corpus.symbols).astype(int) if unfit else ():
         raise ValueError(f"text with spaces between symbols cannot hold {corpus.alphabet[label]!r:.40}; use .jsonl")
+
+
+def _write(corpus: Corpus) -> Iterator[str]:
+    require_fields(corpus)
     return (" ".join(string) + "\n" for string in corpus)
+
+
+FORMAT = Format("text", Corpus, (".txt", ".tok"), read=_read, write=_write)

@@ -12,6 +12,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Dis
 
 from jaxsemiring.errors import FormatError
 from jaxsemiring.formats.att import Side, Weights
+from jaxsemiring.formats.symbols import Labels
 
 VERSION = 1
 
@@ -54,7 +55,7 @@ class Random(_Table):
 class Named(_Table):
     named: Name
     name: Name | None = None
-    parameters: dict[str, int | float | list[float]] = {}
+    parameters: dict[str, int | float | str | list[float]] = {}
 
     @property
     def names(self) -> list[str]:
@@ -69,7 +70,8 @@ class File(_Table):
     weights: Weights = "cost"
     acceptor: bool | None = None
     side: Side | None = None
-    epsilon: str | None = None
+    epsilon: str | list[str] | None = None
+    labels: Labels | None = None
 
     @property
     def names(self) -> list[str]:

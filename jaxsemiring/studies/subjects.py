@@ -1,6 +1,7 @@
 """A machine of a study, with its target and the variables that may explain how well it is learnt."""
 
 import re
+import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,7 +27,7 @@ def opened(table: Named | File, base: Path) -> js.Automaton:
             return js.named(table.named, **table.parameters)
         except TypeError as error:
             raise ValueError(f"a parameter has the wrong type: {error}") from None
-    options = table.model_dump(include={"weights", "acceptor", "side", "epsilon"})
+    options = table.model_dump(include={"weights", "acceptor", "side", "epsilon", "labels"})
     symbols = None if table.symbols is None else base / Path(table.symbols).expanduser()
     try:
         machine = js.load(base / Path(table.file).expanduser(), symbols=symbols, **options)
@@ -37,9 +38,9 @@ def opened(table: Named | File, base: Path) -> js.Automaton:
 
 def as_keys(message: str) -> str:
     """Advice about keywords, in the words of a spec."""
-    message = message.replace("=True", "=true").replace("=False", "=false")
+    message = message.replace("acceptor=True", "acceptor=true").replace("acceptor=False", "acceptor=false")
     message = message.replace("uniform(machine)", "uniform=true")
-    return re.sub(r"\b(side|weights|epsilon|acceptor|symbols|uniform)=", r"\1 = ", message)
+    return re.sub(r"\b(side|weights|epsilon|acceptor|labels|symbols|uniform)=", r"\1 = ", message)
 
 
 def event_of(kind: str, value: Any) -> js.Event:
@@ -52,7 +53,9 @@ def targeted(machine: js.Automaton, target: Target, draw: int) -> tuple[js.Event
         raise ValueError(f"the divergence on a {target.kind} needs a deterministic machine; use js.determinize")
     visits, pushed = np.asarray(js.expected_visits(machine)), js.push(machine)
     source, end, label = map(np.asarray, (machine.source, machine.target, machine.label))
-    weights = np.asarray(pushed.to(js.Real()).graph.weights)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "a weight of")  # An arc too rare for a float is no candidate, and adds 0.
+        weights = np.asarray(pushed.to(js.Real()).graph.weights)
     flow = visits[source] * weights
     arcs = [
         (int(source[i]), int(end[i]), machine.alphabet[label[i]]) for i in np.flatnonzero((flow > 0) & (label >= 0))

@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+import warnings
 
 import jax
 import numpy as np
@@ -151,7 +152,21 @@ def test_convert_reads_with_options_and_writes_by_name(run, tmp_path):
     assert run("convert m.json -o m.att")[0] == 0
     assert (tmp_path / "m.att").read_text() == "0\t0\tb\tb\t0.6931472\n0\t0.6931472\n"
     assert run("convert m.json --to att")[1] == (tmp_path / "m.att").read_text()
-    assert run("convert - --from pautomac --to jsonl", "1 2\n1 0")[1] == '{"tokens": ["0"], "text": "0"}\n'
+    record = json.loads(run("convert - --from pautomac --to jsonl", "1 2\n1 0")[1])
+    assert record == {"tokens": ["0"], "text": "0", "ids": [0], "alphabet": ["0", "1"]}
+    assert run("convert - --from abbadingo", "1 2\n1 2 0 1")[1] == "0 1\n"
+    assert run("convert - --to abbadingo", "0 1\n")[1] == "1 2\n1 2 0 1\n"
+
+
+def test_the_flags_that_a_message_names_settle_the_doubt(run, tmp_path):
+    k2 = "0 1 1 0.5\n1 2 0 0\n2 3 -1 0\n3"
+    assert "--epsilon '-1' --epsilon '0' if they are costs" in run("convert -", k2)[2]
+    arcs = json.loads(run("convert - --epsilon -1 --epsilon 0", k2)[1])["arcs"]
+    assert arcs == [[0, 1, "1", -0.5], [1, 2, None, 0], [2, 3, None, 0]]
+    (tmp_path / "digits").write_text("<eps> 0\n0 1\n1 2\n")
+    with warnings.catch_warnings(action="default", category=UserWarning):
+        assert "--labels 'ids'" in run("convert - --symbols digits", "0 1 1\n1")[2]
+    assert json.loads(run("convert - --symbols digits --labels ids", "0 1 1\n1")[1])["arcs"] == [[0, 1, "0", 0]]
 
 
 def test_random_is_the_librarys_machine_without_its_padding(run):
@@ -234,7 +249,7 @@ def test_importing_loads_nothing_heavy_and_starts_no_backend():
     script = (
         "import sys, jax; before = dict(jax.config.values); import jaxsemiring.cli;"
         "print(before == jax.config.values, jax._src.xla_bridge.backends_are_initialized(),"
-        "{'flax', 'pandas', 'matplotlib', 'statsmodels', 'greenery'} & set(sys.modules))"
+        "{'flax', 'pandas', 'matplotlib', 'statsmodels'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "True False set()"
 

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 
@@ -64,11 +66,80 @@ def test_the_start_may_be_on_a_final_line(load):
         ("0 1 7 2\n1 2 -1 0", {"weights": "score"}, [(0, 1, "7", -2), (1, 2, None, 0)]),
         ("0 1 a 1\n0 1 a 0", {"weights": "probability"}, [(0, 1, "a", 0), (0, 1, "a", np.inf)]),
         ("0 1 2\n0 1 0", {"table": "nil 0\nb\t\t2\r\na 1"}, [(0, 1, "b", 0), (0, 1, None, 0)]),
-        ("0 1 0\n0 1 1", {"table": "<eps> 0\n0 1\n1 2\n"}, [(0, 1, "0", 0), (0, 1, "1", 0)]),
+        ("0 1 0\n0 1 1", {"table": "<eps> 0\n0 1\n1 2\n", "labels": "names"}, [(0, 1, "0", 0), (0, 1, "1", 0)]),
+        ("0 1 0\n0 1 1", {"table": "<eps> 0\n0 1\n1 2\n", "labels": "ids"}, [(0, 1, None, 0), (0, 1, "0", 0)]),
+        ("0 1 1\n0 1 2", {"table": "<eps> 0\n1 1\n2 2\n"}, [(0, 1, "1", 0), (0, 1, "2", 0)]),
+        ("0\t1\t1\t1\t0.5\n1\t0.5\n", {"table": "<eps>\t0\na\t1\n"}, [(0, 1, "a", 0.5)]),
+        ("0 1 a@_COLON_@b", {}, [(0, 1, "a:b", 0)]),
+        ("0\t1\t \n1", {}, [(0, 1, " ", 0)]),
+        ("0\t1\t \t0.5\n1", {}, [(0, 1, " ", 0.5)]),
+        ("0\t1\t \t \t2\r\n1", {}, [(0, 1, " ", 2)]),
+        ("0\t1\ta\t \n1", {"side": "output"}, [(0, 1, " ", 0)]),
+        ("0\t1\ta\t \n1\t2\tb\tc", {"side": "output"}, [(0, 1, " ", 0), (1, 2, "c", 0)]),
+        ("0\t1\t \tb\n1", {"side": "input"}, [(0, 1, " ", 0)]),
+        ("0\t1\ta\t \n1\t \n", {}, [(0, 1, "a", 0)]),
+        ("0\t1\ta\ta\t \n1\t2\t \n", {}, [(0, 1, "a", 0)]),
+        ("0\t 1\t a\t 2.5\n", {}, [(0, 1, "a", 2.5)]),
+        ("0 1 32", {"table": "<eps>\t0\n \t32\n"}, [(0, 1, " ", 0)]),
+        ("0 1 a\n\ufeff1 2 1\n", {"table": "\ufeffa 1\n\ufeff1 2\n"}, [(0, 1, "a", 0), (1, 2, "1", 0)]),
     ],
 )
 def test_columns_and_labels(load, text, options, arcs):
     assert arcs_of(load(text, **options)) == arcs
+
+
+def test_a_label_that_is_a_space_as_openfst_prints_it(load):
+    fst = pytest.importorskip("pywrapfst")
+    table, compiler = fst.SymbolTable(), fst.Compiler()
+    for name in ("<eps>", "a", " ", "b"):
+        table.add_symbol(name)
+    compiler.write("0 1 1 1\n1 2 2 2\n2 3 3 3\n3\n")
+    compiled = compiler.compile()
+    for acceptor in (False, True):
+        m = load(compiled.print(table, table, acceptor=acceptor))
+        assert reference.string_weight(m, "a b") == 1 == reference.plain(m).pathsum()
+
+
+DIGITS = "<eps>\t0\n" + "".join(f"{digit}\t{digit + 1}\n" for digit in range(10))
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["0 1 5 5\n1 2 3 3\n2\n", "0\t1\t5\t5\t0.693147182\n1\t2\t3\t3\t0.5\n2\t0.5\n"],
+    ids=["typed", "fstprint"],
+)
+def test_labels_that_are_both_names_and_ids(load, text):
+    with pytest.warns(UserWarning, match="as an id 5 is '4'; pass labels='ids' .* labels='names'") as caught:
+        machines = [load(text, DIGITS)]
+    assert [warning.filename for warning in caught] == [__file__]
+    machines += [load(text, DIGITS, labels=labels) for labels in ("names", "ids")]
+    assert [[arc[2] for arc in arcs_of(m)] for m in machines] == [["5", "3"], ["5", "3"], ["4", "2"]]
+
+
+def test_a_saved_machine_over_digits_reads_back_without_a_doubt(tmp_path):
+    js.save(tmp_path / "m.att", m := machine([(0, 1, "0", 1 / 3), (1, 1, "1", 1e-9), (1, 0, "1", 0.0)], {1: 1.0}))
+    back = js.load(tmp_path / "m.att")
+    assert (back.alphabet, back.label.tolist()) == (m.alphabet, [0, 1, 1])
+
+
+def test_labels_are_held_to_the_reading_that_is_asked_for(load):
+    with pytest.raises(js.FormatError, match="no symbol table"):
+        load("0 1 1", labels="ids")
+    with pytest.raises(js.FormatError, match="'a' is not among the symbol table's ids"):
+        load("0 1 a", "a 1", labels="ids")
+
+
+@pytest.mark.parametrize(
+    ("table", "epsilon", "alphabet"), [(None, "-1", ("1", "2")), ("<eps> 0\na 1\nb 2", ["-1", "0"], ("a", "b"))]
+)
+def test_a_file_from_k2_may_hold_scores_or_costs(load, table, epsilon, alphabet):
+    text = "0 1 1 0.5\n0 1 2 1.5\n1 2 -1 0\n2\n"
+    with pytest.raises(js.FormatError, match=f"weights='score' .*; epsilon={re.escape(repr(epsilon))} .* costs"):
+        load(text, table)
+    for options, right in (({"epsilon": epsilon}, 0.731059), ({"weights": "score"}, 0.268941)):
+        m = load(text, table, **options)
+        assert m.alphabet == alphabet
+        assert reference.string_weight(m, alphabet[:1]) / reference.plain(m).pathsum() == pytest.approx(right, abs=1e-6)
 
 
 def test_zero_among_numbers_is_epsilon_with_a_warning(load):

@@ -1,5 +1,6 @@
 import dataclasses
 import io
+import json
 
 import jax
 import numpy as np
@@ -14,6 +15,8 @@ STRINGS = [["a", "é"], [], ["b"]]
     "text",
     [
         "\ufeffa  é \r\n\r\n\tb",
+        "\ufeff\ufeffa é\n\ufeff\n\ufeffb\n\ufeff",
+        '\ufeff{"text": "a é"}\n\ufeff{"text": ""}\n\ufeff{"text": "b"}\n',
         '{"tokens": ["a", "\\u00e9"], "text": "ignored"}\n{"tokens": []}\n{"id": 3, "tokens": ["b"]}\n',
         '\ufeff {"text":"a  é"} \r\n\r\n{"text": ""}\r\n{"text": "b"}',
     ],
@@ -41,6 +44,7 @@ def test_brackets_are_symbols_and_not_json(file):
         ('{"tokens": [1, 2], "text": "1 2"}', r"line 1: .*in quotes, unlike \[1, 2\]"),
         ('{"sentence": "a"}', 'line 1: .*"tokens"'),
         ('[{"tokens": ["a"]}]', "each line is one object"),
+        ('# Drawn today\n{"tokens": ["a"]}', "line 1, column 1: JSON has no comments.*format='text'"),
     ],
 )
 def test_malformed_json_lines(file, text, cause):
@@ -52,9 +56,42 @@ def test_pandas_reads_and_writes_json_lines(tmp_path):
     pandas = pytest.importorskip("pandas")
     js.save(tmp_path / "ours.jsonl", js.Corpus.from_strings(STRINGS))
     frame = pandas.read_json(tmp_path / "ours.jsonl", lines=True)
-    assert frame.to_dict("list") == {"tokens": STRINGS, "text": ["a é", "", "b"]}
+    table = {"tokens": STRINGS, "text": ["a é", "", "b"], "ids": [[0, 2], [], [1]]}
+    assert frame.to_dict("list") == table | {"alphabet": [["a", "b", "é"], None, None]}
     frame.to_json(tmp_path / "theirs.json", orient="records", lines=True)
     assert js.load_corpus(tmp_path / "theirs.json").strings() == STRINGS
+
+
+def test_json_lines_keep_the_alphabet(tmp_path):
+    js.save(path := tmp_path / "c.jsonl", js.Corpus.from_strings(STRINGS, "éxba"))
+    rows = path.read_text().splitlines(keepends=True)
+    assert [json.loads(row)["ids"] for row in rows] == [[3, 0], [], [2]]
+    back = js.load_corpus(path)
+    assert (back.alphabet, back.symbols.tolist()) == (tuple("éxba"), [3, 0, 2])
+    assert js.load_corpus(path, "abé").symbols.tolist() == [0, 2, 1]
+
+    path.write_text("".join(reversed(rows)) + '{"text": "z c", "alphabet": "latin"}\n{"text": "", "alphabet": ["q"]}')
+    back = js.load_corpus(path)
+    assert (back.alphabet, back.strings()) == (tuple("éxbaqcz"), [*reversed(STRINGS), ["z", "c"], []])
+
+
+@pytest.mark.parametrize("first", ['{ "k" :', '{ "k" : 1 }', '[ { "k" : 1 } ]', "PK\x03\x04"])
+def test_text_that_begins_like_another_format_names_the_way_out(tmp_path, first):
+    js.save(path := tmp_path / "c.txt", js.Corpus.from_strings([first.split()]))
+    with pytest.raises(js.FormatError, match="format='text'"):
+        js.load_corpus(path)
+    assert js.load_corpus(path, format="text").strings() == [first.split()]
+
+
+def test_text_that_is_also_a_record_gets_a_warning(file):
+    with pytest.warns(UserWarning, match="read as jsonl; pass format='jsonl', or format='text'"):
+        assert js.load_corpus(file('{ "text" : "a" }')).strings() == [["a"]]
+    assert js.load_corpus(file('{ "text" : "a" }', "c.jsonl")).strings() == [["a"]]
+
+
+def test_files_that_were_joined_within_a_line_get_a_warning(file):
+    with pytest.warns(UserWarning, match="byte-order mark. If files were joined"):
+        js.load_corpus(file("\ufeffa b" + "\ufeffc d"))
 
 
 def test_many_strings_keep_their_order(tmp_path):

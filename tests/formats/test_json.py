@@ -76,3 +76,18 @@ def test_a_malformed_machine_names_the_cause(file, old, new, cause):
 def test_options_that_would_be_ignored_are_refused(file):
     with pytest.raises(js.FormatError, match="not AT&T text"):
         js.load(file(TYPED), weights="score")
+
+
+@pytest.mark.parametrize("comment", ["// A machine\n", "# A\r\n# machine\r\n", "\ufeff/* A\nmachine */ "])
+def test_a_comment_gets_an_error_about_json(file, comment):
+    with pytest.raises(js.FormatError, match="line 1, column 1: JSON has no comments"):
+        js.load(file(comment + '{"initial": {}, "final": {}, "arcs": []}'))
+
+
+def test_a_malformed_file_gets_the_error_of_the_format_that_it_is_named_for(file):
+    with pytest.raises(js.FormatError, match="this is not JSON"):
+        js.load(file('machine = {"initial": {}}', "m.json"))
+    with pytest.raises(js.FormatError, match="not a heading"):
+        js.load(file("Problem 7\nI: (state)", "7.pautomac_model.txt"))
+    with pytest.raises(js.FormatError, match="written but not read"):
+        js.load(file("digraph {}", "m.dot"))

@@ -72,6 +72,12 @@ def test_any_distribution_is_saved_with_a_warning(tmp_path):
     assert found == pytest.approx([1 / 3, 1 / 6, 1 / 12, 0])
 
 
+def test_a_probability_that_cannot_be_written_gets_a_warning(tmp_path):
+    m = machine([(0, 1, "0", 0.0), (0, 1, "1", -900.0)], {1: 0.0}, {0: 0.0}, semiring=js.Log())
+    with pytest.warns(UserWarning, match="too small for float64"):
+        js.save(tmp_path / "m", m, format="pautomac")
+
+
 def test_strings(file):
     corpus = js.load_corpus(file("3 11 \r\n2 0 10\r\n0\r\n1  3\r\n\r\n", "7.pautomac.train"))
     assert (corpus.strings(), corpus.alphabet[-2:]) == ([["0", "10"], [], ["3"]], ("9", "10"))

@@ -70,8 +70,9 @@ def test_pautomac_models_round_trip(folder, arcs):
         ("c.npz", SYMBOLS.filter(lambda symbol: symbol[-1] != "\0") | st.just("")),
         ("c.txt", SYMBOLS.filter(lambda symbol: not set(symbol) & set(" \t\r\n\0\ufeff"))),
         ("c.train", NUMBERS),
+        ("c.abbadingo", NUMBERS | st.sampled_from(["a", "-1", "01"])),
     ],
-    ids=["jsonl", "npz", "text", "pautomac"],
+    ids=["jsonl", "npz", "text", "pautomac", "abbadingo"],
 )
 @settings(max_examples=40)
 @given(data=st.data())
@@ -111,8 +112,20 @@ COMPOUND = b"""{"semiring": {"name": "Marginal", "base": "Expectation", "order":
         (js.load_corpus, b'{"tokens": ["a", "b"]}\n{"text": "a"}\n'),
         (js.load_corpus, (SAVED / "corpora-1.npz").read_bytes()),
         (lambda file: js.load_corpus(file, format="pautomac"), b"3 2\n2 0 1\n0\n1 1\n"),
+        (lambda file: js.load_corpus(file, format="abbadingo"), b"3 2\n1 2 0 1\n0 0\n-1 1 1\n"),
     ],
-    ids=["att", "att-probability", "json", "json-compound", "pautomac", "text", "jsonl", "npz", "pautomac-strings"],
+    ids=[
+        "att",
+        "att-probability",
+        "json",
+        "json-compound",
+        "pautomac",
+        "text",
+        "jsonl",
+        "npz",
+        "pautomac-strings",
+        "abbadingo",
+    ],
 )
 def test_a_damaged_file_gives_a_result_or_a_format_error(read, sample):
     rng, outcomes = random.Random(0), set()

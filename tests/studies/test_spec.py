@@ -98,3 +98,15 @@ def test_without_the_extra_the_command_says_what_to_install(monkeypatch, capsys)
         main(["study", "plan", "demo"])
     assert stop.value.code == 2
     assert "pip install 'jaxsemiring[study]'" in capsys.readouterr().err
+
+
+def test_a_spec_can_settle_how_a_machine_is_spelt(tmp_path):
+    (tmp_path / "m.att").write_text("0 0 2 1.0\n0 1 -1 0\n1\n")
+    (tmp_path / "m.syms").write_text("<eps> 0\n2 1\n(0 2\n")
+    (tmp_path / "spec.toml").write_text(
+        'version = 1\ncounts = [1]\ntarget = { kind = "symbol", symbol = "(0" }\n[learners.unigram]\n'
+        '[[machines]]\nfile = "m.att"\nlabels = "ids"\nepsilon = ["-1", "0"]\n'
+        '[[machines]]\nnamed = "dyck-2-3"\nparameters = { spelling = "flare" }\n'
+    )
+    machines = studies.machines(tmp_path / "spec.toml")
+    assert [m.alphabet[m.label[0]] for m in machines.values()] == ["(0", "(0"]

@@ -1,0 +1,12 @@
+"""Warnings that point at the user's own line."""
+
+import inspect
+import warnings
+
+
+def warn(message: str) -> None:
+    """A `UserWarning` from the nearest caller outside this package, however deep in it the cause was found."""
+    frame, level = inspect.currentframe(), 1
+    while frame is not None and frame.f_globals.get("__name__", "").startswith("jaxsemiring."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)
