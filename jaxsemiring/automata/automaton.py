@@ -1,7 +1,9 @@
 """The weighted finite-state automaton, as a pytree."""
 
 import dataclasses
+import functools
 import itertools
+import math
 import operator
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
@@ -9,11 +11,19 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Array, Bool, Float, Int
 
-from jaxsemiring.automata.literals import MAX_ARCS, require_size, stack_weights, state_numbers
+from jaxsemiring.automata.literals import (
+    MAX_ARCS,
+    require_size,
+    stack_weights,
+    state_numbers,
+    warn_if_out_of_range,
+    warn_of_loss,
+)
 from jaxsemiring.linalg.graph import Graph
 from jaxsemiring.numerics.staging import is_concrete, known_true
+from jaxsemiring.semirings import elements
 from jaxsemiring.semirings.base import Semiring
 from jaxsemiring.semirings.elements import Element
 from jaxsemiring.semirings.real import Real
@@ -102,11 +112,21 @@ class Automaton:
         return Graph(self.source, self.target, self.semiring.masked(self.present, self.weights))
 
     def replace(self, **changes: Any) -> "Automaton":
-        """A copy with some fields changed. Their shapes must fit the rest."""
+        """A copy with some fields changed.
+
+        Args:
+            **changes: New values by field. A weight that is out of its dtype's range gets a warning.
+
+        Returns:
+            The new machine.
+
+        Raises:
+            ValueError: A shape does not fit the rest, or a state or label is out of range.
+        """
         s = _as_semiring(changes.get("semiring", self.semiring))
         convert = {"alphabet": Alphabet, "present": lambda flags: jnp.asarray(flags, bool)}
         convert |= dict.fromkeys(("source", "target", "label"), lambda ids: jnp.asarray(ids, jnp.int32))
-        convert |= dict.fromkeys(Params._fields, s.as_element)
+        convert |= dict.fromkeys(Params._fields, functools.partial(_as_weights, s))
         changes = {name: convert[name](value) if name in convert else value for name, value in changes.items()}
         machine = dataclasses.replace(self, **changes)
         machine._check_shapes()
@@ -118,11 +138,24 @@ class Automaton:
         return machine
 
     def to(self, semiring: Semiring) -> "Automaton":
-        """The same probabilities over another semiring: Tropical is -ln p, and Boolean is p > 0."""
+        """The same probabilities over another semiring: Tropical is -ln p, and Boolean is p > 0.
+
+        Args:
+            semiring: The new one. A weight that is too small or too large for it gets a warning, unless it is traced.
+
+        Returns:
+            A machine with the same states and arcs.
+
+        Raises:
+            ValueError: A weight is invalid, or one of the semirings has no conversion through logarithms.
+        """
         if _as_semiring(semiring) == self.semiring:
             return self
         self.check_weights()
-        converted = _convert(self.semiring, semiring, self.params)
+        converted, lost = _convert(self.semiring, semiring, self.present, self.params)
+        if is_concrete(lost) and (log := float(lost)):
+            weight = f"{math.exp(log):g}" if abs(log) < 700 else f"exp({log:g})"
+            warn_of_loss(weight, elements.float_dtype(converted))
         return dataclasses.replace(self, semiring=semiring, **converted._asdict())
 
     def check_weights(self) -> Bool[Array, "*batch"]:
@@ -196,9 +229,36 @@ def _as_semiring(semiring: Any) -> Semiring:
     return semiring
 
 
+def _as_weights(s: Semiring, given: Any) -> Element:
+    weights = s.as_element(given)
+    if isinstance(given, np.ndarray | list | tuple) and isinstance(weights, jax.Array) and is_concrete(given):
+        with jax.ensure_compile_time_eval():
+            warn_if_out_of_range(np.asarray(given, float), s.zeros((), weights.dtype))
+    return weights
+
+
 @jax.jit
-def _convert(old: Semiring, new: Semiring, params: Params) -> Params:
-    return Params(*(new.from_log(old.to_log(part)) for part in params))
+def _convert(old: Semiring, new: Semiring, present: Array, params: Params) -> tuple[Params, Float[Array, ""]]:
+    """The converted weights, and the logarithm of one that they cannot hold, or 0 if there is none."""
+    logs = [old.to_log(part) for part in params]
+    converted = Params(*map(new.from_log, logs))
+    lost = jnp.zeros((), logs[0].dtype)
+    always = jnp.bool(True)
+    for log, weights, is_present in zip(logs, converted, (present, always, always), strict=True):
+        is_lost = is_present & jnp.isfinite(log) & _is_out_of_range(new, weights, log.ndim)
+        lost = jnp.where(is_lost.any(), jnp.max(log, where=is_lost, initial=-jnp.inf), lost)
+    return converted, jax.lax.stop_gradient(lost)
+
+
+def _is_out_of_range(s: Semiring, weights: Element, ndim: int) -> Bool[Array, "*shape"]:
+    """Which elements have underflowed or overflowed in a part that holds a plain weight, as Real and Viterbi do."""
+    flags = jnp.zeros(s.shape(weights), bool)
+    parts = map(jax.tree.leaves, (weights, s.zeros_like(weights), s.ones_like(weights)))
+    for leaf, zero, one in zip(*parts, strict=True):
+        if jnp.issubdtype(leaf.dtype, jnp.floating):
+            is_extreme = (leaf < jnp.finfo(leaf.dtype).tiny) | (leaf == jnp.inf)
+            flags |= (is_extreme & (zero == 0) & (one == 1)).any(range(ndim, leaf.ndim))
+    return flags
 
 
 @jax.jit

@@ -17,6 +17,7 @@ _MODULUS = 5
 _DIGITS = "01234"
 _ACCEPT = "accept"
 _LARGEST_N = 100_000
+_DYCK_SPELLINGS = {"brackets": ("(", ")", "[", "]"), "flare": ("(0", ")0", "(1", ")1")}
 
 
 def _explored(
@@ -71,7 +72,9 @@ def _modular_arithmetic() -> Automaton:
     return _explored("*+-" + _DIGITS + "=", (0, "+"), step, lambda state: state == _ACCEPT)
 
 
-def _dyck_2_3() -> Automaton:
+def _dyck_2_3(spelling: str = "brackets") -> Automaton:
+    if spelling not in _DYCK_SPELLINGS:
+        raise ValueError(f"spelling must be {' or '.join(map(repr, _DYCK_SPELLINGS))}, not {spelling!r:.60}")
     closing = {"(": ")", "[": "]"}
 
     def step(owed: str, symbol: str) -> str | None:
@@ -79,7 +82,7 @@ def _dyck_2_3() -> Automaton:
             return owed + closing[symbol] if len(owed) < 3 else None
         return owed[:-1] if owed.endswith(symbol) else None
 
-    return _explored("()[]", "", step, lambda owed: not owed)
+    return _explored("()[]", "", step, lambda owed: not owed).replace(alphabet=_DYCK_SPELLINGS[spelling])
 
 
 def _between(value: Any, name: str, count: int, limit: float) -> list[float]:
@@ -168,7 +171,16 @@ def names() -> list[str]:
 def named(name: str, **parameters: Any) -> Automaton:
     """A built-in machine. A regular language is deterministic, with `uniform` weights.
 
-    The bidirectional models `p`, `p-bar`, `p-tilde` and `p-family` are unambiguous, and take the parameters p, w or n.
+    Args:
+        name: One of `names()`.
+        **parameters: `dyck-2-3` takes `spelling="flare"`, for FLaRe's symbols `(0 )0 (1 )1` in place of `( ) [ ]`. The
+            bidirectional models `p`, `p-bar`, `p-tilde` and `p-family` are unambiguous, and take p, w or n.
+
+    Returns:
+        A machine over `Real` whose pathsum is 1.
+
+    Raises:
+        ValueError: There is no such machine or parameter, or a parameter is out of its range.
 
     >>> named("parity"), named("p-family", n=12).num_states
     (Automaton(2 states, 4 arcs, 2 symbols, Real()), 55)

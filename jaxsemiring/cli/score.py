@@ -1,9 +1,8 @@
 """`jaxsemiring score`."""
 
-from unicodedata import normalize
+import warnings
 
 import numpy as np
-import typer
 
 import jaxsemiring as js
 from jaxsemiring.cli import options, streams
@@ -15,13 +14,10 @@ def score(machine: js.Automaton, corpus: js.Corpus, as_json: options.Json = Fals
 
     Example: jaxsemiring sample parity | jaxsemiring score parity -
     """
-    scores = map(str, np.asarray(js.log_prob(machine, corpus)))
+    with warnings.catch_warnings(action="always", category=UserWarning):  # An unknown symbol is worth a note, no more.
+        scores = map(str, np.asarray(js.log_prob(machine, corpus)))
     if as_json:
         records = ({"tokens": string, "log_prob": float(text)} for string, text in zip(corpus, scores, strict=True))
         streams.write(map(streams.json_line, records))
     else:
         streams.write(f"{text}\n" for text in scores)
-    if unknown := [symbol for symbol in corpus.alphabet if symbol not in machine.alphabet.ids]:
-        typer.echo(f"The machine lacks {len(unknown):,} of the corpus's symbols, such as {unknown[0]!r:.40}.", err=True)
-        if {normalize("NFC", symbol) for symbol in unknown} & {normalize("NFC", symbol) for symbol in machine.alphabet}:
-            typer.echo("It has some with the accents encoded otherwise; save both files in Unicode's NFC.", err=True)

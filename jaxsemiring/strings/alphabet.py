@@ -2,7 +2,7 @@
 
 import collections
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from jaxtyping import Int
@@ -37,9 +37,14 @@ class Alphabet(tuple[str, ...]):
     def id_of(self, symbol: str) -> int:
         """The index of a symbol, or an error that shows what there is."""
         if symbol not in self.ids:
-            shown = ", ".join(map(repr, self[:8])) + (f" and {len(self) - 8:,} more" if len(self) > 8 else "")
-            raise ValueError(f"unknown symbol {symbol!r}: the alphabet has {shown or 'no symbols'}")
+            raise ValueError(f"unknown symbol {symbol!r}: the alphabet has {listed(self)}")
         return self.ids[symbol]
+
+
+def listed(symbols: Sequence[str]) -> str:
+    """The first few, for a message."""
+    shown = ", ".join(f"{symbol!r:.40}" for symbol in symbols[:8])
+    return (shown or "no symbols") + (f" and {len(symbols) - 8:,} more" if len(symbols) > 8 else "")
 
 
 @functools.lru_cache(maxsize=256)

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
+from unicodedata import normalize
 
 import jax
 import jax.numpy as jnp
@@ -10,9 +11,10 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Int
 
+from jaxsemiring.cautions import warn
 from jaxsemiring.numerics import device
 from jaxsemiring.numerics.staging import bucket, is_concrete, padded
-from jaxsemiring.strings.alphabet import UNKNOWN, Alphabet, translation
+from jaxsemiring.strings.alphabet import UNKNOWN, Alphabet, listed, translation
 from jaxsemiring.strings.corpus import Corpus
 from jaxsemiring.strings.status import Status
 
@@ -34,7 +36,8 @@ class Text(NamedTuple):
 def text_of(corpus: Corpus, alphabet: Alphabet, width: int | None) -> tuple[Text, int | None]:
     """The corpus in the labels of another alphabet, and a bound on its lengths if one is known.
 
-    A concrete corpus is padded to one of a few sizes, so that programs are reused.
+    A concrete corpus is padded to one of a few sizes, so that programs are reused. If its strings have symbols that
+    the alphabet lacks, a warning names them.
     """
     corpus.require_single("scoring")
     labels = np.append(translation(corpus.alphabet, alphabet)[:-1], np.int32(UNKNOWN))
@@ -48,8 +51,20 @@ def text_of(corpus: Corpus, alphabet: Alphabet, width: int | None) -> tuple[Text
     if width is not None and width < longest:
         raise ValueError(f"width={width} would cut a string of {longest} symbols")
     lengths = padded(lengths, bucket(len(lengths), 16), 0)
-    labels = padded(labels[np.asarray(corpus.symbols)[:total]], bucket(total, 64), UNKNOWN)
-    return Text(labels, lengths, lengths < 0), bucket(longest, 16)
+    symbols = np.asarray(corpus.symbols)[:total]
+    labels = labels[symbols]
+    # A symbol of -1 has no name: whoever made the corpus has marked it as unknown already.
+    if len(unknown := np.unique(symbols[(labels == UNKNOWN) & (symbols >= 0)])):
+        _warn_of([corpus.alphabet[symbol] for symbol in unknown], alphabet)
+    return Text(padded(labels, bucket(total, 64), UNKNOWN), lengths, lengths < 0), bucket(longest, 16)
+
+
+def _warn_of(unknown: list[str], alphabet: Alphabet) -> None:
+    """The usual cause is another spelling, which shows when both are side by side."""
+    message = f"unknown symbols give a string weight zero: {listed(unknown)}. The alphabet has {listed(alphabet)}"
+    if {normalize("NFC", symbol) for symbol in unknown} & {normalize("NFC", symbol) for symbol in alphabet}:
+        message += ". It has some with the accents encoded otherwise; save both in Unicode's NFC"
+    warn(message)
 
 
 def lanes_for(size: int, width: int | None, on_cpu: int = _CPU_LANES) -> int:
