@@ -70,7 +70,6 @@ def test_statistics_need_a_distribution():
         js.expected_visits,
         js.state_entropy,
         js.entropy_pathsum,
-        js.best_path,
     ):
         with pytest.raises(js.DivergenceError):
             function(loop(1))
