@@ -1,6 +1,4 @@
 import re
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -40,14 +38,41 @@ def test_long_symbols_match_only_wildcards():
 
 
 @pytest.mark.parametrize(
+    ("alphabet", "patterns"),
+    [
+        ("04*+-", ["[0-4]([*+-][0-4])*", r"[-+]?\d{,2}", r"[+-0]\x34|\N{ASTERISK}", "(?P<n>0)(?#zero)4+?"]),
+        ("xy^$", ["^x+$", r"\Ax|y\Z", r"\^[$^]\$", "(^x|y)*", "x$y", "x^", "(x$|y)+", "$^", "(^|x){2}y"]),
+        ("x\n ", [".*", r"x$\n", r"x$\n\n", r"x\Z\n", r"$\s$", r"\n^x", r"x$\s*\Z", r"[^x]\S"]),
+        ("é٣_]{", [r"\w+", r"\d\D", r"[^\W\d]", "[]_]{", "]_{1}{"]),
+    ],
+    ids=["classes", "anchors", "newlines", "unicode"],
+)
+def test_reads_a_pattern_as_re_does(alphabet, patterns):
+    words = ["".join(word) for word in ref.words(alphabet, 3)]
+    for pattern in patterns:
+        right = [bool(re.fullmatch(pattern, word)) for word in words]
+        assert ref.weigh(js.regex(pattern, alphabet), words).tolist() == right, pattern
+
+
+def test_a_class_that_matches_nothing_beside_one_that_does_gets_a_warning():
+    with pytest.warns(UserWarning, match=r"\[\\d\] in the pattern matches no symbol"):
+        assert ref.weigh(js.regex(r"a\d*", "ab"), ["a", "ab"]).tolist() == [1, 0]
+
+
+@pytest.mark.parametrize(
     ("pattern", "message"),
-    [("a(", "cannot read"), ("a{3,2}", "cannot read"), ("az", "z in the pattern"), ("^a", "anchors"), (1, "string")],
+    [
+        ("a(", "cannot read"),
+        ("a{3,2}", "cannot read"),
+        ("az", "z in the pattern"),
+        (1, "string"),
+        *((pattern, "cannot have lookaround") for pattern in ("a(?=b)b", "(?<!a)b", "(?!)")),
+        *((pattern, "cannot have flags") for pattern in ("(?i)a", "(?s:.)")),
+        *((pattern, "cannot have word boundaries") for pattern in (r"a\b", r"a\Bb")),
+        *((pattern, "cannot have backreferences") for pattern in (r"(a)\1", "(a)?(?(1)a|b)")),
+        *((pattern, "cannot have atomic groups") for pattern in ("a*+a", "(?>a|ab)b")),
+    ],
 )
 def test_bad_patterns_are_named(pattern, message):
     with pytest.raises(ValueError, match=message):
         js.regex(pattern, "ab")
-
-
-def test_the_parser_is_loaded_lazily():
-    code = "import sys, jaxsemiring.automata.regex; print('greenery' in sys.modules)"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
