@@ -5,7 +5,6 @@ import importlib.metadata
 import json
 import platform
 import uuid
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ import jax
 import pandas as pd
 
 from jaxsemiring.atomic import write_atomically
+from jaxsemiring.cautions import warn
 from jaxsemiring.errors import FormatError
 from jaxsemiring.formats import json_text
 from jaxsemiring.formats.lines import PathLike
@@ -41,15 +41,23 @@ class Folder:
             raise ValueError(f"a study is already running in {self.path}; wait for it, or use another folder") from None
         with lock:
             record = self.require(study) if self.record.exists() else self._begun(study)
-            if (versions := _versions()) not in record["versions"]:
-                if record["versions"]:
-                    changes = ", ".join(_differences(record["versions"][-1], versions))
-                    warnings.warn(
-                        f"{self.path} was begun with other versions ({changes}); both are noted", stacklevel=4
-                    )
-                record["versions"].append(versions)
-                write_atomically(self.record, json.dumps(record, indent=2) + "\n")
+            self._note(record, _packages())  # Not the back end, since this may be a login node that does no work.
             yield
+
+    def note_own_work(self) -> None:
+        """Record that this process computes rows. Only the runner may call it."""
+        self._note(self.read_record(), _versions())
+
+    def _note(self, record: dict[str, Any], versions: dict[str, str]) -> None:
+        noted = record["versions"]
+        if any(versions.items() <= each.items() for each in noted):
+            return
+        others = [each for each in noted if not each.items() <= versions.items()]
+        if noted and others == noted:  # It does not just add the back end to packages that were noted before.
+            shared = noted[-1].keys() & versions.keys()
+            old, new = ({name: each[name] for name in sorted(shared)} for each in (noted[-1], versions))
+            warn(f"{self.path} was begun with other versions ({', '.join(_differences(old, new))}); both are noted")
+        write_atomically(self.record, json.dumps(record | {"versions": [*others, versions]}, indent=2) + "\n")
 
     def _begun(self, study: Study) -> dict[str, Any]:
         is_own = self.spec.exists() and self.spec.read_text("utf-8-sig", "replace") == study.text
@@ -94,7 +102,18 @@ class Folder:
     def deliver(self, rows: list[Row]) -> None:
         """How a cluster's job hands in its rows, whether or not a runner is still waiting for them."""
         self.inbox.mkdir(exist_ok=True)
-        write_atomically(self.inbox / f"{uuid.uuid4().hex}.csv", to_csv(rows))
+        path = self.inbox / f"{uuid.uuid4().hex}.csv"
+        if rows:  # The runner looks for rows, so what computed them must be there first.
+            write_atomically(path.with_suffix(".json"), json.dumps(_versions()))
+        write_atomically(path, to_csv(rows))
+
+    def discard(self, delivered: list[Path]) -> None:
+        """Take files whose rows have been saved out of the inbox, and record what computed them."""
+        for path in delivered:
+            if (versions := path.with_suffix(".json")).exists():
+                self._note(self.read_record(), json_text.parse(versions.read_text("utf-8"), str(versions)))
+                versions.unlink()
+            path.unlink()
 
     def save(self, study: Study, rows: Rows) -> None:
         keys = ((cell, learner) for cell in study.cells() for learner in study.fits)
@@ -116,9 +135,13 @@ def load(folder: PathLike) -> pd.DataFrame:
     return to_frame(list(opened.rows().values()))
 
 
-def _versions() -> dict[str, str]:
+def _packages() -> dict[str, str]:
     packages = {name: importlib.metadata.version(name) for name in ("jaxsemiring", "jax", "jaxlib", "flax", "optax")}
-    return packages | {"python": platform.python_version(), "backend": jax.default_backend()}
+    return packages | {"python": platform.python_version()}
+
+
+def _versions() -> dict[str, str]:
+    return _packages() | {"backend": jax.default_backend()}
 
 
 def _differences(old: Any, new: Any, place: str = "") -> Iterator[str]:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
+from submitit.core.utils import UncompletedJobError
 
 import jaxsemiring as js
 from jaxsemiring.studies.spec import Counting, Imported, Learner, Network
@@ -33,6 +34,8 @@ def attempt(function: Callable, *arguments: Any) -> Any:
     try:
         return function(*arguments)
     except Exception as error:
+        if type(error) is UncompletedJobError:  # Submitit ends a job that is out of time so. No cell has failed.
+            raise
         return error
 
 

@@ -104,7 +104,7 @@ def _twice(function: Callable, *arguments: Any) -> tuple[Any, float, float]:
 
 
 def _peak_memory() -> int:
-    if statistics := jax.local_devices()[0].memory_stats():
+    if "peak_bytes_in_use" in (statistics := jax.local_devices()[0].memory_stats() or {}):
         return statistics["peak_bytes_in_use"]
     # On Linux, ru_maxrss begins at the peak of the process that started this one, which may be a large notebook.
     if (status := Path("/proc/self/status")).exists() and (peak := re.search(rb"VmHWM:\s*(\d+)", status.read_bytes())):

@@ -31,10 +31,19 @@ def run(
     """Run a spec file, or "demo", and leave the results and the report in a folder. What is there is not done again.
 
     Args:
+        spec: The path of a TOML file, or the name of the built-in spec.
+        folder: Where the results go. It is made if it is not there.
         chunk_size: The corpora that are trained on as a batch, and then saved. The rows do not depend on it.
         executor: One of submitit's, which gets the chunks as a job array.
         retry_failed: Whether to compute again the rows whose status is "failed".
         progress: Whether to show a bar on standard error, or if that is no terminal a line for each chunk.
+
+    Returns:
+        The results, as `load` gives them.
+
+    Raises:
+        FormatError: The spec, a machine's file or the folder's results are malformed.
+        ValueError: The folder holds another study or is in use, or jobs ended without results.
     """
     if not isinstance(chunk_size, int) or chunk_size < 1:
         raise ValueError(f"chunk_size must be a positive int, not {chunk_size!r}")
@@ -47,12 +56,13 @@ def run(
                 f"{place.results} has a row that is not this study's: {machine}, {arm}, {count}; remove it"
             )
         place.save(study, rows)
-        for path in delivered:
-            path.unlink()
+        place.discard(delivered)
 
         todo = unfinished(study, cells, rows)
         chunks = [todo[first : first + chunk_size] for first in range(0, len(todo), chunk_size)]
         if executor is None:
+            if chunks:
+                place.note_own_work()
             results = (work(study, chunk, rows.keys()) for chunk in chunks)
         else:
             results = cluster.results(executor, study, place, chunks)
