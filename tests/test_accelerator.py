@@ -1,7 +1,12 @@
 """What can be known of running on a GPU without one."""
 
+import os
 import re
+import runpy
+import subprocess
+import sys
 import types
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +15,7 @@ import pytest
 
 import jaxsemiring as js
 from jaxsemiring import neural
-from jaxsemiring.numerics import device
+from jaxsemiring.numerics import batches, device
 from jaxsemiring.sampling import walk
 from tests import reference
 from tests.machines import tangle
@@ -98,6 +103,53 @@ def test_lanes_and_chunks_grow_with_the_device(gpu_of, monkeypatch):
         gpu_of(gibibytes)
         sizes.append((device.room(100), walk.lanes_for(1 << 20)))
     assert sizes == [(100, 2048), (400, 8192), (3200, 65536)]
+
+
+@pytest.mark.parametrize("statistics", [None, {"bytes_in_use": 0}])
+def test_an_allocator_that_reports_no_limit_is_taken_to_have_a_gibibyte(monkeypatch, statistics):
+    card = types.SimpleNamespace(platform="gpu", memory_stats=lambda: statistics)
+    monkeypatch.setattr(jax, "local_devices", lambda: [card])
+    assert batches.layout_for(64, 1 << 24)[:2] == (16, 16)
+
+
+def test_a_model_outside_jax_gets_no_larger_chunks_on_a_large_card(gpu_of):
+    machine = js.Automaton.from_arcs([(0, 0, "a", 0.5)], {0: 1.0}, {0: 0.5})
+    lengths, sizes = np.arange(1500) % 20, []
+    test = js.Corpus.from_strings([["a"] * length for length in lengths])
+
+    def outside(chunk, width):
+        """It goes on with probability 1/4 at even positions, and 1/2 at odd ones."""
+        sizes.append(len(chunk) * width)
+        going_on = np.broadcast_to(np.resize([0.25, 0.5], width + 1), (len(chunk), width + 1))
+        return np.log(np.stack([going_on, 1 - going_on], -1), dtype=np.float32)
+
+    gpu_of(60)
+    total = js.kl(machine, test, outside).total
+    assert max(sizes) == 8192
+    assert total == pytest.approx(np.mean(lengths // 2 + 1) * np.log(4 / 3) / 2, rel=1e-5)
+
+
+@pytest.mark.parametrize(("allowed", "given", "workers"), [(4, "", 2), (128, "6", 3), (128, "", 4)])
+def test_the_gpu_check_shares_out_the_jobs_cores_and_the_card(monkeypatch, allowed, given, workers):
+    shares = {}
+
+    def call(words, **_):
+        shares[" ".join(words[1:])] = float(os.environ.get("XLA_PYTHON_CLIENT_MEM_FRACTION", 0.75))
+        return 0
+
+    monkeypatch.setattr(os, "environ", {"SLURM_CPUS_PER_TASK": given})
+    monkeypatch.setattr(os, "cpu_count", lambda: 128)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(allowed), raising=False)
+    monkeypatch.setattr(subprocess, "call", call)
+    monkeypatch.setattr(subprocess, "check_output", lambda *_, **__: "gpu")
+    monkeypatch.setattr(sys, "argv", ["gpu_check"])
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    with pytest.raises(SystemExit):
+        runpy.run_path(str(Path(__file__).parents[1] / "experiments/gpu_check"), run_name="__main__")
+    (tests,) = (words for words in shares if "pytest" in words)
+    assert f" -n{workers} " in tests
+    assert shares.pop(tests) == pytest.approx(0.75 / (2 * workers))
+    assert set(shares.values()) == {0.75}  # What is timed ran last, and alone.
 
 
 @pytest.mark.thorough

@@ -1,6 +1,7 @@
 """Handing a corpus to a model in chunks, and checking what comes back."""
 
 import dataclasses
+import functools
 import inspect
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
@@ -54,11 +55,15 @@ def translated(corpus: Corpus, alphabet: Alphabet) -> Corpus:
     return Corpus(xp.where(labels < len(alphabet), labels, -1), corpus.lengths, alphabet, status)
 
 
-def chunks(corpus: Corpus, alphabet: Alphabet, columns: int) -> Iterator[Chunk]:
-    """A corpus over `alphabet`, longest strings first. Widths are powers of two, with one height for each."""
+def chunks(corpus: Corpus, alphabet: Alphabet, columns: int, *, grow: bool = True) -> Iterator[Chunk]:
+    """A corpus over `alphabet`, longest strings first. Widths are powers of two, with one height for each.
+
+    Unless `grow` is false, they are larger on an accelerator, by the memory that JAX has there.
+    """
     symbols, lengths = np.asarray(corpus.symbols), np.asarray(corpus.lengths)
     starts, left = lengths.cumsum() - lengths, np.argsort(-lengths, kind="stable")
-    tokens, status = device.room(min(_MOST_TOKENS, bucket(_MOST_ENTRIES // columns, 2) // 2)), np.int32(Status.OK)
+    tokens = min(_MOST_TOKENS, bucket(_MOST_ENTRIES // columns, 2) // 2)
+    tokens, status = device.room(tokens) if grow else tokens, np.int32(Status.OK)
     while len(left):
         width = bucket(int(lengths[left[0]]), 16)
         height = max(min(tokens // width, bucket(len(lengths), 16)), 1)
@@ -105,7 +110,22 @@ def as_model(model: Any, test: Corpus, alphabet: Alphabet) -> Model:
         columns = np.append(translation(alphabet, named)[:-1], len(named))
         return xp.where((columns == UNKNOWN)[None, None], -np.inf, xp.asarray(logs)[..., np.maximum(columns, 0)])
 
-    return call
+    is_in_jax = any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(model))
+    return call if is_in_jax or device.is_cpu() else functools.partial(_in_small_parts, call, alphabet)
+
+
+def _in_small_parts(model: Model, alphabet: Alphabet, chunk: Chunk) -> Float[Any, "height positions symbols"]:
+    """A model outside JAX, such as PyTorch's, has only the memory that JAX left, so it gets a CPU's chunks."""
+    if not is_concrete(chunk):
+        return model(chunk)
+    columns, whole = len(alphabet) + 1, None
+    for part in chunks(_first(chunk.corpus, len(chunk.places)), alphabet, columns, grow=False):
+        if not is_concrete(logs := model(part)):  # It closes over traced parameters, so it is in JAX after all.
+            return model(chunk)
+        whole = np.zeros((*chunk.rows.shape, columns), logs.dtype) if whole is None else whole
+        positions = min(part.rows.shape[1], chunk.rows.shape[1])
+        whole[part.places, :positions] = np.asarray(logs)[: len(part.places), :positions]
+    return whole
 
 
 def _first(corpus: Corpus, count: int) -> Corpus:

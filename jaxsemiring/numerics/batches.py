@@ -15,6 +15,7 @@ from jax import lax
 from jax.experimental import multihost_utils
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
+from jaxsemiring.numerics.device import memory
 from jaxsemiring.numerics.staging import is_concrete
 
 _CPU_BYTES = 1 << 25  # On a CPU larger chunks are slower, since each gets its memory afresh from the system.
@@ -35,9 +36,9 @@ def layout_for(members: int, bytes_each: int, mesh: Mesh | None = None, cpu_widt
     if mesh is not None and (not isinstance(mesh, Mesh) or len(mesh.axis_names) != 1):
         raise ValueError(f"mesh= takes a mesh with one axis, as from jax.make_mesh((n,), ('m',)), not {mesh!r:.60}")
     device, devices = (jax.local_devices()[0], 1) if mesh is None else (mesh.local_devices[0], mesh.size)
-    memory = _CPU_BYTES if device.platform == "cpu" else device.memory_stats()["bytes_limit"] // 4
+    budget = _CPU_BYTES if device.platform == "cpu" else memory(device) // 4
     each_device = -(-members // devices)
-    share = _evenly(each_device, max(memory // max(bytes_each, 1), 1))
+    share = _evenly(each_device, max(budget // max(bytes_each, 1), 1))
     width = _evenly(share, cpu_width) if device.platform == "cpu" else share
     return Layout(-(-share // width) * width * devices, width, mesh)
 
