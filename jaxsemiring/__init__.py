@@ -26,6 +26,7 @@ from jaxsemiring.automata.statistics import (
     state_entropy,
 )
 from jaxsemiring.automata.sums import backward, forward, pathsum
+from jaxsemiring.cache import enable_cache
 from jaxsemiring.errors import (
     AmbiguousError,
     DivergenceError,
@@ -102,6 +103,7 @@ __all__ = [
     "condition",
     "count_log_probs",
     "determinize",
+    "enable_cache",
     "entropy",
     "entropy_pathsum",
     "exact_kl",

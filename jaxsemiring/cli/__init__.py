@@ -7,7 +7,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from jaxsemiring.cli.cache import keep_programs
+from jaxsemiring.cache import enable_cache
 from jaxsemiring.cli.convert import convert
 from jaxsemiring.cli.draw import draw
 from jaxsemiring.cli.evaluate import evaluate
@@ -45,7 +45,7 @@ def main(arguments: list[str] | None = None) -> None:
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: print(f"warning: {as_flags(str(message))}", file=sys.stderr)
         if arguments is None:  # The process is ours.
-            keep_programs()
+            enable_cache()
         try:
             app(arguments, prog_name="jaxsemiring")
         except OSError as error:

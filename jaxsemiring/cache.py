@@ -1,0 +1,85 @@
+"""Keeping compiled programs between processes, in JAX's persistent cache."""
+
+import contextlib
+import json
+import os
+import re
+from pathlib import Path
+
+import jax
+
+from jaxsemiring.atomic import write_atomically
+
+_MOST_BYTES = 1 << 28
+_ENTRY = re.compile(r"(.*-[0-9a-f]{64})-cache")
+_SIGNATURES = {b"x\x9c", b"(\xb5"}  # Of zlib's and Zstandard's streams. JAX uses the second where it is installed.
+
+
+def enable_cache() -> None:
+    """Keep compiled programs on disk, as the command line does, so that a later process need not compile them.
+
+    It changes JAX's settings for the whole process. Up to 256 MiB are kept in the user's cache folder, if that can be
+    written. If JAX has a cache folder already, or its cache is turned off, its settings stay as they are. Entries that
+    a kill or a full disk left damaged are removed, and so are compiled once more.
+    """
+    import platformdirs
+
+    settings = jax.config.values
+    if not settings["jax_enable_compilation_cache"]:
+        return
+    # A cache only saves time, so a folder that cannot be written or locked must not stop the work.
+    with contextlib.suppress(OSError, NotImplementedError):
+        if not settings["jax_compilation_cache_dir"]:
+            own = platformdirs.user_cache_dir("jaxsemiring", ensure_exists=True)
+            if not os.access(own, os.W_OK):
+                return
+            jax.config.update("jax_compilation_cache_dir", own)
+            jax.config.update("jax_compilation_cache_max_size", _MOST_BYTES)
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+        folder = Path(jax.config.values["jax_compilation_cache_dir"])
+        if folder.is_dir():
+            _heal(folder, is_bounded=jax.config.values["jax_compilation_cache_max_size"] != -1)
+
+
+def _heal(folder: Path, is_bounded: bool) -> None:
+    """JAX writes an entry in place and never replaces it, and it adds none while one lacks its time of last use."""
+    import filelock
+
+    # Unpacking every entry at every start would be slow, so those that were found whole are listed.
+    listing, known, whole = folder / ".jaxsemiring-checked", {}, {}
+    with filelock.FileLock(folder / ".lockfile", timeout=10):  # JAX's own, which it holds while it writes.
+        with contextlib.suppress(FileNotFoundError, ValueError):
+            known = json.loads(listing.read_bytes())
+        names = set(os.listdir(folder))
+        for entry in filter(None, map(_ENTRY.fullmatch, names)):
+            name, last_use = entry[0], f"{entry[1]}-atime"
+            status = (folder / name).stat()
+            stamp = [status.st_size, status.st_mtime_ns]
+            verdict = known.get(name) == stamp or _is_whole(folder / name)
+            if verdict is False:
+                (folder / name).unlink()
+                (folder / last_use).unlink(missing_ok=True)
+                continue
+            if verdict:
+                whole[name] = stamp
+            if is_bounded and last_use not in names:
+                (folder / last_use).touch()  # JAX reads no bytes as the time 0, so this entry is evicted first.
+        if whole != known:
+            write_atomically(listing, json.dumps(whole))
+
+
+def _is_whole(entry: Path) -> bool | None:
+    """Whether an entry can be unpacked, or None if this environment cannot tell."""
+    try:  # They are private, and a JAX that moves them must not stop every command.
+        from jax._src.compilation_cache import compress_executable, decompress_executable
+    except ImportError:
+        return None
+    with entry.open("rb") as file:
+        first = file.read(2)
+    if first in _SIGNATURES - {compress_executable(b"")[:2]}:
+        return None
+    packed = entry.read_bytes()
+    try:
+        return bool(decompress_executable(packed))
+    except Exception:  # Each compressor has an error of its own.
+        return False
