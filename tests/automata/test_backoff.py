@@ -33,7 +33,8 @@ def is_guided(m):
 def assert_weights_are_right(m):
     right = [reference.string_weight(m, string) for string in STRINGS]
     assert np.count_nonzero(right) > 5
-    np.testing.assert_allclose(js.string_weight(m, [*STRINGS, ["a", "?"]]), [*right, 0], rtol=1e-5)
+    with pytest.warns(UserWarning, match="unknown symbols"):
+        np.testing.assert_allclose(js.string_weight(m, [*STRINGS, ["a", "?"]]), [*right, 0], rtol=1e-5)
 
 
 @pytest.mark.parametrize("most_keys", [0, 1 << 22], ids=["bisection", "table"])

@@ -148,4 +148,5 @@ def test_a_deterministic_machine_and_a_wide_one_score_like_any_other():
         strings = [rng.choice(m.alphabet, length).tolist() for length in rng.integers(5, size=60)]
         right = [reference.string_weight(m, string) for string in strings]
         assert np.count_nonzero(right) > 10
-        np.testing.assert_allclose(js.string_weight(m, [*strings, ["?"]]), [*right, 0], rtol=1e-5)
+        with pytest.warns(UserWarning, match="unknown symbols"):
+            np.testing.assert_allclose(js.string_weight(m, [*strings, ["?"]]), [*right, 0], rtol=1e-5)
