@@ -111,7 +111,7 @@ def _network(machine: HostMachine) -> _Network:
 
 
 def _without_gains(network: _Network, resolution: float) -> _Network:
-    """Johnson's reweighting: no cost is negative beyond rounding, and all paths' costs have changed by the same amount."""
+    """Johnson's reweighting: no cost is negative beyond rounding, and all paths' costs change by one amount."""
     # Weights such as 0.1 and 10 gain by rounding alone, so a gain counts only if it is still there with some slack.
     for slack in (0, resolution * (1 + np.abs(network.cost))):
         potential = _potential(network._replace(cost=network.cost + slack))

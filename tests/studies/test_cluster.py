@@ -17,14 +17,13 @@ pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pyte
 
 PROGRAMS = {
     "sbatch": """
-        cp "$1" script
-        export SLURM_JOB_ID=1
-        (bash "$1"; while rm again; do bash "$1"; done) >log 2>&1 &
-        echo Submitted batch job 1
+        export SLURM_JOB_ID=$$
+        (bash "$1"; while rm again; do bash "$1"; done; echo "$$|COMPLETED" >ended) >log 2>&1 &
+        echo Submitted batch job $$
     """,
     "srun": 'shift 5; exec "$@"',
     "scontrol": 'echo "$@" >>requests; touch again',
-    "sacct": "true",
+    "sacct": 'echo "JobID|State"; [ ! -e ended ] || cat ended',
     "scancel": "true",
 }
 SPEC = """\
@@ -85,7 +84,7 @@ def test_a_job_that_is_out_of_time_is_neither_requeued_nor_a_failed_row():
 def test_a_preempted_job_is_requeued_and_its_back_end_is_recorded(monkeypatch):
     monkeypatch.setattr(folder, "jax", types.SimpleNamespace(default_backend=lambda: "the login node's"))
     assert list(run_with_a_signal(after=100, limit=600).status) == ["ok"]
-    assert Path("requests").read_text() == "requeue 1\n"
+    assert Path("requests").read_text().split()[::2] == ["requeue"]
     studies.run("spec.toml", "out", progress=False)  # Nor does a run that finds nothing to do leave its own.
     (versions,) = json.loads(Path("out/study.json").read_text())["versions"]
     assert versions["backend"] == js.named("parity").weights.device.platform
