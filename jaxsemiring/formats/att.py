@@ -23,6 +23,7 @@ Side = Literal["input", "output"]
 
 _NUMBER = re.compile(r"[+-]?(([0-9]+(\.[0-9]*)?|\.[0-9]+)(e[+-]?[0-9]+)?|inf|infinity|nan)", re.IGNORECASE)
 _OPENFST_DIGITS = 9
+_LAST_SPACE = ""  # As a field: a lone space after the last tab, which is a label or a stray blank.
 
 
 def _recognise(source: Source) -> Match:
@@ -50,8 +51,9 @@ def _read(
     arcs, logs, final, start = array.array("i"), array.array("d"), dict[int, float](), None
     ids, first_lines, largest = dict[str, int](), dict[str, Line](), largest_log()
     for line in source.lines(split=_fields):
-        if line.fields[-1] == " " and len(line.fields) != (3 if acceptor else 4):
-            line.fields.pop()  # It does not complete an arc, so it is only a blank at the end of the line.
+        if line.fields[-1] == _LAST_SPACE:
+            completes_an_arc = len(line.fields) == (3 if acceptor else 4)
+            line.fields[-1:] = [" "] if completes_an_arc else []
         state = _first_state(line)
         start = state if start is None else start
         if len(line.fields) <= 2:
@@ -82,9 +84,16 @@ def _fields(row: str) -> list[str]:
     if "\t " not in row:
         return fields_of(row)
     fields: list[str] = []
-    for column in row.split("\t"):
-        is_label = column == " " and len(fields) in (2, 3) and is_natural(fields[1])
-        fields += [column] if is_label else fields_of(column)
+    columns = row.split("\t")
+    for place, column in enumerate(columns, 1):
+        is_for_a_label = len(fields) in (2, 3) and is_natural(fields[1])
+        is_last = place == len(columns)
+        if is_last and fields[2:] == [" "] and column and not column.strip(" "):
+            fields.append(" ")  # The label once more, whatever blanks follow it.
+        elif is_for_a_label and column == " ":
+            fields.append(_LAST_SPACE if is_last else " ")
+        else:
+            fields += fields_of(column)
     return fields
 
 
@@ -106,7 +115,7 @@ def _is_cost_as_saved(cost: str) -> bool:
         return False
     digits = re.sub(r"e.*|\D", "", cost).lstrip("0")
     with np.errstate(over="ignore"):
-        weight = -np.array([float(cost)], np.float64 if len(digits) > _OPENFST_DIGITS else np.float32)
+        weight = np.array([-float(cost)], np.float64 if len(digits) > _OPENFST_DIGITS else np.float32)
     return _costs(weight) == [cost]
 
 
@@ -124,7 +133,7 @@ def _has_one_label(source: Source, table: dict[int, str] | None, weights: Weight
     ends_in_a_space = False
     for line in source.lines(split=_fields):
         _first_state(line)
-        if line.fields[-1] == " " and line.fields[2:] != [" ", " "]:  # A label or a stray blank: other lines must say.
+        if line.fields[-1] == _LAST_SPACE:  # Other lines must say what it is.
             ends_in_a_space |= len(line.fields) == 4
             continue
         if len(line.fields) in (3, 5):
