@@ -8,10 +8,25 @@ import numpy as np
 
 import jaxsemiring as js
 from experiments.benchmarks.measure import KEY, A, Pair, Row, race, timed
+from experiments.benchmarks.processes import RELEASE, python, release
 
 
 def symbols_in(corpus: js.Corpus) -> int:
     return int(np.asarray(corpus.lengths).sum())
+
+
+SECTION7 = "jax.vmap(lambda key: js.random_pdfa(key, 50, accept_prob=0.2))(jax.random.split(jax.random.key(0), 400))"
+FREE_DRAWS = f"""
+import json, sys, time
+import jax, jaxsemiring as js
+machines = list({SECTION7})
+strings = [max(round(n / float(js.expected_length(m))), 1) for m, n in zip(machines, json.loads(sys.argv[1]))]
+for _ in range(2):  # The first round compiles.
+    start = time.perf_counter()
+    symbols = sum(int(jax.device_get(js.sample(jax.random.key(0), m, n).lengths).sum()) for m, n in zip(machines, strings))
+    seconds = time.perf_counter() - start
+print(seconds / symbols)
+"""
 
 
 def section7() -> Iterator[Row]:
@@ -27,16 +42,12 @@ def section7() -> Iterator[Row]:
         assert [np.count_nonzero(row == 0) for row in np.asarray(corpora.symbols)] == list(total * drawn)
         return np.asarray(corpora.lengths).sum(1), seconds
 
-    def draw_freely(machine: js.Automaton, symbols: int) -> tuple[int, float]:
-        strings = max(round(symbols / float(js.expected_length(machine))), 1)
-        corpus, seconds = timed(lambda: js.sample(KEY, machine, strings))
-        return symbols_in(corpus), seconds
-
-    for _ in range(2):  # The first round compiles.
-        symbols, seconds = map(sum, zip(*map(draw, totals), strict=True))
-        free_symbols, free_seconds = map(sum, zip(*map(draw_freely, machines, symbols), strict=True))
-    pair = Pair(seconds, free_seconds * symbols.sum() / free_symbols)
-    yield Row(f"All of section 7: {symbols.sum():,} symbols", "As many, ancestrally", [pair], within=10)
+    with release() as old:
+        for _ in range(2):  # The first round compiles.
+            symbols, seconds = map(sum, zip(*map(draw, totals), strict=True))
+        per_symbol = float(python(old, "-c", FREE_DRAWS, str(symbols.tolist())).output)
+    pair = Pair(seconds, per_symbol * symbols.sum())
+    yield Row(f"All of section 7: {symbols.sum():,} symbols", f"As many, ancestrally, by {RELEASE}", [pair], within=4)
 
 
 def length_40() -> Iterator[Row]:

@@ -47,7 +47,9 @@ def scalar_loop() -> Iterator[Row]:
             *np.divide(race(lambda: js.sample(KEY, machine, 100_000), lambda: compiled(*tables, *room)), symbols)
         )
 
-    yield Row("100,000 ancestral strings, a symbol", "A scalar loop in Numba", list(map(compare, machines())), within=2)
+    yield Row(
+        "100,000 ancestral strings, a symbol", "A scalar loop in Numba", list(map(compare, machines())), within=1.2
+    )
 
 
 def closure() -> Iterator[Row]:

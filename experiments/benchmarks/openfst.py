@@ -102,7 +102,7 @@ def ancestral() -> Iterator[Row]:
         np.testing.assert_allclose(np.divide(symbols, (100_000, 10_000)), js.expected_length(machine), rtol=0.06)
         return Pair(*np.divide(race(corpus, randgen), symbols))
 
-    yield Row("100,000 ancestral strings, a symbol", "OpenFst's `randgen`", list(map(compare, machines())), faster=15)
+    yield Row("100,000 ancestral strings, a symbol", "OpenFst's `randgen`", list(map(compare, machines())), faster=20)
 
 
 def pathsum() -> Iterator[Row]:

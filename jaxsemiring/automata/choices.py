@@ -210,7 +210,7 @@ def choices(
 
     def tabulate(cell: Array, thresholds: Array) -> Array:
         logs = result.log_probs(table, cell, state, jnp.arange(len(order), dtype=jnp.int32))
-        # Whole numbers add exactly, so a choice of weight zero has no draws at all. Their sum may wrap; differences hold.
+        # Whole numbers add exactly, so a choice of weight zero is never drawn. If their sum wraps, differences hold.
         running = jnp.pad(running_sums(draws.units(logs, jnp.zeros(()))), (1, 0))
         before = _get(running, begin)
         shares = (running[1:] - before).astype(float) / jnp.maximum(_get(running, end) - before, 1).astype(float)

@@ -25,14 +25,16 @@ Strings = Corpus | Iterable[Iterable[str]]
 
 
 def string_weight(machine: Automaton, strings: Strings, *, width: int | None = None) -> Element:
-    """For each string, the sum of the paths that read it, in the machine's semiring. An unknown symbol gives zero.
+    """For each string, the sum of the paths that read it, in the machine's semiring.
+
+    An unknown symbol gives zero, with a warning.
 
     A symbol costs at most O(log arcs) if the machine is concrete and deterministic, or is a back-off n-gram model.
     Otherwise it costs O(states + arcs) and an epsilon closure. A traced corpus is read as one long row, unless `width`
     bounds its lengths: then many rows are read at once, and a longer string gives NaN.
 
-    >>> string_weight(Automaton.from_arcs([(0, 0, "a", 0.5)], {0: 1.0}, {0: 2.0}), [["a"], [], ["b"]]).tolist()
-    [1.0, 2.0, 0.0]
+    >>> string_weight(Automaton.from_arcs([(0, 0, "a", 0.5)], {0: 1.0}, {0: 2.0}), [["a"], []]).tolist()
+    [1.0, 2.0]
     """
     (shared, invalid), corpus = canonical(machine), _as_corpus(strings)
     route, (text, width) = route_for(machine, shared), text_of(corpus, machine.alphabet, width)
@@ -47,8 +49,8 @@ def string_weight(machine: Automaton, strings: Strings, *, width: int | None = N
 def log_prob(machine: Automaton, strings: Strings, *, width: int | None = None) -> Float[Array, " strings"]:
     """The natural logarithm of each string's weight over the pathsum. See `string_weight`.
 
-    >>> log_prob(Automaton.from_arcs([(0, 0, "a", 0.5)], {0: 1.0}, {0: 2.0}), [["a"], ["b"]]).tolist()
-    [-1.386..., -inf]
+    >>> log_prob(Automaton.from_arcs([(0, 0, "a", 0.5)], {0: 1.0}, {0: 2.0}), [["a"]]).tolist()
+    [-1.386...]
     """
     shared, corpus = probabilistic(machine, "log_prob"), _as_corpus(strings)
     text, width = text_of(corpus, machine.alphabet, width)

@@ -82,8 +82,8 @@ def _tilted_faces(
         on_face = is_cut[axis] & jnp.all(jnp.stack(counts) <= jnp.stack(reach)[:, None], 0)
         tilt = jnp.where(on_face, jnp.sum(slopes[:, None] * jnp.stack(counts), 0), -jnp.inf)
         faces = logspace.logaddexp(faces, logspace.logsumexp(logspace.times(tilt[:, None], table.sums[cells]), 0))
-    tilt = sum(jnp.where(events >> axis & 1 == 1, slopes[axis], 0) for axis in axes)
-    return graph._replace(weights=graph.weights + tilt), faces
+    by_arc = sum(jnp.where(events >> axis & 1 == 1, slopes[axis], 0) for axis in axes)
+    return graph._replace(weights=graph.weights + by_arc), faces
 
 
 @jax.tree_util.register_dataclass

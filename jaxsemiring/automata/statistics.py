@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.automata.distribution import Distribution, distribution, probabilistic
 from jaxsemiring.automata.sums import START, certified, event_mask
-from jaxsemiring.events.events import AnySymbol, Event
+from jaxsemiring.events.events import AnySymbol, Event, checked_event
 from jaxsemiring.linalg.graph import Graph
 from jaxsemiring.linalg.solve import prepare, rounding_of
 from jaxsemiring.linalg.system import System, solution
@@ -54,7 +54,7 @@ def expected_count(machine: Automaton, event: Event) -> Float[Array, ""]:
     >>> round(float(expected_count(named("parity"), Symbol("1"))), 4)
     3.0
     """
-    return _averages(machine, "expected_count", event).count
+    return _averages(machine, "expected_count", checked_event(event)).occurrences
 
 
 def expected_length(machine: Automaton) -> Float[Array, ""]:
@@ -92,7 +92,7 @@ def entropy_pathsum(machine: Automaton) -> Float[Array, " states"]:
 
 class _Averages(NamedTuple):
     visits: Float[Array, " states"]
-    count: Float[Array, ""]
+    occurrences: Float[Array, ""]
     entropy: Float[Array, ""]
 
 
@@ -103,9 +103,9 @@ class _Flow(NamedTuple):
     system: System
 
 
-def _averages(machine: Automaton, purpose: str, *event: Event) -> _Averages:
+def _averages(machine: Automaton, purpose: str, event: Event | None = None) -> _Averages:
     shared = probabilistic(machine, purpose)
-    mask = event_mask(*event, machine) if event else np.zeros(0, bool)
+    mask = np.zeros(0, bool) if event is None else event_mask(event, machine)
     averages, status = _solve_averages(shared, padded(mask, len(shared.source), False))
     require_distribution(status)
     return certified(machine, averages)
@@ -156,7 +156,7 @@ def _summed(machine: Automaton, mask: Array, flow: _Flow, log_visits: Array) -> 
     counts = jnp.exp(logspace.times(log_visits[flow.solved.graph.source], flow.inward.weights))
     averages = _Averages(
         visits=visits[: machine.num_states],
-        count=jnp.sum(counts[: len(mask)], where=mask),
+        occurrences=jnp.sum(counts[: len(mask)], where=mask),
         entropy=jnp.sum(visits * _entropies(flow.solved)),
     )
     return flow.solved.answer(averages, machine)

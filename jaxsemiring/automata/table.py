@@ -28,7 +28,7 @@ _MOST_MATRIX_ENTRIES = 1 << 20
 _MOST_KEPT = 1 << 21  # The steps of a larger table are computed again for a gradient, to save memory.
 
 Front = Callable[[Int[Array, " width"], Float[Array, "recent states"]], tuple[Float[Array, "width states"], Any]]
-"""From the cells of a front, and the sums of the fronts just before it, to its own sums and whether they are suspect."""
+"""From the cells of a front, and the sums of the fronts just before, to its own sums and whether they are suspect."""
 
 
 class Transfer(NamedTuple):
@@ -68,7 +68,10 @@ def recurrence(
     if states <= MAX_DENSE_STATES:
         check_table(len(free_sets) * states**2, f"{len(free_sets)} closures", copies=3)
     events, graphs = _divided(graph, list(masks), free_sets)
-    steps = Recurrence(graph, final, events, [(idle, prepare(idle, states, rounding)) for idle in graphs], None)
+    # The last graph has the most arcs. The others take its route, so that their systems can be stacked.
+    hardest = [prepare(idle, states, rounding) for idle in graphs[-1:]]
+    systems = [prepare(idle, states, rounding, *hardest) for idle in graphs[:-1]] + hardest
+    steps = Recurrence(graph, final, events, list(zip(graphs, systems, strict=True)), None)
     return steps._replace(transfer=_transfer(steps, len(masks))) if by_matrix else steps
 
 

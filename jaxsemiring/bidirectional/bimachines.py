@@ -7,8 +7,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jaxtyping import Array, Float
-from scipy import sparse
 
 from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.automata.constructions import host, logs
@@ -78,7 +78,7 @@ def bimachine(machine: Automaton, max_states: int = MAX_STATES) -> Bimachine:
     outputs = np.empty(shape, np.promote_types(elements.float_dtype(original.params), np.float32))
     for label in range(shape[1]):
         arcs = np.flatnonzero(plain.label == label)
-        into = sparse.diags_array(arcs + 1.0) @ right.members[:, plain.target[arcs]].T
+        into = scipy.sparse.diags_array(arcs + 1.0) @ right.members[:, plain.target[arcs]].T
         outputs[:, label] = _the_one(stochastic.weights, (left.members[:, plain.source[arcs]] @ into).toarray())
     numbers, (_, starts, stops) = np.arange(plain.num_states) + 1, host.nonzero(plain)
     initial = _the_one(stochastic.initial, right.members @ (numbers * starts)).astype(outputs.dtype)

@@ -7,8 +7,8 @@ from typing import Any, Protocol
 
 import jax
 import numpy as np
+import scipy
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
-from scipy.special import logsumexp
 
 from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.automata.constructions.graphs import Floats, Ids
@@ -153,7 +153,7 @@ def _besag(table: Float[np.ndarray, "length words"], word: list[int], size: int)
         prefix = sum(label * size**place for place, label in enumerate(reversed(word[:position])))
         rows = table[position].reshape(size**position, size, -1)[prefix]
         ratios = (ratios + rows - rows[word[position]]).ravel()
-    return -logsumexp(ratios)
+    return -scipy.special.logsumexp(ratios)
 
 
 def checked_alphabet(symbols: Iterable[str]) -> Alphabet:

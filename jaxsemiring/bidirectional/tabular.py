@@ -8,8 +8,8 @@ import functools
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from jaxtyping import Float
-from scipy.special import gammaln
 
 from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.automata.constructions import host
@@ -79,8 +79,10 @@ class Counter:
         """
         _, events, stops, totals, choices = self.counts(table, 0)
         outcomes, prior = np.append(events[events > 0], stops[stops > 0]), self.smoothing * choices[totals > 0]
-        gains = gammaln(outcomes + self.smoothing) - gammaln(self.smoothing)
-        return float(gains.sum() - np.sum(gammaln(totals[totals > 0] + prior) - gammaln(prior)))
+        gains = scipy.special.gammaln(outcomes + self.smoothing) - scipy.special.gammaln(self.smoothing)
+        return float(
+            gains.sum() - np.sum(scipy.special.gammaln(totals[totals > 0] + prior) - scipy.special.gammaln(prior))
+        )
 
     def generator(self, encoder: Automaton, codebook: Codebook) -> Automaton:
         """The smoothed relative frequencies, as a deterministic machine over the codebook's pairs."""

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from jaxtyping import Int
-from scipy import sparse
 
 from jaxsemiring.automata.ambiguity import unambiguous_square
 from jaxsemiring.automata.automaton import Automaton
@@ -41,7 +41,7 @@ class Subsets(NamedTuple):
     """A complete deterministic automaton, with start 0, whose states are sets of a machine's."""
 
     table: Int[np.ndarray, "subsets symbols"]
-    members: sparse.csc_array
+    members: scipy.sparse.csc_array
     """A row for each subset, with ones at its states."""
 
 
@@ -59,4 +59,4 @@ def subsets(machine: HostMachine, max_states: int, side: str, way_out: str) -> S
     table[automaton.source, automaton.label] = automaton.target
     rows = np.arange(len(found)).repeat([len(states) for states in found])
     entries = np.ones(len(rows), np.int32), (rows, np.concatenate(found))
-    return Subsets(table, sparse.csc_array(entries, shape=(size, machine.num_states)))
+    return Subsets(table, scipy.sparse.csc_array(entries, shape=(size, machine.num_states)))

@@ -1,6 +1,7 @@
 """The command line: one file a command."""
 
 import importlib.metadata
+import os
 import sys
 import warnings
 from typing import Annotated, NoReturn
@@ -17,6 +18,8 @@ from jaxsemiring.cli.random import random
 from jaxsemiring.cli.sample import sample
 from jaxsemiring.cli.score import score
 from jaxsemiring.cli.study import study
+
+_INTERRUPTED = 130  # What Typer exits with after Ctrl-C.
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 for command in (sample, score, inspect, convert, draw, random, evaluate):
@@ -48,6 +51,11 @@ def main(arguments: list[str] | None = None) -> None:
             enable_cache()
         try:
             app(arguments, prog_name="jaxsemiring")
+        except SystemExit as stop:
+            if stop.code == _INTERRUPTED and arguments is None:
+                sys.stdout.flush()
+                os._exit(_INTERRUPTED)  # An ordinary exit would wait for whatever JAX is still computing.
+            raise
         except OSError as error:
             _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
         except ValueError as error:

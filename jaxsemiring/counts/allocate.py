@@ -90,7 +90,7 @@ def weigh(counter: Counter, demand: Demand, cell_size: int, tolerance: float = D
     guess = _first_guess(demand, xp)
     if eager or not any(cuttable):
         result = attempt(guess)
-        while eager and not result.enough:
+        while eager and not on_host(result.enough):
             result = widen(result)
         return result
     blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(attempt, guess))  # So that the attempt is compiled only once.

@@ -144,7 +144,7 @@ def parts_of(given: Constraint | None, members: int | None = None) -> Iterator[t
 def all_parts(
     given: Constraint | None, max_length: int | None, lengths: Counts | None, batched: bool
 ) -> list[tuple[Counting, int | None]]:
-    """The parts of `given`, then the keywords on length. For a batch, a matrix of `lengths` has a row for each member."""
+    """The parts of `given`, then the keywords on length. For a batch, `lengths` may have a row for each member."""
     parts = list(parts_of(given))
     if max_length is not None:
         parts.append((Length(AnySymbol(), at_most=checked_count(max_length, "max_length")), None))

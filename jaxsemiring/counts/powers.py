@@ -7,14 +7,12 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxsemiring.counts import convolution, tree
 from jaxsemiring.counts.convolution import Product
 from jaxsemiring.counts.demand import Tally
 from jaxsemiring.counts.limits import MAX_COUNT, MAX_LOG_PRODUCT, check_table
-from jaxsemiring.counts.tilt import anchors
 from jaxsemiring.counts.tree import Rules
 from jaxsemiring.numerics import logspace
 from jaxsemiring.numerics.staging import on_host, only_if
@@ -92,26 +90,13 @@ def by_product(
     rules: Rules, laws: Array, num_strings: Array, tolerance: Array, levels: int, posterior: bool, product: Product
 ) -> Powers:
     grown = tree.grow(rules, product, laws, num_strings, levels)
-    weights = _weights(rules)
+    weights = rules.weights()
     allowed = grown.corpus + weights
-    every_axis = tuple(range(allowed.ndim))
-    log_probability = logspace.logsumexp(allowed, every_axis)
-    # Noise in any group reaches the result through a law of the other strings, and then through these weights.
-    log_error = jnp.log(grown.noise) + logspace.logsumexp(rules.unfolded(weights, rules.shape), every_axis)
-    trusted = log_error <= log_probability + jnp.log(tolerance)
+    log_probability = logspace.logsumexp(allowed, tuple(range(allowed.ndim)))
+    trusted = jnp.log(grown.error / tolerance) <= log_probability
     shares = None
     if posterior:
         joint = laws + tree.outside(rules, product, grown, weights, num_strings)[tuple(map(slice, laws.shape))]
         by_string = tuple(range(1, laws.ndim))
         shares = jnp.exp(logspace.over(joint, jnp.expand_dims(logspace.logsumexp(joint, by_string), by_string)))
     return Powers(grown.groups, allowed, log_probability, shares, trusted)
-
-
-def _weights(rules: Rules) -> Float[Array, "*tallies"]:
-    """-inf outside the ranges, 0 at the anchors, and in between what undoes the tilt."""
-    weights = jnp.zeros(rules.shape)
-    for axis, (tally, anchor) in enumerate(zip(rules.tallies, anchors(rules.tallies, rules.slopes), strict=True)):
-        counts = lax.broadcasted_iota(jnp.int32, rules.shape, axis)
-        inside = (tally.low <= counts) & (counts <= tally.high)
-        weights += jnp.where(inside, rules.slopes[axis] * (anchor - counts), -jnp.inf)
-    return weights

@@ -90,7 +90,7 @@ def _lookup(rules: Rules, laws: Powers, num_strings: Array) -> Callable[[Array, 
         # Strings that are alike have a law for a whole group and one for the rest. Groups after that are empty.
         kind = jnp.sign(group - (num_strings >> level)) + 1 if alike else group
         mode = sum(shares[axis][1].astype(jnp.int32) << bit for bit, axis in enumerate(rules.open_axes))
-        place, inside, owes_nothing = kind * modes + mode, True, True
+        place, inside, owes_nothing = kind * modes + mode, jnp.bool(True), jnp.bool(True)
         for (share, _), size in zip(shares, shape, strict=True):
             place = place * size + share
             inside &= share < size

@@ -6,7 +6,7 @@ and that of the strings left over after the last whole one. Otherwise every grou
 
 import functools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +15,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxsemiring.counts.convolution import Noisy, Product, convolve, enlarged
 from jaxsemiring.counts.demand import Tally
+from jaxsemiring.counts.tilt import anchors
 from jaxsemiring.numerics import logspace
 
 
@@ -32,6 +33,31 @@ class Rules(NamedTuple):
     def shape(self) -> tuple[int, ...]:
         return tuple(tally.size for tally in self.tallies)
 
+    def weights(self) -> Float[Array, "*tallies"]:
+        """For the corpus's tallies: -inf outside the ranges, 0 at the anchors, and in between what undoes the tilt."""
+        return functools.reduce(lambda a, b: a[..., None] + b[(None,) * a.ndim], self._weights_by_axis())
+
+    def sensitivity(self, strings: Any) -> Float[Array, ""]:
+        """The most that the evidence can move if every entry in the law of so many strings moves by 1.
+
+        Each entry reaches it through the law of the other strings, which sums to at most 1, and then the weights.
+        """
+        total = jnp.ones(())
+        for tally, slope, weights in zip(self.tallies, self.slopes, self._weights_by_axis(), strict=True):
+            # Past an open tally's limit, the weights go on falling with the tilt.
+            spread = jnp.sum(jnp.exp(-slope * jnp.arange(2 * tally.size) if tally.open else weights))
+            total *= jnp.minimum(spread, strings + 1) if tally.once else spread
+        return total
+
+    def _weights_by_axis(self) -> list[Array]:
+        by_axis = []
+        for tally, slope, anchor in zip(self.tallies, self.slopes, anchors(self.tallies, self.slopes), strict=True):
+            counts = jnp.arange(tally.size, dtype=jnp.int32)
+            by_axis.append(
+                jnp.where((tally.low <= counts) & (counts <= tally.high), slope * (anchor - counts), -jnp.inf)
+            )
+        return by_axis
+
     def times(self, product: Product, a: Array, b: Array) -> Noisy:
         """The law of the tallies of two groups."""
         shape = self.above(a.shape)
@@ -47,11 +73,11 @@ class Rules(NamedTuple):
 
     def beside(self, product: Product, outside: Array, sibling: Array) -> Array:
         """The transpose of `times`: the weight of each tally of one half, from that of the whole group's."""
-        outside = self.unfolded(outside, sibling.shape)
+        outside = self._unfolded(outside, sibling.shape)
         weights, _ = convolve(product, jnp.flip(outside), enlarged(sibling, outside.shape), outside.shape)
         return jnp.flip(weights)[tuple(map(slice, sibling.shape))]
 
-    def unfolded(self, weights: Array, halves: Sequence[int]) -> Array:
+    def _unfolded(self, weights: Array, halves: Sequence[int]) -> Array:
         """A weight for each tally of a group, extended to the sums of two halves that pass an open tally's limit."""
         shape = [
             2 * half if t.open else size for t, half, size in zip(self.tallies, halves, weights.shape, strict=True)
@@ -86,34 +112,35 @@ class Tree(NamedTuple):
     groups: list[Array]
     """Blocks of levels, from the strings up, each [level, group, *tallies]. Strings that are alike have one block."""
     corpus: Float[Array, "*tallies"]
-    noise: Float[Array, ""]
-    """The sum of the noise of every group's product, which bounds the error of each entry of `corpus`."""
+    error: Float[Array, ""]
+    """A bound on what the noise of all the products does to the evidence, as a plain probability."""
 
 
 def grow(rules: Rules, product: Product, laws: Array, num_strings: Int[Array, ""], levels: int) -> Tree:
     """From `laws`, which are [string, *tallies], with one row if the strings are alike."""
     if len(laws) == 1:
         return _squares(rules, product, enlarged(laws[0], rules.shape), num_strings, levels)
-    groups, noise = [], jnp.zeros(())
-    for _ in range(levels):
+    groups, error = [], jnp.zeros(())
+    for level in range(levels):
         groups.append(laws[None])
         laws, noises = jax.vmap(functools.partial(rules.times, product))(laws[0::2], laws[1::2])
-        noise += noises.sum()
-    return Tree(groups, enlarged(laws[0], rules.shape), noise)
+        error += noises.sum() * rules.sensitivity(2 << level)
+    return Tree(groups, enlarged(laws[0], rules.shape), error)
 
 
 def _squares(rules: Rules, product: Product, law: Array, num_strings: Array, levels: int) -> Tree:
     def rise(state: tuple[Array, Array, Array], level: Array) -> tuple[tuple[Array, Array, Array], Array]:
-        whole, rest, noise = state
+        whole, rest, error = state
         count, quiet = num_strings >> level, jnp.zeros(())
         # An odd group joins the rest, and the others pair up.
         more, rest_noise = lax.cond(count & 1 == 1, lambda: rules.times(product, whole, rest), lambda: (rest, quiet))
         pair, pair_noise = lax.cond(count > 1, lambda: rules.times(product, whole, whole), lambda: (whole, quiet))
-        return (pair, more, noise + rest_noise + (count >> 1) * pair_noise), jnp.stack([whole, rest])
+        error += (rest_noise + (count >> 1) * pair_noise) * rules.sensitivity(2 << level)
+        return (pair, more, error), jnp.stack([whole, rest])
 
     start = law, nothing(law.shape), jnp.zeros(())
-    (_, corpus, noise), groups = lax.scan(rise, start, jnp.arange(levels, dtype=jnp.int32))
-    return Tree([groups], corpus, noise)
+    (_, corpus, error), groups = lax.scan(rise, start, jnp.arange(levels, dtype=jnp.int32))
+    return Tree([groups], corpus, error)
 
 
 def nothing(shape: Sequence[int]) -> Array:

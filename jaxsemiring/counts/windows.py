@@ -57,8 +57,8 @@ def draw_cells(
 
     def cell_of(string: Array) -> Array:
         (lows, highs), at_least = _ends(demand, reach, string), [jnp.bool(True)] * len(widths)
-        for tally, (counts, or_more) in zip(demand.tallies, shares, strict=True):
-            share, axis = counts[string], tally.axis
+        for tally, (parts, or_more) in zip(demand.tallies, shares, strict=True):
+            share, axis = parts[string], tally.axis
             or_more = or_more[string] | tally.once & (share == 1)
             lows[axis] = jnp.maximum(lows[axis], share)
             highs[axis] = jnp.where(or_more, highs[axis], jnp.minimum(highs[axis], share))

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from jaxtyping import Float
-from scipy import sparse
 
 from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.automata.constructions.graphs import Floats, Ids, Index
@@ -51,9 +51,11 @@ def pair_sums(p: Side, r: Side, pairs: Ids, visits: Floats) -> PairSums:
     by_state = len(states) * p.columns <= MOST_CELLS
     rows, height = (rows, len(states)) if by_state else (0 * rows, 1)
     shape = r.table.num_states, r.columns
-    law = sparse.csr_array((np.exp(r.log_prob[r.live]), (r.source[r.live], r.label[r.live])), shape)
+    law = scipy.sparse.csr_array((np.exp(r.log_prob[r.live]), (r.source[r.live], r.label[r.live])), shape)
     # Where p is 0 a term is r. So begin with all of r, and exchange it for the true term on each of p's moves.
-    spare: Float[np.ndarray, " cells"] = (sparse.csr_array((visits, (rows, right)), (height, shape[0])) @ law).toarray()
+    spare: Float[np.ndarray, " cells"] = (
+        scipy.sparse.csr_array((visits, (rows, right)), (height, shape[0])) @ law
+    ).toarray()
     spare, spare_by_pair, by_pair = spare.ravel(), law.sum(1)[right], np.zeros(len(pairs))
     size = len(p.target)
     on_moves, counts, log_ratios = np.zeros((3, size))

@@ -212,7 +212,7 @@ class Arcs(Event):
         self.flags = np.asarray(mask) if isinstance(mask, list | tuple) else mask
 
     def matches(self, machine: Labelled) -> Bool[Array, " arcs"]:
-        flags = np.asarray(self.flags) if is_concrete(self.flags) else self.flags
+        flags: Any = np.asarray(self.flags) if is_concrete(self.flags) else self.flags
         if flags.shape[-1:] != machine.source.shape[-1:] or (flags.size and flags.dtype != bool):
             expected = f"{machine.source.shape[-1]} truth values, one for each arc"
             raise ValueError(f"Arcs needs {expected}, but got {flags.dtype} of shape {flags.shape}")

@@ -13,7 +13,7 @@ from jaxtyping import Array, Bool, Float
 from jaxsemiring.linalg.graph import Graph
 from jaxsemiring.linalg.matrices import may_have_underflowed
 from jaxsemiring.linalg.system import System, without_loops
-from jaxsemiring.numerics import logspace
+from jaxsemiring.numerics import logspace, memory
 from jaxsemiring.numerics.staging import batch_max, only_if
 from jaxsemiring.semirings.log import Log
 from jaxsemiring.semirings.real import dot
@@ -31,6 +31,7 @@ class DenseSystem(System):
 
     @classmethod
     def prepare(cls, graph: Graph, size: int, rounding: Any) -> "DenseSystem":
+        memory.require(5 * 8 * size**2, f"the closure of {size:,} states", "use fewer states")
         attempt = functools.partial(_prepared, graph, rounding, size)
         system, suspect = attempt(_PLAIN)
         return only_if(suspect, lambda: attempt(_LOGS)[0], system)

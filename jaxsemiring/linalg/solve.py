@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jaxsemiring.linalg.counts import by_counts
@@ -15,13 +16,14 @@ from jaxsemiring.linalg.iteration import iterate
 from jaxsemiring.linalg.matrices import closure
 from jaxsemiring.linalg.sparse import SparseSystem
 from jaxsemiring.linalg.system import System, real_solution, solution
-from jaxsemiring.numerics.staging import is_concrete
+from jaxsemiring.numerics.staging import is_concrete, on_host
 from jaxsemiring.semirings import elements
 from jaxsemiring.semirings.base import Law, Semiring
 from jaxsemiring.semirings.elements import Element
 from jaxsemiring.semirings.marginal import Marginal
 
 MAX_DENSE_STATES = 3072
+_MAX_RESCUED_STATES = 4096
 _MAX_DENSE_NUMBERS = 1 << 27
 
 
@@ -30,10 +32,17 @@ def rounding_of(weights: Element) -> float:
     return float(jnp.finfo(elements.float_dtype(weights) or jnp.float32).eps)
 
 
-def prepare(graph: Graph, size: int, rounding: Any) -> System:
-    """A graph of float64 logarithms, ready for many solves."""
-    route = DenseSystem if size <= MAX_DENSE_STATES else SparseSystem
-    return route.prepare(graph if is_concrete(graph) else lax.stop_gradient(graph), size, rounding)
+def prepare(graph: Graph, size: int, rounding: Any, like: System | None = None) -> System:
+    """A graph of float64 logarithms, ready for many solves. It takes the same route as the system that it is `like`."""
+    graph = graph if is_concrete(graph) else lax.stop_gradient(graph)
+    if size <= MAX_DENSE_STATES or isinstance(like, DenseSystem):
+        return DenseSystem.prepare(graph, size, rounding)
+    system = SparseSystem.prepare(graph, size, rounding)
+    # An eager call can afford to find out that iteration is too slow for a machine, while a closure is still in reach.
+    may_close = like is None and size <= _MAX_RESCUED_STATES and is_concrete(system)
+    if may_close and np.isnan(on_host(solved(system, np.zeros(size)))).any():
+        return DenseSystem.prepare(graph, size, rounding)
+    return system
 
 
 @jax.jit

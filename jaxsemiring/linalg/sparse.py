@@ -16,7 +16,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.scipy.sparse.linalg import gmres
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxsemiring.linalg.graph import Graph, reaching, sweep_budget
@@ -48,7 +47,7 @@ class _Sweep(NamedTuple):
     spreading: Bool[Array, " states"]
     """The states that have just become nonzero or infinite."""
     growing: Bool[Array, ""]
-    count: Int[Array, ""]
+    sweeps: Int[Array, ""]
 
 
 class _Estimate(NamedTuple):
@@ -129,17 +128,17 @@ def _swept(graph: Graph, v: Array, lower: Array) -> _Sweep:
         onwards = logspace.segment_logsumexp(logspace.times(graph.weights, old[graph.target]), graph.source, len(old))
         new = jnp.where(old == jnp.inf, old, logspace.logaddexp(v, onwards))
         spreading = (new != old) & (jnp.isinf(new) | jnp.isinf(old))
-        return _Sweep(new, spreading, jnp.any(new > old + 0.3), last.count + 1)
+        return _Sweep(new, spreading, jnp.any(new > old + 0.3), last.sweeps + 1)
 
     start = _Sweep(lower, jnp.zeros(lower.shape, bool), jnp.bool(True), jnp.int32(0))
-    return lax.while_loop(lambda last: last.growing & (last.count < _STEPS), sweep, start)
+    return lax.while_loop(lambda last: last.growing & (last.sweeps < _STEPS), sweep, start)
 
 
 def _refined(graph: Graph, v: Array, unit: Array, bounds: _Bounds, tolerance: Array) -> _Estimate:
     """The solution in multiples of e^unit, on the states where that is finite."""
     arcs, own, active = _plain(graph, unit), jnp.exp(logspace.over(v, unit)), jnp.isfinite(unit)
 
-    def estimate(x: Array, error_before: Array, sweeps: Array) -> _Estimate:
+    def estimate(x: Array, error_before: Any, sweeps: Array) -> _Estimate:
         residual = own + _times(arcs, x) - x
         worst = jnp.max((jnp.abs(residual) + _EPS * x) / bounds.slack, where=active, initial=0)
         errors = jnp.where(active, worst * bounds.upper / x, 0)
@@ -162,6 +161,8 @@ def _improved(arcs: Graph, x: Array, residual: Array) -> Float[Array, " states"]
 
     Plain steps carry a correction along paths, and GMRES removes the few slow modes that they leave.
     """
+    from jax.scipy.sparse.linalg import gmres  # It is slow to import, and few calls come here.
+
     size = jnp.maximum(jnp.linalg.norm(residual), 1e-300)  # GMRES wants a right side of about 1.
 
     def step(_: Array, sums: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -194,7 +195,7 @@ def diverging(graph: Graph, probe: Float[Array, " states"]) -> tuple[Float[Array
 def _plain(graph: Graph, unit: Float[Array, " states"]) -> Graph:
     """The arcs as plain floats that act on multiples of e^unit.
 
-    They are capped so that a round cannot overflow. Only a probe's arcs reach the cap, and its proof holds all the more.
+    They are capped so that a round cannot overflow. Only a probe's arcs reach the cap, which cannot make a false proof.
     """
     return graph._replace(weights=jnp.exp(jnp.minimum(in_units(graph, unit), 30)))
 

@@ -29,12 +29,17 @@ def is_eager(*trees: Any) -> bool:
 
 def known_true(flag: Any) -> bool:
     """Whether a flag is concrete and set. Under a trace nothing is known, and failure goes into the result."""
-    return is_concrete(flag) and bool(np.any(np.asarray(flag)))
+    return is_concrete(flag) and bool(np.any(on_host(flag)))
 
 
 def on_host(tree: Any) -> Any:
     """Concrete arrays as NumPy's, whose arithmetic compiles nothing. A tree that holds a tracer is left as it is."""
-    return jax.tree.map(np.asarray, tree) if is_concrete(tree) else tree
+    leaves, structure = jax.tree.flatten(tree)
+    if not is_concrete(leaves):
+        return tree
+    # Ctrl-C interrupts this wait, but not the one in a conversion.
+    ready = (leaf.block_until_ready() if isinstance(leaf, jax.Array) else leaf for leaf in leaves)
+    return jax.tree.unflatten(structure, map(np.asarray, ready))
 
 
 def whole_number(value: Any, what: str) -> Any:
@@ -61,7 +66,7 @@ def head(array: jax.Array, size: int) -> jax.Array:
     """`array[:size]`, without compiling a program for each new size."""
     if size == len(array):
         return array
-    return jax.device_put(np.asarray(array)[:size]) if is_concrete(array) else array[:size]
+    return jax.device_put(on_host(array)[:size]) if is_concrete(array) else array[:size]
 
 
 def padded(array: Any, size: int, fill: int) -> Any:
@@ -114,5 +119,5 @@ def only_if(needed: jax.Array, compute: Callable[[], Any], otherwise: Any) -> An
     A concrete flag is decided on the host, so what is not needed is not compiled either.
     """
     if is_concrete(needed):
-        return compute() if needed else otherwise
+        return compute() if on_host(needed) else otherwise
     return jax.lax.while_loop(lambda state: state[0], lambda _: (jnp.bool(False), compute()), (needed, otherwise))[1]

@@ -23,7 +23,7 @@ from jaxsemiring.errors import TooLargeError
 from jaxsemiring.events.events import AnySymbol
 from jaxsemiring.numerics import batches, memory
 from jaxsemiring.numerics.batches import Layout
-from jaxsemiring.numerics.staging import bucket
+from jaxsemiring.numerics.staging import bucket, on_host
 from jaxsemiring.sampling import walk
 from jaxsemiring.sampling.walk import Plan
 from jaxsemiring.semirings import elements
@@ -31,7 +31,7 @@ from jaxsemiring.strings.status import Status
 
 LEAST_CAPACITY = 1 << 15  # Filling so much costs far less than compiling for a smaller size.
 _SLAB_BLOCKS = 16
-# Once a string has used so many draws, or the corpus has so many parts, an eager call makes sure that the walk will end.
+# Past so many draws in a string, or parts in the corpus, an eager call makes sure that the walk will end.
 _PATIENT_DRAWS, _PATIENT_PARTS = 1 << 18, 1 << 25
 _DISCOUNT = 2.0**-33  # Even the longest path allowed loses only a thousandth by it.
 
@@ -56,6 +56,7 @@ def make_plan(job: Job) -> Plan:
     """The first two stages."""
     seed, source, demand = job
     counter = source.counter(demand.masks, demand.grid, demand.bounded)
+    cells: Any
     if demand.windows:
         weighed = weigh(counter, demand, source.cell_size)
         table, (cells, status) = weighed.table, allocate(seed, weighed, demand)
@@ -87,7 +88,7 @@ class Alone:
 
     def read(self, results: Any) -> Any:
         """Results on the host, with a leading axis of members."""
-        return jax.tree.map(lambda leaf: np.asarray(leaf)[None], results)
+        return jax.tree.map(lambda leaf: leaf[None], on_host(results))
 
     def give(self, values: np.ndarray) -> Any:
         """The inverse of `read`."""
@@ -112,7 +113,7 @@ class Together:
         return batches.run(Stage(stage, tuple(sizes.items())), arguments, None, self.layout)
 
     def read(self, results: Any) -> Any:
-        return jax.device_get(batches.collected(results, self.layout))
+        return on_host(batches.collected(results, self.layout))
 
     def give(self, values: np.ndarray) -> Any:
         return values
@@ -154,7 +155,7 @@ def draw_eagerly(job: Job, capacity: int | None, lanes: int, runner: Alone | Tog
         if not progress.busy.any():
             break
         is_long = (progress.longest > _PATIENT_DRAWS) | (progress.parts > _PATIENT_PARTS)
-        for index in np.flatnonzero(unchecked & progress.busy & is_long):
+        for index in np.flatnonzero(unchecked & progress.busy & is_long).tolist():
             unchecked[index] = False
             if error := _endless(runner.member(job, index)):
                 runner.refuse(error)
@@ -188,12 +189,15 @@ def _endless(job: Job) -> TooLargeError | None:
     If each part of a string is discounted a little, the weight of a cell falls in proportion to its mean length.
     """
     seed, source, demand = job
-    if not demand.windows:  # Counting an event that never occurs gives a table whose first cell holds every path.
-        nothing = source.mask(AnySymbol() & ~AnySymbol(), stacked=False)
-        masks, grid, reach, cells = [nothing], Grid((1,), (False,)), [np.int32(0)], np.zeros(demand.slots, int)
-    else:
+    cells: Any
+    reach: list[Any]
+    if demand.windows:
         weighed = weigh(source.counter(demand.masks, demand.grid, demand.bounded), demand, source.cell_size)
-        masks, grid, reach, cells = demand.masks, weighed.table.grid, weighed.reach, allocate(seed, weighed, demand)[0]
+        masks, grid, reach = demand.masks, weighed.table.grid, weighed.reach
+        cells, _ = allocate(seed, weighed, demand)
+    else:  # Counting an event that never occurs gives a table whose one cell holds every path.
+        masks, grid, reach = [source.mask(AnySymbol() & ~AnySymbol(), False)], Grid((1,), (False,)), [np.int32(0)]
+        cells = np.zeros(demand.slots, int)
     cells = np.asarray(cells)[: int(demand.num_strings)]
     whole, discounted = (
         np.asarray(source.discounted(masks, grid, discount).table(grid, reach).law)[cells]

@@ -19,7 +19,7 @@ from jaxsemiring.counts.source import Source, single_source
 from jaxsemiring.counts.windows import string_laws
 from jaxsemiring.events.events import Event
 from jaxsemiring.numerics.double import double
-from jaxsemiring.numerics.staging import bucket, head, is_concrete, is_eager
+from jaxsemiring.numerics.staging import bucket, head, is_concrete, is_eager, on_host
 from jaxsemiring.sampling.failures import failure
 from jaxsemiring.semirings.base import Semiring
 from jaxsemiring.strings.status import Status, first_failure, require_distribution
@@ -50,7 +50,7 @@ def count_log_probs(machine: Any, event: Event, max_count: int) -> Float[Array, 
     mask = source.mask(event, stacked=False)
     room = table_room(max_count + 1, source.cell_size) if is_eager(source, mask) else bucket(max_count + 1, 16)
     logs, status = _count_law(source.anonymous(), mask, np.int32(max_count), grid=Grid((room,), (False,)))
-    if is_concrete(status, mask) and status == Status.INVALID:
+    if is_concrete(status, mask) and on_host(status) == Status.INVALID:
         source.check()
     require_distribution(status, mask)
     return head(logs, max_count + 1)
@@ -104,15 +104,15 @@ def log_evidence(
     """
     source, num_strings = single_source(machine, "log_evidence"), checked_count(num_strings, "num_strings", MAX_STRINGS)
     parts = all_parts(given, max_length, lengths, batched=False)
-    # Under `grad` alone the weights are known too, so the value is an eager call, and shows how much of the table matters.
+    # Under `grad` alone the weights are known too. The value is then an eager call, which shows how far counts reach.
     still = source if is_concrete(source) else lax.stop_gradient(source)
     eager = is_eager(still, parts)
     demand = demand_of(parts, source, num_strings, max_count, shared=eager)
     value, source_status, status, reach = _evidence(still.anonymous(), demand)
-    if eager and source_status == Status.INVALID:
+    if eager and on_host(source_status) == Status.INVALID:
         still.check()
     require_distribution(source_status, parts)
-    if eager and status == Status.UNCERTIFIED:
+    if eager and on_host(status) == Status.UNCERTIFIED:
         with jax.enable_x64(True):
             raise failure(Status.UNCERTIFIED, still, parts, demand, None)
     if is_concrete(source):
@@ -139,7 +139,7 @@ def _evidence(source: Source, demand: Demand) -> tuple[Array, Int[Array, ""], In
 
 
 def _as(value: Array, dtype: Any) -> Array:
-    return jax.device_put(np.asarray(value, dtype)) if is_concrete(value) else value.astype(dtype)
+    return jax.device_put(on_host(value).astype(dtype)) if is_concrete(value) else value.astype(dtype)
 
 
 @double

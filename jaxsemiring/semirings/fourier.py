@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 import jax.numpy as jnp
-import scipy.fft
+import scipy
 from jax import lax
 from jaxtyping import Array, Bool, Float
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Int
 
 from jaxsemiring.errors import DivergenceError, InfeasibleError, TooLargeError
-from jaxsemiring.numerics.staging import is_concrete
+from jaxsemiring.numerics.staging import is_concrete, on_host
 
 NOTHING_ACCEPTED = "the machine accepts nothing: no path of nonzero weight leads from an initial state to a final one"
 
@@ -75,5 +75,5 @@ def first_failure(status: ArrayLike, *failures: tuple[ArrayLike, Status]) -> Int
 
 def require_distribution(status: Int[Array, ""], *arguments: Any) -> None:
     """Raise if a model defines no distribution, unless it or the caller's other `arguments` are traced."""
-    if is_concrete(status, arguments) and (failure := Status(int(status))) != Status.OK:
+    if is_concrete(status, arguments) and (failure := Status(int(on_host(status)))) != Status.OK:
         raise InfeasibleError(NOTHING_ACCEPTED) if failure == Status.INFEASIBLE else failure.error()

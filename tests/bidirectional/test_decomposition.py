@@ -61,6 +61,7 @@ def test_no_smaller_encoder_than_the_least_will_do():
 
 
 @pytest.mark.parametrize("build", [bi.bimachine, bi.decompose])
+@pytest.mark.filterwarnings("ignore:unknown symbols")
 def test_scores_eagerly_and_under_jit(build, compilations):
     machine = unambiguous(1)
     model, strings = build(machine), [*WORDS, [], ["b", "?", "a"], list("ab" * 8)]
@@ -111,6 +112,7 @@ def test_tags_are_the_encoders_own_states_on_the_letters_after():
         latent.encode(words("02"))
 
 
+@pytest.mark.filterwarnings("ignore:unknown symbols")
 def test_a_machine_of_the_empty_string_alone():
     machine = js.Automaton.from_arcs([], {0: 2.0}, {0: 1.0})
     latent = bi.decompose(machine)

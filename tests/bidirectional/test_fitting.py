@@ -83,6 +83,7 @@ def alternate(kept, position, length):
     return position - (2 * position >= length)
 
 
+@pytest.mark.filterwarnings("ignore:unknown symbols")
 def test_two_layers_map_a_n_b_n_to_a_regular_language():
     flow = bi.Flow(machines.machine([(0, 1, "a", 0.5), (1, 0, "b", 1.0)], {0: 0.5}), [alternate] * 2)
     nested, alternating = ([list(word(n)) for n in range(8)] for word in (lambda n: "a" * n + "b" * n, "ab".__mul__))

@@ -23,6 +23,7 @@ def test_importing_loads_no_network_library():
 
 
 @pytest.mark.thorough
+@pytest.mark.filterwarnings("ignore:unknown symbols")
 def test_a_neural_generator_is_normalised_and_samples_its_own_law():
     """The corpus has strings of at most three letters, so that little mass is past the enumeration."""
     corpus, config = words("0", "01", "11", "011", ""), neural.LSTMConfig(num_layers=1, hidden_size=8, dropout=0)

@@ -76,8 +76,14 @@ def test_a_slow_ring_is_solved_or_refused():
     states = np.arange(STATES)
     ring = large(states, np.roll(states, -1), np.full(STATES, -(2.0**-9)), {0: 0.0})
     assert js.pathsum(ring) == pytest.approx(-np.log1p(-np.exp(-STATES / 512)), abs=1e-6)
+    slow = ring.replace(weights=ring.weights / 2**12, final=np.where(states % 97, -np.inf, states / 1000))
+    stops = states[::97]
+    right = np.logaddexp.reduce(np.asarray(slow.final, float)[stops] - stops / 2**21) - np.log(
+        -np.expm1(-STATES / 2**21)
+    )
+    assert js.pathsum(slow) == pytest.approx(right, rel=2e-7)  # By a closure, once iteration has given up.
     with pytest.raises(js.TooLargeError, match="did not converge"):
-        js.pathsum(ring.replace(weights=ring.weights / 2**12, final=np.where(states % 97, -np.inf, states / 1000)))
+        js.pathsum(slow.padded(5000, ARCS))
 
 
 @pytest.mark.thorough

@@ -3,9 +3,8 @@
 from typing import TypeAlias
 
 import numpy as np
+import scipy
 from jaxtyping import Bool, Float, Int
-from scipy import sparse
-from scipy.sparse import csgraph
 
 from jaxsemiring.errors import TooLargeError
 
@@ -71,13 +70,15 @@ def only(ids: Ids | int, size: int) -> Flags:
     return flags
 
 
-def adjacency(source: Ids, target: Ids, size: int) -> sparse.csr_array:
-    return sparse.csr_array((np.ones(len(source)), (source, target)), shape=(size, size))
+def adjacency(source: Ids, target: Ids, size: int) -> scipy.sparse.csr_array:
+    return scipy.sparse.csr_array((np.ones(len(source)), (source, target)), shape=(size, size))
 
 
 def components(source: Ids, target: Ids, size: int) -> Ids:
     """Each state's strongly connected component. An arc lies on a cycle exactly if both its ends are in one."""
-    return csgraph.connected_components(adjacency(source, target, size), connection="strong")[1].astype(int)
+    return scipy.sparse.csgraph.connected_components(adjacency(source, target, size), connection="strong")[1].astype(
+        int
+    )
 
 
 def reachable(source: Ids, target: Ids, starts: Flags) -> Flags:
@@ -101,7 +102,7 @@ def _search(source: Ids, target: Ids, starts: Flags) -> tuple[Ids, Ids]:
     """The states in breadth-first order, and the parent of each."""
     root, first = len(starts), np.flatnonzero(starts)
     graph = adjacency(np.append(source, np.full(len(first), root)), np.append(target, first), root + 1)
-    order, parent = csgraph.breadth_first_order(graph, root)
+    order, parent = scipy.sparse.csgraph.breadth_first_order(graph, root)
     return order[1:], parent
 
 

@@ -4,7 +4,7 @@ import collections
 from collections.abc import Iterable
 
 import numpy as np
-from scipy.sparse import csgraph
+import scipy
 
 from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.automata.constructions import host, logs
@@ -53,7 +53,7 @@ def _minimal(machine: HostMachine, rounding: logs.Rounding) -> HostMachine:
 
     # A state's scale is the weight of its first ending, in order of length and then of symbols. Equivalent states have
     # the same first ending, so it serves as well as the sum of all endings would, and it is never infinite.
-    distance = csgraph.dijkstra(adjacency(target, source, end + 1), indices=end, unweighted=True)
+    distance = scipy.sparse.csgraph.dijkstra(adjacency(target, source, end + 1), indices=end, unweighted=True)
     nearer = np.flatnonzero(distance[target] < distance[source])
     first = nearer[least_of_each(source[nearer], label[nearer])]
     parent, step = np.append(target[first], end), np.append(weights[first], 0)
