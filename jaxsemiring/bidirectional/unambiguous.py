@@ -41,7 +41,7 @@ class Subsets(NamedTuple):
     """A complete deterministic automaton, with start 0, whose states are sets of a machine's."""
 
     table: Int[np.ndarray, "subsets symbols"]
-    members: scipy.sparse.csc_array
+    members: "scipy.sparse.csc_array"
     """A row for each subset, with ones at its states."""
 
 

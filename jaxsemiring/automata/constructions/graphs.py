@@ -70,7 +70,7 @@ def only(ids: Ids | int, size: int) -> Flags:
     return flags
 
 
-def adjacency(source: Ids, target: Ids, size: int) -> scipy.sparse.csr_array:
+def adjacency(source: Ids, target: Ids, size: int) -> "scipy.sparse.csr_array":
     return scipy.sparse.csr_array((np.ones(len(source)), (source, target)), shape=(size, size))
 
 
