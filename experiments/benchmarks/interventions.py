@@ -23,7 +23,8 @@ machines = list({SECTION7})
 strings = [max(round(n / float(js.expected_length(m))), 1) for m, n in zip(machines, json.loads(sys.argv[1]))]
 for _ in range(2):  # The first round compiles.
     start = time.perf_counter()
-    symbols = sum(int(jax.device_get(js.sample(jax.random.key(0), m, n).lengths).sum()) for m, n in zip(machines, strings))
+    corpora = (js.sample(jax.random.key(0), m, n) for m, n in zip(machines, strings))
+    symbols = sum(int(jax.device_get(corpus.lengths).sum()) for corpus in corpora)
     seconds = time.perf_counter() - start
 print(seconds / symbols)
 """

@@ -22,6 +22,7 @@ from jaxsemiring.automata.literals import (
     warn_of_loss,
 )
 from jaxsemiring.linalg.graph import Graph
+from jaxsemiring.numerics.programs import program
 from jaxsemiring.numerics.staging import is_concrete, known_true
 from jaxsemiring.semirings import elements
 from jaxsemiring.semirings.base import Semiring
@@ -237,7 +238,7 @@ def _as_weights(s: Semiring, given: Any) -> Element:
     return weights
 
 
-@jax.jit
+@program(light=True)
 def _convert(old: Semiring, new: Semiring, present: Array, params: Params) -> tuple[Params, Float[Array, ""]]:
     """The converted weights, and the logarithm of one that they cannot hold, or 0 if there is none."""
     logs = [old.to_log(part) for part in params]
@@ -261,7 +262,7 @@ def _is_out_of_range(s: Semiring, weights: Element, ndim: int) -> Bool[Array, "*
     return flags
 
 
-@jax.jit
+@program(light=True)
 def _invalid_weights(s: Semiring, present: Array, params: Params) -> tuple[Array, Params]:
     flags = Params(present & ~s.is_valid(params.weights), ~s.is_valid(params.initial), ~s.is_valid(params.final))
     return flags.weights.any(-1) | flags.initial.any(-1) | flags.final.any(-1), flags

@@ -5,7 +5,6 @@ and only if nothing is owed. A string takes the first choice at which the runnin
 """
 
 import dataclasses
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -22,6 +21,7 @@ from jaxsemiring.counts.limits import MAX_TABLE_ENTRIES
 from jaxsemiring.counts.source import LOST, NOTHING, STOP, Step
 from jaxsemiring.linalg.graph import Graph
 from jaxsemiring.numerics import logspace
+from jaxsemiring.numerics.programs import program
 from jaxsemiring.numerics.staging import batch_max, running_sums
 from jaxsemiring.strings.alphabet import EPSILON
 
@@ -163,7 +163,7 @@ def _get(array: Array, index: Any) -> Array:
     return array.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
-@functools.partial(jax.jit, static_argnames="has_epsilon")
+@program(static_argnames="has_epsilon")
 def choices(
     graph: Graph,
     final: Float[Array, " states"],
@@ -222,7 +222,7 @@ def choices(
     return dataclasses.replace(result, thresholds=lax.fori_loop(jnp.int32(0), needed, tabulate, blank))
 
 
-@functools.partial(jax.jit, static_argnames="has_epsilon")
+@program(static_argnames="has_epsilon")
 def _spelled(
     arc: Array, label: Array, parts: Array, path_lengths: Array, has_epsilon: bool
 ) -> tuple[Array, Array, Array]:

@@ -3,7 +3,6 @@
 Weights here are float64 logarithms, so `distribution` runs inside `double`.
 """
 
-import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -18,6 +17,7 @@ from jaxsemiring.linalg.graph import Graph
 from jaxsemiring.linalg.solve import prepare, rounding_of
 from jaxsemiring.linalg.system import System, in_units, solution
 from jaxsemiring.numerics import logspace
+from jaxsemiring.numerics.programs import program
 from jaxsemiring.semirings.base import Law
 from jaxsemiring.strings.status import Status, first_failure, require_distribution
 
@@ -71,7 +71,7 @@ def distribution(machine: Automaton, differentiable: bool, shared: bool = True) 
     return _solved(prepare(graph, len(final), rounding), graph, final, invalid, rounding, differentiable)
 
 
-@functools.partial(jax.jit, static_argnames="differentiable")
+@program(static_argnames="differentiable")
 def _solved(
     system: System, graph: Graph, final: Array, invalid: Array, rounding: Array, differentiable: bool
 ) -> Distribution:

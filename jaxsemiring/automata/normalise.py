@@ -1,9 +1,7 @@
 """New weights on the same arcs, under which every state's choices sum to 1."""
 
 import dataclasses
-import functools
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
@@ -13,6 +11,7 @@ from jaxsemiring.errors import InfeasibleError
 from jaxsemiring.linalg.graph import Graph, reaching
 from jaxsemiring.numerics import logspace
 from jaxsemiring.numerics.double import double
+from jaxsemiring.numerics.programs import program
 from jaxsemiring.numerics.staging import head, known_true
 from jaxsemiring.semirings import elements
 from jaxsemiring.semirings.base import Law, Semiring
@@ -39,11 +38,8 @@ def push(machine: Automaton) -> Automaton:
     """
     params, status = push_to(probabilistic(machine, "push"), machine.semiring)
     require_distribution(status)
-    sizes = len(machine.source), machine.num_states, machine.num_states
-    params = Params(
-        *(jax.tree.map(functools.partial(head, size=n), part) for part, n in zip(params, sizes, strict=True))
-    )
-    return dataclasses.replace(machine, **params._asdict())
+    initial, final = head((params.initial, params.final), machine.num_states)
+    return dataclasses.replace(machine, weights=head(params.weights, len(machine.source)), initial=initial, final=final)
 
 
 @double
@@ -53,7 +49,7 @@ def push_to(machine: Automaton, s: Semiring, *, differentiable: bool) -> tuple[P
     return _pushed(machine, solved, s), solved.status
 
 
-@jax.jit
+@program(light=True)
 def _pushed(machine: Automaton, solved: Distribution, s: Semiring) -> Params:
     return solved.answer(Params(*map(s.from_log, solved.pushed(machine))), machine)
 
@@ -74,7 +70,7 @@ def uniform(machine: Automaton) -> Automaton:
     return result
 
 
-@jax.jit
+@program(light=True)
 def _uniform(machine: Automaton, invalid: Array) -> tuple[Automaton, Array]:
     s = machine.semiring if Law.PROBABILISTIC in machine.semiring.laws else Real()
     dtype = elements.float_dtype(machine.params) or jnp.result_type(float)

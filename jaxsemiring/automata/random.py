@@ -1,6 +1,5 @@
 """Random probabilistic deterministic automata."""
 
-import functools
 import itertools
 import string
 from typing import NamedTuple
@@ -13,6 +12,7 @@ from jaxtyping import Array, Bool, Int, PRNGKeyArray
 from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.automata.literals import require_size
 from jaxsemiring.linalg.graph import Graph, reaching
+from jaxsemiring.numerics.programs import program
 from jaxsemiring.numerics.staging import known_true
 from jaxsemiring.semirings.real import Real
 from jaxsemiring.strings.alphabet import Alphabet
@@ -48,7 +48,7 @@ def random_pdfa(
     return machine
 
 
-@functools.partial(jax.jit, static_argnames=("num_states", "num_symbols"))
+@program(static_argnames=("num_states", "num_symbols"))
 def _random_pdfa(
     key: PRNGKeyArray, num_states: int, num_symbols: int, arc_prob: float, accept_prob: float, draws: int
 ) -> tuple[Automaton, Array]:

@@ -43,7 +43,7 @@ def string_weight(machine: Automaton, strings: Strings, *, width: int | None = N
     else:
         weights = read(shared, route, text, width, None, differentiable=True)
     weights = certified(machine, _spoilt(machine.semiring, weights, text.failed, invalid))
-    return jax.tree.map(lambda leaf: head(leaf, len(corpus)), weights)
+    return head(weights, len(corpus))
 
 
 def log_prob(machine: Automaton, strings: Strings, *, width: int | None = None) -> Float[Array, " strings"]:

@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.automata.choices import Choices, choices
 from jaxsemiring.automata.distribution import distribution
-from jaxsemiring.automata.sums import SHARED_STATES, START, event_mask, rooted_logs
+from jaxsemiring.automata.sums import SHARED_STATES, START, anonymous, event_mask, rooted_logs
 from jaxsemiring.automata.table import Recurrence, count_table, recurrence
 from jaxsemiring.counts.grid import Grid, box
 from jaxsemiring.counts.source import Table, source_of
@@ -20,6 +20,7 @@ from jaxsemiring.events.events import Event, mask_of
 from jaxsemiring.linalg.graph import Graph
 from jaxsemiring.linalg.solve import MAX_DENSE_STATES, prepare, rounding_of, solved
 from jaxsemiring.numerics import logspace
+from jaxsemiring.numerics.programs import program
 from jaxsemiring.numerics.staging import is_concrete, padded
 from jaxsemiring.semirings import elements
 from jaxsemiring.semirings.base import Law
@@ -63,12 +64,12 @@ class MachineCounter:
         return choices(graph, final, self.label, events, self.rounding, table.grid, table.sums, cells, self.has_epsilon)
 
 
-@jax.jit
+@program(light=True)
 def _law(sums: Float[Array, "*cells states"], backward: Float[Array, " states"]) -> Float[Array, "*cells"]:
     return logspace.over(sums[..., START], backward[START])
 
 
-@jax.jit
+@program(light=True)
 def _tilted_faces(
     graph: Graph, events: Array, table: Table, reach: list[Array], is_cut: list[Array], slopes: Array
 ) -> tuple[Graph, Float[Array, " states"]]:
@@ -103,7 +104,7 @@ class MachineSource:
 
     @property
     def dtype(self) -> Any:
-        return elements.float_dtype(self.machine.params)
+        return elements.float_dtype(anonymous(self.machine).params)
 
     @property
     def parts_are_symbols(self) -> bool:
@@ -138,7 +139,7 @@ class MachineSource:
         return np.stack([own_mask(index) for index in range(len(arcs))])
 
     def anonymous(self) -> "MachineSource":
-        return MachineSource(dataclasses.replace(self.machine, alphabet=Alphabet()))
+        return MachineSource(anonymous(self.machine))
 
     def counter(
         self, masks: Sequence[Array], grid: Grid, bounded: bool, differentiable: bool = False
@@ -182,24 +183,23 @@ class MachineSource:
         self.machine.check_weights()
 
     def tamed(self) -> "MachineSource":
-        return MachineSource(_tamed(self.machine))
+        return MachineSource(_tamed(self.machine, self.dtype))
 
     def widest_gap(self, mask: Bool[Any, " arcs"]) -> int:
         # A path with more occurrences than there are states, or arcs in the event, has a cycle to drop.
         return min(self.machine.num_states + 1, int(np.sum(np.asarray(mask))))
 
 
-@jax.jit
+@program(light=True)
 def _discounted(graph: Graph, final: Array, invalid: Array, discount: Array) -> tuple[Graph, Array, Array]:
     is_start = graph.source == len(final) - 1
     graph = graph._replace(weights=graph.weights - jnp.where(is_start, 0, discount))
     return graph, jnp.zeros_like(final), first_failure(Status.OK.value, (invalid, Status.INVALID))
 
 
-@jax.jit
-def _tamed(machine: Automaton) -> Automaton:
+@program(light=True, static_argnums=1)
+def _tamed(machine: Automaton, dtype: Any) -> Automaton:
     """Each state's arcs share a weight of at most a half."""
-    dtype = elements.float_dtype(machine.params)
     given = machine.graph.weights, machine.initial, machine.final
     arcs, initial, final = ((~machine.semiring.is_zero(part)).astype(dtype) for part in given)
     weights = arcs / (2 * jax.ops.segment_sum(arcs, machine.source, machine.num_states) + 1)[machine.source]
@@ -209,4 +209,4 @@ def _tamed(machine: Automaton) -> Automaton:
 @source_of.register
 def _(machine: Automaton, purpose: str) -> MachineSource:
     machine.semiring.require(Law.PROBABILISTIC, purpose)
-    return MachineSource(dataclasses.replace(machine, **elements.promoted(machine.params, jnp.float32)._asdict()))
+    return MachineSource(machine)

@@ -17,6 +17,7 @@ from jaxsemiring.linalg.solve import prepare, rounding_of
 from jaxsemiring.linalg.system import System, solution
 from jaxsemiring.numerics import logspace
 from jaxsemiring.numerics.double import double
+from jaxsemiring.numerics.programs import program
 from jaxsemiring.numerics.staging import head, padded
 from jaxsemiring.strings.status import require_distribution
 
@@ -137,20 +138,20 @@ def _flow(machine: Automaton, differentiable: bool) -> _Flow:
     return _Flow(solved, inward, prepare(inward, len(solved.final), rounding_of(machine.params)))
 
 
-@jax.jit
+@program(light=True)
 def _inward(solved: Distribution) -> Graph:
     arcs, _ = solved.local()
     return solved.graph._replace(weights=arcs).reversed()
 
 
-@functools.partial(jax.jit, static_argnames="differentiable")
+@program(static_argnames="differentiable")
 def _visits(flow: _Flow, differentiable: bool) -> Float[Array, " states"]:
     """The logarithm of the mean number of visits to each state."""
     start = jnp.full_like(flow.solved.final, -jnp.inf).at[START].set(0)
     return solution(flow.system, flow.inward, start, differentiable)
 
 
-@jax.jit
+@program(light=True)
 def _summed(machine: Automaton, mask: Array, flow: _Flow, log_visits: Array) -> _Averages:
     visits = jnp.exp(log_visits)
     counts = jnp.exp(logspace.times(log_visits[flow.solved.graph.source], flow.inward.weights))
@@ -162,7 +163,7 @@ def _summed(machine: Automaton, mask: Array, flow: _Flow, log_visits: Array) -> 
     return flow.solved.answer(averages, machine)
 
 
-@jax.jit
+@program(light=True)
 def _entropies_of(machine: Automaton, solved: Distribution) -> Any:
     return solved.answer(_entropies(solved)[: machine.num_states], machine)
 

@@ -13,7 +13,8 @@ from jaxsemiring.events.events import Event, mask_of
 from jaxsemiring.linalg.graph import Graph
 from jaxsemiring.linalg.solve import is_solved_in_logs, iterates, prepare, rounding_of, solve_once, solved
 from jaxsemiring.numerics.double import double, narrowed, widened
-from jaxsemiring.numerics.staging import bucket, head, is_concrete, known_true, on_host
+from jaxsemiring.numerics.programs import program
+from jaxsemiring.numerics.staging import bucket, head, is_concrete, is_eager, known_true, on_host
 from jaxsemiring.semirings import elements
 from jaxsemiring.semirings.base import Law
 from jaxsemiring.semirings.elements import Element
@@ -53,7 +54,7 @@ def pathsum(machine: Automaton) -> Element:
 def backward(machine: Automaton) -> Element:
     """For each state, the sum of the paths from it, final weights included. Cost and errors are those of `pathsum`."""
     _, sums = _sums(machine)
-    return certified(machine, jax.tree.map(lambda leaf: head(leaf, machine.num_states), sums))
+    return certified(machine, head(sums, machine.num_states))
 
 
 def forward(machine: Automaton) -> Element:
@@ -65,20 +66,23 @@ def forward(machine: Automaton) -> Element:
 
 def _sums(machine: Automaton) -> tuple[Element, Element]:
     """The pathsum, and the sums from each state of the `canonical` machine."""
+    if Law.PROBABILISTIC in checked_machine(machine).semiring.laws and is_eager(machine):
+        return _by_shared_programs(machine)
     machine, invalid = canonical(machine)
     if is_solved_in_logs(machine.semiring):
-        return _in_double(machine, invalid)
+        return _widely(machine, invalid)
     return _in_own_semiring(machine, invalid, None, differentiable=True)
 
 
 @double
-def _in_double(machine: Automaton, invalid: Array, *, differentiable: bool) -> tuple[Element, Element]:
-    rounding = rounding_of(machine.params)
-    if Law.PROBABILISTIC not in machine.semiring.laws or not is_concrete(machine):
-        return _widely(machine, invalid, rounding, differentiable)
-    # The same steps as separate programs, so that the closure is the one that other machines and functions compiled.
-    graph, final, _ = rooted_logs(machine)
-    return _from_logs(machine, solved(prepare(graph, len(final), rounding), final))
+def _by_shared_programs(machine: Automaton) -> tuple[Element, Element]:
+    """The steps of `_widely` as separate programs, so that the closure is the one that other calls have compiled."""
+    bare = anonymous(machine)
+    graph, final, invalid = rooted_logs(bare)
+    sums = _from_logs(bare, solved(prepare(graph, len(final), rounding_of(bare.params)), final))
+    if known_true(invalid):
+        machine.check_weights()
+    return sums
 
 
 @functools.partial(jax.jit, static_argnames="differentiable")
@@ -90,13 +94,14 @@ def _in_own_semiring(
     return elements.take(sums, START), elements.take(sums, slice(machine.num_states))
 
 
+@double
 @functools.partial(jax.jit, static_argnames="differentiable")
-def _widely(machine: Automaton, invalid: Array, rounding: Array, differentiable: bool) -> tuple[Element, Element]:
-    sums = _in_own_semiring(widened(machine), invalid, rounding, differentiable)
+def _widely(machine: Automaton, invalid: Array, *, differentiable: bool) -> tuple[Element, Element]:
+    sums = _in_own_semiring(widened(machine), invalid, rounding_of(machine.params), differentiable)
     return narrowed(sums, elements.float_dtype(machine.params))
 
 
-@jax.jit
+@program(light=True)
 def _from_logs(machine: Automaton, logs: Array) -> tuple[Element, Element]:
     sums = tuple(map(machine.semiring.from_log, (logs[START], logs[: machine.num_states])))
     return narrowed(sums, elements.float_dtype(machine.params))
@@ -128,21 +133,25 @@ def event_mask(event: Event, machine: Automaton) -> Bool[Any, " arcs"]:
     return mask_of(event, on_host(arcs) if is_concrete(event) else arcs)
 
 
+def anonymous(machine: Automaton) -> Automaton:
+    """The machine without an alphabet, which no program should depend on, and with weights of at least float32."""
+    return dataclasses.replace(machine, alphabet=Alphabet(), **elements.promoted(machine.params, jnp.float32)._asdict())
+
+
 def canonical(machine: Automaton) -> tuple[Automaton, Bool[Array, ""]]:
     """The machine as compiled programs take it, and whether it has an invalid weight, which raises if it is concrete.
 
     It has no alphabet, and is padded if it is small, so that many machines share one program.
     """
     invalid = checked_machine(machine).check_weights()
-    params = elements.promoted(machine.params, jnp.float32)
-    machine = dataclasses.replace(machine, alphabet=Alphabet(), has_epsilon=True, **params._asdict())
+    machine = dataclasses.replace(anonymous(machine), has_epsilon=True)
     sizes = max(machine.num_states, _FEWEST_STATES), max(len(machine.source), _FEWEST_ARCS)
     if Law.PROBABILISTIC in machine.semiring.laws and sizes != (machine.num_states, len(machine.source)):
         machine = _padded(machine, *sizes)
     return machine, invalid
 
 
-_padded = jax.jit(Automaton.padded, static_argnums=(1, 2))
+_padded = program(Automaton.padded, light=True, static_argnums=(1, 2))
 
 
 def rooted(machine: Automaton) -> tuple[Graph, Element]:
@@ -172,6 +181,6 @@ def rooted_logs(machine: Automaton, shared: bool = True) -> tuple[Graph, Float[A
     return _rooted_logs(machine, states, arcs)
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2))
+@program(light=True, static_argnums=(1, 2))
 def _rooted_logs(machine: Automaton, states: int, arcs: int) -> tuple[Graph, Array, Array]:
     return *rooted(in_logs(machine).padded(states, arcs)), machine.check_weights()

@@ -16,11 +16,11 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxsemiring.automata.sums import START
 from jaxsemiring.counts.grid import Grid
 from jaxsemiring.counts.limits import check_table
-from jaxsemiring.linalg.dense import DenseSystem
 from jaxsemiring.linalg.graph import Graph
 from jaxsemiring.linalg.solve import MAX_DENSE_STATES, prepare
 from jaxsemiring.linalg.system import System, solution
 from jaxsemiring.numerics import logspace
+from jaxsemiring.numerics.programs import program
 from jaxsemiring.numerics.staging import batch_max, only_if
 from jaxsemiring.semirings.real import dot
 
@@ -35,8 +35,9 @@ class Transfer(NamedTuple):
     """A0* [final, A1, A2, ...], with a block of columns for each set of events, and of rows for each free set."""
 
     matrix: Float[Array, "rows columns"]
-    """Plain floats, `floored` under the tops."""
-    tops: Float[Array, " rows"]
+    """Plain floats, which stand for themselves times e^(the row's top + the column's top)."""
+    row_tops: Float[Array, " rows"]
+    column_tops: Float[Array, " columns"]
     suspect: Bool[Array, ""]
 
 
@@ -91,7 +92,7 @@ def count_table(steps: Recurrence, grid: Grid, reach: Sequence[Any], differentia
     return only_if(suspect, exactly, sums)
 
 
-@functools.partial(jax.jit, static_argnames="free_sets")
+@program(light=True, static_argnames="free_sets")
 def _divided(graph: Graph, masks: list[Array], free_sets: tuple[int, ...]) -> tuple[Array, list[Graph]]:
     events = jnp.zeros_like(graph.source)
     for axis, mask in enumerate(masks):
@@ -101,36 +102,39 @@ def _divided(graph: Graph, masks: list[Array], free_sets: tuple[int, ...]) -> tu
     ]
 
 
-@functools.partial(jax.jit, static_argnames="axes")
+@program(static_argnames="axes")
 def _transfer(steps: Recurrence, axes: int) -> Transfer:
+    """Its systems must be dense."""
     (source, target, weights), states = steps.graph, len(steps.final)
-    size = ((1 << axes) - 1) * states
-    column = (steps.events - 1) * states + target  # It is negative for an arc in no event, which drops that arc.
-    counted = logspace.segment_logsumexp(weights, jnp.where(column < 0, -1, source * size + column), states * size)
-    columns = jnp.column_stack([steps.final, counted.reshape(states, size)])
+    width = 1 + ((1 << axes) - 1) * states
+    # The final weights are the first column. An arc in no event has none.
+    rows = jnp.append(source, jnp.arange(states, dtype=source.dtype))
+    columns = jnp.pad(jnp.where(steps.events == 0, 0, 1 + (steps.events - 1) * states + target), (0, states))
+    logs = jnp.append(jnp.where(steps.events == 0, -jnp.inf, weights), steps.final)
+    column_tops = jax.ops.segment_max(logs, columns, width)
+    counted = jnp.zeros((states, width)).at[rows, columns].add(logspace.floored(logs, column_tops[columns]))
 
-    def closed(system: DenseSystem) -> tuple[Array, Array]:
-        tops = system.closure.max(1)
-        closure = logspace.floored(system.closure, tops[:, None])
-        sums, suspect = logspace.in_plain_floats(functools.partial(dot, closure), tops, system.loops[:, None] + columns)
-        return sums, suspect | jnp.any(system.graph.weights == jnp.inf)
-
-    blocks, suspects = zip(*(closed(system) for _, system in steps.idle), strict=True)  # type: ignore[arg-type]
-    matrix = jnp.concatenate(blocks)
-    tops = matrix.max(1)
-    return Transfer(logspace.floored(matrix, tops[:, None]), tops, jnp.stack(suspects).any())
+    systems: Any = [system for _, system in steps.idle]
+    closures = jnp.concatenate([system.closure + system.loops[None] for system in systems])
+    row_tops = closures.max(1)
+    matrix = dot(logspace.floored(closures, row_tops[:, None]), counted)
+    has_infinite_arc = jnp.stack([system.graph.weights for system in systems]).max() == jnp.inf
+    return Transfer(matrix, row_tops, column_tops, logspace.is_suspect(matrix) | has_infinite_arc)
 
 
 def _by_matrix(transfer: Transfer, states: int, grid: Grid, cells: Array, recent: Array) -> tuple[Array, Array]:
+    """One product in plain floats, in which each cell has a scale of its own."""
     events = jnp.arange(1, 1 << len(grid.sizes), dtype=jnp.int32)
     rows, possible = _ahead(grid, cells, cells[:, None], events[None])
     ahead = jnp.where(possible[..., None], recent[rows], -jnp.inf).reshape(len(cells), -1)
-    columns = jnp.column_stack([jnp.where(grid.settled(cells), 0, -jnp.inf), ahead]).T
-    sums, suspect = logspace.in_plain_floats(functools.partial(dot, transfer.matrix), transfer.tops, columns)
-    if len(sums) == states:
-        return sums.T, suspect
-    own = jnp.argmax(grid.free(cells)[:, None] == jnp.array(grid.free_sets)[None], 1)
-    return sums.T.reshape(len(cells), -1, states)[jnp.arange(len(cells)), own], suspect
+    logs = jnp.column_stack([jnp.where(grid.settled(cells), 0, -jnp.inf), ahead]) + transfer.column_tops[None]
+    cell_tops = logs.max(1, keepdims=True)
+    product = dot(logspace.floored(logs, cell_tops), transfer.matrix.T)
+    sums = logspace.times(jnp.log(product), cell_tops + transfer.row_tops[None])
+    if len(transfer.matrix) > states:
+        own = jnp.argmax(grid.free(cells)[:, None] == jnp.array(grid.free_sets)[None], 1)
+        sums = sums.reshape(len(cells), -1, states)[jnp.arange(len(cells)), own]
+    return sums, logspace.is_suspect(product)
 
 
 def _by_arcs(steps: Recurrence, differentiable: bool, grid: Grid, cells: Array, recent: Array) -> tuple[Array, bool]:
@@ -172,7 +176,7 @@ def _each(function: Callable, rows: Array) -> Array:
     return jax.vmap(function)(rows) if len(rows) > 1 else function(rows[0])[None]
 
 
-@functools.partial(jax.jit, static_argnames="differentiable")
+@program(static_argnames="differentiable")
 def _filled(steps: Recurrence, grid: Grid, reach: list[Array], differentiable: bool) -> tuple[Array, Array]:
     """The table, and whether it is suspect."""
     states, last = len(steps.final), batch_max(jnp.int32(grid.front(reach)))

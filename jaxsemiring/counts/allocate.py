@@ -21,6 +21,7 @@ from jaxsemiring.counts.split import Shares, split
 from jaxsemiring.counts.tilt import Tilted, tilt
 from jaxsemiring.counts.tree import Rules
 from jaxsemiring.counts.windows import draw_cells, string_laws
+from jaxsemiring.numerics.programs import program
 from jaxsemiring.numerics.staging import bucket, is_concrete, on_host, only_if
 from jaxsemiring.strings.status import Status, first_failure
 
@@ -105,7 +106,7 @@ def allocate(seed: Seed, weighed: Weighed, demand: Demand) -> tuple[Int[Array, "
     return _cells(seed, table.law, table.grid, _sizeless(demand), weighed.reach, shares, weighed.status, stuck)
 
 
-@jax.jit
+@program
 def _cells(
     seed: Seed, law: Array, grid: Grid, demand: Demand, reach: list[Array], shares: Shares, status: Array, stuck: Array
 ) -> tuple[Array, Array]:
@@ -134,7 +135,7 @@ def fitted(grid: Grid, reach: Sequence[Any], cell_size: int | None = None) -> Gr
     return dataclasses.replace(grid, sizes=tuple(map(min, grid.sizes, rooms)))
 
 
-@jax.jit
+@program
 def _tilted(status: Array, law: Array, grid: Grid, demand: Demand, reach: list[Array]) -> tuple[Tilted, Array]:
     laws = string_laws(law, grid, demand, reach)
     possible = jnp.any(laws > -jnp.inf, range(1, laws.ndim))
@@ -148,7 +149,7 @@ def _tilted(status: Array, law: Array, grid: Grid, demand: Demand, reach: list[A
     return tilt(laws, demand.tallies, demand.num_strings), status
 
 
-@functools.partial(jax.jit, static_argnames="axes")
+@program(light=True, static_argnames="axes")
 def _by_axis(
     tallies: Sequence[Tally], tilted: Tilted, num_strings: Array, tolerance: Array, axes: int
 ) -> tuple[Float[Array, " axes"], Float[Array, ""]]:
@@ -166,7 +167,7 @@ def _by_axis(
     return jnp.stack(slopes), log_rest
 
 
-@jax.jit
+@program(light=True)
 def _verdict(
     source_status: Array,
     status: Array,

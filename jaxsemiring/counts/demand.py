@@ -132,7 +132,7 @@ def demand_of(
     def tally(axis: int, kind: type) -> Tally:
         alike = _of(kind, axes[axis])
         (low, high), (bound, unbounded) = ends.meet(alike), _extent(alike)
-        size = room_for(bound + 1, _SHARED_ROOM) if shared else bucket(bound + 1, least, steps=min(len(ranges), 2) ** 2)
+        size = _tally_room(bound + 1) if shared else bucket(bound + 1, least, steps=min(len(ranges), 2) ** 2)
         return Tally(low, low if unbounded else high, axis, kind is Containing, unbounded, size)
 
     def axis_size(axis: Sequence[_Range]) -> int:
@@ -169,6 +169,11 @@ def demand_of(
 def room_for(size: int, least: int) -> int:
     """`least`, or eight times that, or the next power of two. Small rooms cost nothing, so they can be far apart."""
     return bucket(size, least if size <= least else 8 * least)
+
+
+def _tally_room(size: int) -> int:
+    """Transforms cost the same however little of their room is used, so there is one smaller size."""
+    return _SHARED_ROOM // 4 if size <= _SHARED_ROOM // 4 else room_for(size, _SHARED_ROOM)
 
 
 def table_room(size: int, cell_size: int) -> int:

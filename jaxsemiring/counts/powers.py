@@ -5,7 +5,6 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
@@ -15,6 +14,7 @@ from jaxsemiring.counts.demand import Tally
 from jaxsemiring.counts.limits import MAX_COUNT, MAX_LOG_PRODUCT, check_table
 from jaxsemiring.counts.tree import Rules
 from jaxsemiring.numerics import logspace
+from jaxsemiring.numerics.programs import program
 from jaxsemiring.numerics.staging import on_host, only_if
 
 _FEW_COUNTS = 32  # Up to this, the safest product is as fast as any, and a traced call needs no other.
@@ -85,7 +85,7 @@ def _checked_size(rules: Rules, leaves: Sequence[int], levels: int) -> int:
     return check_tallies(rules.tallies)
 
 
-@functools.partial(jax.jit, static_argnames=("levels", "posterior", "product"))
+@program(static_argnames=("levels", "posterior", "product"))
 def by_product(
     rules: Rules, laws: Array, num_strings: Array, tolerance: Array, levels: int, posterior: bool, product: Product
 ) -> Powers:

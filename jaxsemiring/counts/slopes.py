@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
@@ -11,7 +12,8 @@ from jaxsemiring.counts.demand import Tally
 from jaxsemiring.semirings import elements
 
 _MOST_PROBES = 400
-_LONGEST_STEP = 2.0**60  # A function that still falls after this has no bottom.
+_LONGEST_STEP = 2.0**36  # A function that still falls after this has no bottom: the tallies are out of reach.
+_FAR = 2.0**60  # The upper end of an open tally.
 _LEVEL = 1e-9  # A smaller slope is none. The function has a kink there, which bisection must be able to land on.
 
 
@@ -51,26 +53,27 @@ def find_slopes(
 
     The corpus has so many `copies` of each of the log-laws, and `counts` holds the tallies of each cell.
     """
-    possible, every = (laws > -jnp.inf)[None], jnp.broadcast_to(counts[:, None], (len(counts), *laws.shape))
-    fewest = copies * jnp.min(every, 2, where=possible, initial=jnp.inf).sum(1)
-    most = copies * jnp.max(every, 2, where=possible, initial=-jnp.inf).sum(1)
     low = jnp.array([tally.low for tally in tallies], counts.dtype)
-    high = jnp.array([jnp.inf if tally.open else tally.high for tally in tallies], counts.dtype)
-    high = jnp.minimum(high, jnp.maximum(2 * most, low))
+    high = jnp.array([_FAR if tally.open else tally.high for tally in tallies], counts.dtype)
     is_range = low < high
+
+    # One sum against these gives the mass, the means and the second moments.
+    powers = jnp.pad(counts, ((1, 0), (0, 0)), constant_values=1)
+    products = powers[:, None] * powers[None]
+    least = np.where(np.eye(len(tallies)), 0, -np.inf)[None]  # Rounding must not make a variance negative.
 
     def point_at(slopes: Array) -> _Point:
         level = (jnp.abs(slopes) < _LEVEL) & is_range
         slopes = jnp.where(level, 0, slopes)
         exponents = laws + jnp.sum(slopes[:, None] * counts, 0, keepdims=True)
         shares = jnp.exp(exponents - exponents.max(1, keepdims=True))
-        shares /= shares.sum(1, keepdims=True)
-        means = jnp.sum(shares[None] * counts[:, None], 2)
-        spread = counts[:, None] - means[..., None]
-        covariance = copies * jnp.sum(shares[None, None] * spread[:, None] * spread[None], (2, 3))
+        sums = jnp.sum(shares[:, None, None] * products[None], 3)
+        moments = sums / sums[:, :1, :1]
+        means = moments[:, 0, 1:]
+        covariance = copies * jnp.maximum(moments[:, 1:, 1:] - means[:, :, None] * means[:, None], least).sum(0)
         covariance += jnp.eye(len(slopes)) * (1 + 1e-9 * covariance)  # Tallies may be certain, or fix each other.
         # A range is met at its nearer end. If the mean is inside it already, its slope stays level.
-        mean = copies * means.sum(1)
+        mean = copies * means.sum(0)
         aim = jnp.where(level, jnp.clip(mean, low, high), jnp.where(slopes > 0, low, high))
         return _Point(slopes, mean - aim, covariance)
 
@@ -99,7 +102,7 @@ def find_slopes(
         return elements.where(at_bottom, turned(point), onwards), probes + 1
 
     # The first probe has no direction, so it only turns.
-    zeros, impossible = jnp.zeros_like(low), jnp.any((high < fewest) | (low > most) | (low > high))
-    start = _Search(zeros, zeros, jnp.zeros(()), jnp.zeros(()), jnp.zeros(()), impossible)
+    zeros, zero = jnp.zeros_like(low), jnp.zeros(())
+    start = _Search(zeros, zeros, zero, zero, zero, jnp.any(low > high))
     end, _ = lax.while_loop(lambda state: ~state[0].done & (state[1] < _MOST_PROBES), probe, (start, jnp.int32(0)))
     return end.origin

@@ -13,13 +13,14 @@ from jaxtyping import Array, Bool, Int
 from jaxsemiring.counts import draws
 from jaxsemiring.counts.powers import Powers
 from jaxsemiring.counts.tree import Rules
+from jaxsemiring.numerics.programs import program
 from jaxsemiring.numerics.staging import running_sums
 
 Shares = list[tuple[Int[Array, " groups"], Bool[Array, " groups"]]]
 """For each tally, every group's part of it, and whether that is only a lower bound."""
 
 
-@jax.jit
+@program
 def split(seed: draws.Seed, rules: Rules, laws: Powers, num_strings: Int[Array, ""]) -> tuple[Shares, Bool[Array, ""]]:
     """Each string's shares given the conditions, 0 in the slots past the last, and whether some group had no way.
 

@@ -14,6 +14,7 @@ from jaxsemiring.linalg.graph import Graph
 from jaxsemiring.linalg.matrices import may_have_underflowed
 from jaxsemiring.linalg.system import System, without_loops
 from jaxsemiring.numerics import logspace, memory
+from jaxsemiring.numerics.programs import program
 from jaxsemiring.numerics.staging import batch_max, only_if
 from jaxsemiring.semirings.log import Log
 from jaxsemiring.semirings.real import dot
@@ -67,7 +68,7 @@ _LOGS = _Arithmetic(
 )
 
 
-@functools.partial(jax.jit, static_argnames=("size", "numbers"))
+@program(static_argnames=("size", "numbers"))
 def _prepared(graph: Graph, rounding: Array, size: int, numbers: _Arithmetic) -> tuple[DenseSystem, Bool[Array, ""]]:
     """The system, and whether plain floats may have lost part of it."""
     graph, loops = without_loops(graph, size, rounding)

@@ -16,6 +16,7 @@ from jaxsemiring.linalg.iteration import iterate
 from jaxsemiring.linalg.matrices import closure
 from jaxsemiring.linalg.sparse import SparseSystem
 from jaxsemiring.linalg.system import System, real_solution, solution
+from jaxsemiring.numerics.programs import program
 from jaxsemiring.numerics.staging import is_concrete, on_host
 from jaxsemiring.semirings import elements
 from jaxsemiring.semirings.base import Law, Semiring
@@ -45,7 +46,7 @@ def prepare(graph: Graph, size: int, rounding: Any, like: System | None = None) 
     return system
 
 
-@jax.jit
+@program
 def solved(system: System, v: jax.Array) -> jax.Array:
     """`system.solve(v)` as one program, which all eager callers share."""
     return system.solve(v)

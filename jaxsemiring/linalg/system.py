@@ -36,8 +36,8 @@ class System(abc.ABC):
         """The least solution A* v, or v A* if `transpose`. It is infinite where it diverges."""
         graph = self.graph.reversed() if transpose else self.graph
         v = v if transpose else logspace.times(self.loops, v)
-        finite = self.solve_finite(jnp.where(v == jnp.inf, -jnp.inf, v), transpose)
-        x = jnp.where(_infinite(graph, v), jnp.inf, finite)
+        x = self.solve_finite(jnp.where(v == jnp.inf, -jnp.inf, v), transpose)
+        x = jnp.where(_infinite(graph, v), jnp.inf, x)
         return logspace.times(self.loops, x) if transpose else x
 
 

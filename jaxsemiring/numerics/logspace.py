@@ -1,7 +1,5 @@
 """Sums and products of logarithms. Where a result is infinite its derivatives are 0, never NaN."""
 
-from collections.abc import Callable
-
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
@@ -50,18 +48,9 @@ def floored(x: Float[Array, "*shape"], top: Float[Array, "*#shape"]) -> Float[Ar
     return jnp.where(x == -jnp.inf, 0, jnp.exp(jnp.maximum(x - top, _FLOOR)))
 
 
-def in_plain_floats(
-    multiply: Callable[[Array], Array], row_tops: Float[Array, " rows"], x: Float[Array, "inner columns"]
-) -> tuple[Float[Array, "rows columns"], Bool[Array, ""]]:
-    """A matrix product of logarithms at the speed of a real one, and whether it is suspect. Not differentiable.
-
-    `multiply` applies the matrix, whose rows are `floored` under `row_tops`. Each result is then either far above all
-    that the floors added, or visibly small. Infinities make it suspect too.
-    """
-    column_tops = jnp.max(x, 0, keepdims=True)
-    product = multiply(floored(x, column_tops))
-    trusted = (product == 0) | (product > _TRUSTED)
-    return times(jnp.log(product), row_tops[:, None] + column_tops), ~trusted.all()
+def is_suspect(product: Float[Array, "..."]) -> Bool[Array, ""]:
+    """Whether a product of `floored` matrices has an entry that the floors may have changed, or met an infinity."""
+    return ~jnp.all((product == 0) | (product > _TRUSTED))
 
 
 def _relative(x: Array, top: Array) -> Array:

@@ -9,26 +9,31 @@ import jax
 from jaxsemiring.numerics import device
 from jaxsemiring.numerics.staging import is_eager
 
-_MOST_ENTRIES = 1 << 17  # On larger arrays, the best code soon pays for itself.
+_MOST_ENTRIES = 1 << 18  # On larger arrays, the best code soon pays for itself.
 
 
-def program(function: Callable | None = None, *, light: bool = False, **jit_options: Any) -> Any:
-    """Like `jax.jit`, but an eager call on small arrays on a CPU asks the compiler for less effort.
+def _has_small_arrays(*arguments: Any) -> bool:
+    return all(getattr(leaf, "size", 1) <= _MOST_ENTRIES for leaf in jax.tree.leaves(arguments))
 
-    Such a program compiles in three fifths of the time, and runs about a sixth slower. A `light` one does so little that it
-    is not optimised at all, which halves its compiling again.
+
+def program(
+    function: Callable | None = None, *, light: bool = False, is_small: Callable = _has_small_arrays, **jit_options: Any
+) -> Any:
+    """Like `jax.jit`, but an eager call on a CPU whose arguments are small asks the compiler for less effort.
+
+    That saves about two fifths of its compiling. A `light` program does so little that it is not optimised at all,
+    which halves the rest.
     """
     if function is None:
-        return functools.partial(program, light=light, **jit_options)
+        return functools.partial(program, light=light, is_small=is_small, **jit_options)
     thorough = jax.jit(function, **jit_options)
     quick = jax.jit(function, compiler_options=_options(light), **jit_options)
 
     @functools.wraps(function)
     def run(*arguments: Any, **keywords: Any) -> Any:
-        leaves = jax.tree.leaves(arguments)
-        is_small = all(getattr(leaf, "size", 1) <= _MOST_ENTRIES for leaf in leaves)
         # JAX takes compiler options only on the outermost `jit`.
-        return (quick if is_small and is_eager(leaves) and device.is_cpu() else thorough)(*arguments, **keywords)
+        is_quick = is_eager(arguments) and device.is_cpu() and is_small(*arguments)
+        return (quick if is_quick else thorough)(*arguments, **keywords)
 
     return run
 
@@ -38,7 +43,7 @@ def _options(light: bool) -> dict[str, Any]:
     options: dict[str, Any] = {}
     if jax.__version_info__ < (0, 13):
         options["xla_cpu_parallel_codegen_split_count"] = 1
-        options["xla_backend_optimization_level"] = 0 if light else 1
+        options |= {"xla_backend_optimization_level": 0} if light else {}
     if jax.__version_info__ < (0, 11):
         options["xla_cpu_use_fusion_emitters"] = False
     return options

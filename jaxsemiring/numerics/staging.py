@@ -62,19 +62,21 @@ def bucket(size: int, least: int, steps: int = 1) -> int:
     return -(-size // step) * step
 
 
-def head(array: jax.Array, size: int) -> jax.Array:
-    """`array[:size]`, without compiling a program for each new size."""
-    if size == len(array):
-        return array
-    return jax.device_put(on_host(array)[:size]) if is_concrete(array) else array[:size]
+def head(arrays: Any, size: int) -> Any:
+    """`array[:size]` for each array of a pytree, without compiling a program for each new size."""
+    if all(len(array) == size for array in jax.tree.leaves(arrays)):
+        return arrays
+    heads = jax.tree.map(lambda array: array[:size], on_host(arrays))
+    return jax.device_put(heads) if is_concrete(heads) else heads
 
 
 def padded(array: Any, size: int, fill: int) -> Any:
     """A vector lengthened to `size`, without compiling a program for each new length."""
     if size == len(array):
         return array
-    pad = np.pad if is_concrete(array) else jnp.pad
-    return pad(array, (0, size - len(array)), constant_values=fill)
+    xp: Any = np if is_concrete(array) else jnp
+    array = xp.asarray(array)
+    return xp.concatenate([array, xp.full(size - len(array), fill, array.dtype)])
 
 
 @jax.custom_batching.custom_vmap

@@ -1,6 +1,5 @@
 """The probability of constraints, and its derivatives."""
 
-import functools
 from typing import Any
 
 import jax
@@ -19,6 +18,7 @@ from jaxsemiring.counts.source import Source, single_source
 from jaxsemiring.counts.windows import string_laws
 from jaxsemiring.events.events import Event
 from jaxsemiring.numerics.double import double
+from jaxsemiring.numerics.programs import program
 from jaxsemiring.numerics.staging import bucket, head, is_concrete, is_eager, on_host
 from jaxsemiring.sampling.failures import failure
 from jaxsemiring.semirings.base import Semiring
@@ -62,7 +62,7 @@ def _count_law(source: Source, mask: Array, reach: Array, *, grid: Grid, differe
     return _checked_law(counter.table(grid, [reach]).law, counter.status, counter.poison, source.dtype)
 
 
-@functools.partial(jax.jit, static_argnames="dtype")
+@program(light=True, static_argnames="dtype")
 def _checked_law(law: Array, status: Array, poison: Array, dtype: Any) -> tuple[Array, Array]:
     lost = ~jnp.all(law < jnp.inf)
     return (Semiring.spoil(lost, law) + poison).astype(dtype), first_failure(status, (lost, Status.UNCERTIFIED))

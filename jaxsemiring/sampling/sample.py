@@ -18,7 +18,7 @@ from jaxsemiring.counts.source import Source, single_source, source_of
 from jaxsemiring.numerics import batches
 from jaxsemiring.numerics.batches import Layout
 from jaxsemiring.numerics.double import double
-from jaxsemiring.numerics.staging import bucket, head, is_concrete, is_eager
+from jaxsemiring.numerics.staging import bucket, head, is_concrete, is_eager, on_host
 from jaxsemiring.sampling import driver, walk
 from jaxsemiring.sampling.driver import Drawn, Job
 from jaxsemiring.sampling.failures import failure
@@ -77,9 +77,9 @@ def sample(
     else:
         with jax.enable_x64(True):
             drawn = driver.draw_eagerly(job, capacity, lanes, driver.Alone())
-            if (status := Status(int(drawn.status))) != Status.OK:
+            if (status := Status(int(on_host(drawn.status)))) != Status.OK:
                 raise failure(status, source, parts, demand, capacity)
-    lengths, path_lengths = head(drawn.lengths, num_strings), head(drawn.path_lengths, num_strings)
+    lengths, path_lengths = head((drawn.lengths, drawn.path_lengths), num_strings)
     return Corpus(drawn.symbols, lengths, source.alphabet, drawn.status, drawn.arcs, path_lengths)
 
 

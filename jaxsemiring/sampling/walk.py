@@ -6,10 +6,8 @@ step. After a block, each lane that has a full row of parts hands it to a slab. 
 room that the walk needs follows from the size of the corpus alone, however unequal its strings are.
 """
 
-import functools
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Int, UInt32
@@ -17,6 +15,7 @@ from jaxtyping import Array, Bool, Int, UInt32
 from jaxsemiring.counts import draws
 from jaxsemiring.counts.source import LOST, NOTHING, STOP, Walker
 from jaxsemiring.numerics import device
+from jaxsemiring.numerics.programs import program
 from jaxsemiring.numerics.staging import batch_max, running_sums
 from jaxsemiring.semirings import elements
 from jaxsemiring.strings.status import Status, first_failure
@@ -24,6 +23,7 @@ from jaxsemiring.strings.status import Status, first_failure
 BLOCK = 32
 """The steps in a block, and the parts in a row."""
 
+_FEW_LANES = 16
 _ASTRAY = 1 << 30  # The string of a lane that is lost. It is past every end, so the lane falls idle.
 
 
@@ -79,8 +79,8 @@ class Progress(NamedTuple):
 
 def lanes_for(num_strings: int) -> int:
     """Enough lanes to outweigh a step's fixed cost, yet few enough that each has several strings and stays busy."""
-    if num_strings <= 16:
-        return 4 if num_strings <= 4 else 16
+    if num_strings <= _FEW_LANES:
+        return 4 if num_strings <= 4 else _FEW_LANES
     return device.room(128 if num_strings <= 4096 else 512)
 
 
@@ -89,7 +89,7 @@ def rows_for(capacity: int, lanes: int) -> int:
     return capacity // BLOCK + 2 * lanes
 
 
-@functools.partial(jax.jit, static_argnames="lanes")
+@program(light=True, static_argnames="lanes")
 def begin(plan: Plan, *, lanes: int) -> Lanes:
     count = jnp.where(plan.status == Status.OK.value, plan.num_strings, 0)
     bounds = jnp.minimum(jnp.arange(lanes + 1, dtype=jnp.int32) * _run_length(plan, lanes), count)
@@ -113,7 +113,7 @@ def _run_length(plan: Plan, lanes: int) -> Int[Array, ""]:
     return jnp.maximum(lax.div(plan.num_strings + (lanes - 1), jnp.int32(lanes)), 1)
 
 
-@functools.partial(jax.jit, static_argnames="rows", donate_argnames="lanes")
+@program(is_small=lambda plan, lanes, _: len(lanes.end) <= _FEW_LANES, static_argnames="rows", donate_argnames="lanes")
 def advance(plan: Plan, lanes: Lanes, most: Int[Array, ""], *, rows: int) -> tuple[Lanes, Slab, Progress]:
     """Walk until every string has stopped or a slab is full. A corpus of more than `most` parts is given up."""
     width = len(lanes.end)
@@ -180,7 +180,7 @@ def _hand_over(lanes: Lanes, slab: Slab, used: Array) -> tuple[Lanes, Slab, Arra
     return lanes, elements.put(slab, place, handed_over), used + count[-1]
 
 
-@jax.jit
+@program(light=True)
 def outcome(plan: Plan, lanes: Lanes, most: Int[Array, ""]) -> tuple[Int[Array, ""], Array, Array]:
     """The status of a walk that has ended, the parts of each string, and where each lane's parts begin.
 
@@ -197,7 +197,9 @@ def outcome(plan: Plan, lanes: Lanes, most: Int[Array, ""]) -> tuple[Int[Array, 
     return status, jnp.where(is_ok & (slots < plan.num_strings), lengths, 0), jnp.where(is_ok, starts, 1 << 30)
 
 
-@functools.partial(jax.jit, static_argnames="capacity", donate_argnames="parts")
+@program(
+    is_small=lambda parts, slab, starts: len(starts) <= _FEW_LANES, static_argnames="capacity", donate_argnames="parts"
+)
 def write(parts: Int[Array, " capacity"] | None, slab: Slab, starts: Int[Array, " lanes"], *, capacity: int) -> Array:
     """Put a slab's rows in their places among the parts of the whole corpus, which begin as -1."""
     parts = jnp.full(capacity, -1, jnp.int32) if parts is None else parts

@@ -26,8 +26,9 @@ def test_logarithms_of_any_size_survive_a_sum():
 def test_a_product_in_plain_floats_is_accurate_in_every_entry_or_suspect(spread, suspect):
     rng = np.random.default_rng(spread)
     a, b = (np.where(rng.random((9, 9)) < 0.6, -np.inf, rng.normal(size=(9, 9)) * spread) for _ in "ab")
-    tops = a.max(1)
-    product, doubt = logspace.in_plain_floats(logspace.floored(a, tops[:, None]).dot, tops, b)
+    rows, columns = a.max(1, keepdims=True), b.max(0, keepdims=True)
+    plain = logspace.floored(a, rows) @ logspace.floored(b, columns)
+    product, doubt = logspace.times(jnp.log(plain), rows + columns), logspace.is_suspect(plain)
     right = np.logaddexp.reduce(a[:, :, None] + b, axis=1)
     assert doubt == suspect
     np.testing.assert_array_equal(np.isfinite(product), np.isfinite(right))
