@@ -1,6 +1,5 @@
 """Drawing a corpus from one model, or one from each of many."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,16 +10,15 @@ from jax.sharding import Mesh
 from jaxtyping import PRNGKeyArray
 
 from jaxsemiring.counts.constraints import Constraint, Counts, Length, all_parts, member_of
-from jaxsemiring.counts.demand import Demand, Part, demand_of, longest_string
+from jaxsemiring.counts.demand import Part, demand_of, longest_string
 from jaxsemiring.counts.draws import seed_of
 from jaxsemiring.counts.limits import MAX_CORPUS_ARCS, MAX_STRINGS, checked_count
 from jaxsemiring.counts.source import Source, single_source, source_of
 from jaxsemiring.numerics import batches
-from jaxsemiring.numerics.batches import Layout
 from jaxsemiring.numerics.double import double
-from jaxsemiring.numerics.staging import bucket, head, is_concrete, is_eager, on_host
-from jaxsemiring.sampling import driver, walk
-from jaxsemiring.sampling.driver import Drawn, Job
+from jaxsemiring.numerics.staging import head, is_concrete, is_eager, on_host
+from jaxsemiring.sampling import chunks, driver, walk
+from jaxsemiring.sampling.driver import Job
 from jaxsemiring.sampling.failures import failure
 from jaxsemiring.strings.corpus import Corpus
 from jaxsemiring.strings.status import Status
@@ -132,9 +130,9 @@ def sample_many(
     room = _capacity(capacity, eager, source, parts, num_strings, max_count)
     driver.check_room(size, room or 0)
     jobs, lanes = Job(seed_of(keys, (size,)), source.anonymous(), demand), walk.lanes_for(num_strings)
-    layout = batches.layout_for(size, _bytes_each(source, demand, room), mesh)
+    layout = batches.layout_for(size, chunks.bytes_each(source, demand, room), mesh)
     if eager:
-        drawn = _in_chunks(jobs, room, lanes, layout, num_strings)
+        drawn = chunks.draw_in_chunks(jobs, room, lanes, layout, num_strings)
     else:
         stage = driver.Stage(_draw_traced, (("capacity", room), ("lanes", lanes)))
         drawn = batches.map_members(stage, (jobs,), None, layout)
@@ -173,39 +171,3 @@ def _capacity(
         longest = longest_string(parts)
         capacity = num_strings * (max_count or 0 if longest is None else longest)
     return None if capacity is None else checked_count(capacity, "capacity", MAX_CORPUS_ARCS)
-
-
-def _bytes_each(source: Source, demand: Demand, capacity: int | None) -> int:
-    """Roughly what a member of a batch needs while it is worked on."""
-    laws = 2 * demand.levels * math.prod(tally.size for tally in demand.tallies)
-    if not demand.alike:
-        laws += demand.slots * max(demand.grid.sizes)
-    return source.bytes_for(demand.grid) + 8 * (laws + 256 * demand.slots) + 16 * (capacity or 0)
-
-
-def _in_chunks(jobs: Job, capacity: int | None, lanes: int, layout: Layout, num_strings: int) -> Drawn:
-    """An eager draw from a batch. Its corpora are joined on the host, since their room is known only at the end."""
-    size = batches.batch_size(jobs)
-    runner, members = driver.Together(layout, size), []
-    jobs = jax.device_get(jobs)
-    for start in range(0, size, layout.chunk):
-        # The last chunk is filled up with copies of the last member.
-        places = np.minimum(np.arange(start, start + layout.chunk), size - 1)
-        with jax.enable_x64(True):
-            chunk = jax.tree.map(lambda leaf, places=places: leaf[places], jobs)
-            drawn = runner.read(driver.draw_eagerly(chunk, capacity, lanes, runner))
-        for status, path_lengths, arcs, symbols, lengths in list(zip(*drawn, strict=True))[: size - start]:
-            arcs, symbols = arcs[: path_lengths.sum()].copy(), symbols[: lengths.sum()].copy()
-            members.append(Drawn(status, path_lengths[:num_strings], arcs, symbols, lengths[:num_strings]))
-    if capacity is None:
-        capacity = bucket(max(len(member.arcs) for member in members), 1 << 14, steps=4)
-
-    def joined(rows: Sequence[np.ndarray]) -> jax.Array:
-        matrix = np.full((size, capacity), -1, np.int32)
-        for whole, row in zip(matrix, rows, strict=True):
-            whole[: len(row)] = row
-        return jax.device_put(matrix)
-
-    status, path_lengths, arcs, symbols, lengths = zip(*members, strict=True)
-    status, path_lengths, lengths = (jax.device_put(np.stack(rows)) for rows in (status, path_lengths, lengths))
-    return Drawn(status, path_lengths, joined(arcs), joined(symbols), lengths)
