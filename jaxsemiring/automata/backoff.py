@@ -108,18 +108,19 @@ def follow(s: Semiring, params: Params, target: Array, guide: Guide, text: Text,
         terms = s.mul(sums, elements.take(finals, state))
         return s.sum(terms, 0) if backs_off else terms
 
-    def step(prefix: tuple[Array, Element], label: Array) -> tuple[Any, Element]:
+    def step(prefix: tuple[Array, Element], label: Array) -> tuple[Any, Any]:
         state, sums = prefix
         arcs = find(guide.chains[:, state] if backs_off else state, label)
         ends = target[arcs]
         for arc, end in zip(arcs, ends, strict=True) if backs_off else [(arcs, ends)]:
             state = jnp.where(arc >= 0, end, state)
-        return (prefix := spread(state, ends, s.mul(sums, chosen(params.weights, arcs)))), ended(*prefix)
+        prefix = spread(state, ends, s.mul(sums, chosen(params.weights, arcs)))
+        return prefix, prefix
 
     start = jnp.asarray(guide.start, target.dtype)
     starts = start[None] if backs_off else start
     empty = spread(start, starts, elements.take(params.initial, starts))
-    return text.or_empty(scan_strings(step, empty, text, width, backwards=False), ended(*empty))
+    return jax.vmap(ended)(*text.or_empty(scan_strings(step, empty, text, width, backwards=False), empty))
 
 
 def _descents(s: Semiring, backoffs: Element) -> Element:

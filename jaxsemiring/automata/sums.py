@@ -97,8 +97,7 @@ def _in_own_semiring(
 @double
 @functools.partial(jax.jit, static_argnames="differentiable")
 def _widely(machine: Automaton, invalid: Array, *, differentiable: bool) -> tuple[Element, Element]:
-    sums = _in_own_semiring(widened(machine), invalid, rounding_of(machine.params), differentiable)
-    return narrowed(sums, elements.float_dtype(machine.params))
+    return _in_own_semiring(machine, invalid, rounding_of(machine.params), differentiable)
 
 
 @program(light=True)

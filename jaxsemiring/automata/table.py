@@ -24,7 +24,7 @@ from jaxsemiring.numerics.programs import program
 from jaxsemiring.numerics.staging import batch_max, only_if
 from jaxsemiring.semirings.real import dot
 
-_MOST_MATRIX_ENTRIES = 1 << 20
+_MOST_MATRIX_ENTRIES = 1 << 21
 _MOST_KEPT = 1 << 21  # The steps of a larger table are computed again for a gradient, to save memory.
 
 Front = Callable[[Int[Array, " width"], Float[Array, "recent states"]], tuple[Float[Array, "width states"], Any]]
@@ -60,10 +60,11 @@ def recurrence(
     """Costs a closure, and twice as many for each open axis. A large machine needs none if every arc is counted."""
     states, every_arc_counts = len(final), grid.length is not None
     free_sets = (0,) if every_arc_counts else tuple(grid.free_sets)
-    entries = len(free_sets) * states**2 * ((1 << len(masks)) - 1)
+    entries = len(free_sets) * states**2 * (1 << len(masks) - every_arc_counts)
     # With one closed axis the matrix is no larger than the closure, which each front would otherwise multiply by.
-    most = MAX_DENSE_STATES**2 if entries == states**2 and not every_arc_counts else _MOST_MATRIX_ENTRIES
-    by_matrix = entries <= most and not differentiable
+    is_one_closed_axis = len(masks) == len(free_sets) == 1 and not every_arc_counts
+    is_small = states <= MAX_DENSE_STATES if is_one_closed_axis else entries <= _MOST_MATRIX_ENTRIES
+    by_matrix = is_small and not differentiable
     if every_arc_counts and not by_matrix:
         free_sets = ()
     if states <= MAX_DENSE_STATES:
@@ -73,7 +74,7 @@ def recurrence(
     hardest = [prepare(idle, states, rounding) for idle in graphs[-1:]]
     systems = [prepare(idle, states, rounding, *hardest) for idle in graphs[:-1]] + hardest
     steps = Recurrence(graph, final, events, list(zip(graphs, systems, strict=True)), None)
-    return steps._replace(transfer=_transfer(steps, len(masks))) if by_matrix else steps
+    return steps._replace(transfer=_transfer(steps, grid.event_sets)) if by_matrix else steps
 
 
 def count_table(steps: Recurrence, grid: Grid, reach: Sequence[Any], differentiable: bool) -> Array:
@@ -102,14 +103,15 @@ def _divided(graph: Graph, masks: list[Array], free_sets: tuple[int, ...]) -> tu
     ]
 
 
-@program(static_argnames="axes")
-def _transfer(steps: Recurrence, axes: int) -> Transfer:
+@program(static_argnames="event_sets")
+def _transfer(steps: Recurrence, event_sets: tuple[int, ...]) -> Transfer:
     """Its systems must be dense."""
     (source, target, weights), states = steps.graph, len(steps.final)
-    width = 1 + ((1 << axes) - 1) * states
+    width = 1 + len(event_sets) * states
+    block = jnp.searchsorted(jnp.array(event_sets), steps.events, method="compare_all")
     # The final weights are the first column. An arc in no event has none.
     rows = jnp.append(source, jnp.arange(states, dtype=source.dtype))
-    columns = jnp.pad(jnp.where(steps.events == 0, 0, 1 + (steps.events - 1) * states + target), (0, states))
+    columns = jnp.pad(jnp.where(steps.events == 0, 0, 1 + block * states + target), (0, states))
     logs = jnp.append(jnp.where(steps.events == 0, -jnp.inf, weights), steps.final)
     column_tops = jax.ops.segment_max(logs, columns, width)
     counted = jnp.zeros((states, width)).at[rows, columns].add(logspace.floored(logs, column_tops[columns]))
@@ -124,7 +126,7 @@ def _transfer(steps: Recurrence, axes: int) -> Transfer:
 
 def _by_matrix(transfer: Transfer, states: int, grid: Grid, cells: Array, recent: Array) -> tuple[Array, Array]:
     """One product in plain floats, in which each cell has a scale of its own."""
-    events = jnp.arange(1, 1 << len(grid.sizes), dtype=jnp.int32)
+    events = jnp.array(grid.event_sets, jnp.int32)
     rows, possible = _ahead(grid, cells, cells[:, None], events[None])
     ahead = jnp.where(possible[..., None], recent[rows], -jnp.inf).reshape(len(cells), -1)
     logs = jnp.column_stack([jnp.where(grid.settled(cells), 0, -jnp.inf), ahead]) + transfer.column_tops[None]

@@ -91,6 +91,11 @@ class Grid:
         return sum((jnp.int32(at_least & (count == 0)) << axis for axis, (count, at_least) in axes), 0 * cell)
 
     @property
+    def event_sets(self) -> tuple[int, ...]:
+        """The sets of events that a counted arc can be in, with a bit for each event."""
+        return tuple(bits for bits in range(1, 1 << len(self.sizes)) if self.length is None or bits >> self.length & 1)
+
+    @property
     def free_sets(self) -> list[int]:
         """Every value that `free` takes."""
         closed = sum(1 << axis for axis, is_open in enumerate(self.open) if not is_open)

@@ -16,6 +16,7 @@ from jaxsemiring.linalg.iteration import iterate
 from jaxsemiring.linalg.matrices import closure
 from jaxsemiring.linalg.sparse import SparseSystem
 from jaxsemiring.linalg.system import System, real_solution, solution
+from jaxsemiring.numerics.double import narrowed, widened
 from jaxsemiring.numerics.programs import program
 from jaxsemiring.numerics.staging import is_concrete, on_host
 from jaxsemiring.semirings import elements
@@ -59,7 +60,7 @@ def iterates(s: Semiring, size: int) -> bool:
 
 
 def is_solved_in_logs(s: Semiring) -> bool:
-    """Whether solving over this semiring needs float64. It must then be done inside `double`, on widened weights."""
+    """Whether solving over this semiring needs float64. It must then be done inside `double`."""
     return Law.PROBABILISTIC in (s.base if type(s) is Marginal else s).laws
 
 
@@ -67,19 +68,28 @@ def solve_once(s: Semiring, graph: Graph, v: Element, rounding: Any, differentia
     """A* v. With only one v, series need no closure of their own."""
     size = s.shape(v)[0]
     if type(s) is Marginal and s.method == "direct" and not iterates(s, size) and len(graph.source) <= size**3:
-        return by_counts(s.base, graph, v, lambda arcs: solver(s.base, arcs, size, rounding, differentiable))
+        return by_counts(
+            s.base, graph, v, lambda arcs: solver(s.base, arcs, size, rounding, differentiable), differentiable
+        )
     return solver(s, graph, size, rounding, differentiable)(v)
 
 
 def solver(s: Semiring, graph: Graph, size: int, rounding: Any, differentiable: bool) -> Callable[[Element], Element]:
-    """The function from v to A* v. Over a probabilistic semiring, it takes and gives float64."""
+    """The function from v to A* v. Over a probabilistic semiring it works in float64, whatever the dtype of v."""
     if Law.PROBABILISTIC not in s.laws:
         if iterates(s, size):
             return functools.partial(iterate, s, graph)
         paths = closure(s, graph.dense(s, size))
         return lambda v: elements.take(s.matmul(paths, elements.take(v, (slice(None), None))), (slice(None), 0))
+    graph = widened(graph)
     logs = graph._replace(weights=s.to_log(graph.weights))
     system = prepare(logs, size, rounding)
-    if s.linear and differentiable:
-        return functools.partial(real_solution, system, graph)
-    return lambda v: s.from_log(solution(system, logs, s.to_log(v), differentiable))
+
+    def solve(v: Element) -> Element:
+        if s.linear and differentiable:
+            x = real_solution(system, graph, widened(v))
+        else:
+            x = s.from_log(solution(system, logs, s.to_log(widened(v)), differentiable))
+        return narrowed(x, elements.float_dtype(v))
+
+    return solve

@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import jax
 import numpy as np
@@ -47,7 +48,7 @@ def draw_in_chunks(jobs: Job, capacity: int | None, lanes: int, layout: Layout, 
     if capacity is None:
         capacity = bucket(max(len(member.arcs) for member in members), 1 << 14, steps=4)
     status, path_lengths, arcs, symbols, lengths = zip(*members, strict=True)
-    joined = (
+    joined: Any = (
         np.stack(status),
         np.stack(path_lengths),
         _joined(arcs, capacity),

@@ -87,7 +87,11 @@ def scan_strings(
     is_first = jnp.zeros(size, bool).at[jnp.where(text.lengths > 0, firsts, size)].set(True, mode="drop")
     lanes = lanes_for(size, width, cpu_lanes)
     span, run_up = -(-size // lanes), width if width and lanes > 1 else 0
-    places = jnp.clip(jnp.arange(-run_up, span)[:, None] + span * jnp.arange(lanes)[None], 0, size - 1)
+    places = jnp.clip(
+        jnp.arange(-run_up, span, dtype=jnp.int32)[:, None] + span * jnp.arange(lanes, dtype=jnp.int32)[None],
+        0,
+        size - 1,
+    )
 
     def advance(state: Any, label: Array, first: Array) -> tuple[Any, Any]:
         return step(jax.tree.map(lambda fresh, old: jnp.where(first, fresh, old), start, state), label)

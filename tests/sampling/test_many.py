@@ -47,6 +47,11 @@ def test_a_sweep_over_counts_and_targets_compiles_once(compilations):
     assert corpora[0][1].lengths.sum() == 15
 
 
+def test_a_batch_finds_its_capacity_on_several_threads(alone, monkeypatch):
+    monkeypatch.setattr(batches, "_CPU_BYTES", 1)
+    assert strings(js.sample_many(KEY, MACHINES, K, js.stack(GIVEN))) == alone
+
+
 def test_one_failure_is_named_and_spoils_no_other(alone):
     given = js.stack([GIVEN[0], js.Total(B, 2), *GIVEN[2:]])
     corpora = js.sample_many(KEY, MACHINES, K, given, check=False, **ROOM)

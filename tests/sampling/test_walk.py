@@ -1,0 +1,66 @@
+import jax
+import numpy as np
+import pytest
+
+import jaxsemiring as js
+from jaxsemiring.automata.choices import Choices
+from jaxsemiring.sampling import walk
+from tests import reference
+from tests.machines import loop, machine, tangle
+
+A, KEY = js.Symbol("a"), jax.random.key(0)
+
+
+@pytest.mark.parametrize("width", [15, 16, 17, 33, 200])
+def test_every_choice_of_a_wide_state_is_drawn_by_its_weight(width):
+    weights = np.random.default_rng(width).uniform(0.5, 1, width)
+    m = machine([(0, 1, "a", weight) for weight in weights.tolist()], {1: 1})
+    arcs = np.asarray(js.sample(KEY, m, 30_000).arcs)[:30_000]
+    assert set(arcs.tolist()) == set(range(width))
+    assert reference.fit(arcs.tolist(), dict(enumerate(weights / weights.sum()))) > 1e-3
+
+
+def test_scanning_the_weights_draws_the_strings_that_thresholds_do(monkeypatch):
+    m, given = tangle(0, states=3, arcs=100), js.Total(A, 90)
+    tabulated = js.sample(KEY, m, 12, given)
+    tuned = Choices.tuned
+
+    def scanning(self, needs):
+        assert not needs[1]
+        return tuned(self, [needs[0], True])
+
+    monkeypatch.setattr(Choices, "tuned", scanning)
+    np.testing.assert_array_equal(js.sample(KEY, m, 12, given).arcs, tabulated.arcs)
+
+
+@pytest.mark.optimised
+def test_one_string_may_hold_a_total_far_past_the_thresholds():
+    coin = machine([(0, 0, "a", 0.25), (0, 0, "b", 0.5)], {0: 0.25})
+    (string,) = js.sample(KEY, coin, 1, js.Total(A, 30_000)).strings()
+    assert string.count("a") == 30_000
+    # Each of the 30,001 gaps holds a geometric number of b, with mean 1 and variance 2.
+    assert abs(string.count("b") - 30_001) < 4 * np.sqrt(60_002)
+
+
+def test_a_corpus_that_just_fits_does_not_overflow_however_unequal_its_strings():
+    lengths = [5 * walk.BLOCK + 1, *[1] * 10, walk.BLOCK, 0, 2 * walk.BLOCK - 1]
+
+    def draw(capacity):
+        return jax.jit(lambda key: js.sample(key, loop(), len(lengths), lengths=lengths, capacity=capacity))(KEY)
+
+    assert draw(sum(lengths)).strings() == [["a"] * length for length in lengths]
+    assert draw(sum(lengths) - 1).status == js.Status.OVERFLOW
+
+
+def test_other_kinds_of_key_draw_too_and_a_batch_of_keys_is_refused():
+    first, second = (js.sample(jax.random.key(seed, impl="rbg"), loop(), 12).strings() for seed in (0, 1))
+    assert first != second
+    with pytest.raises(ValueError, match="one key"):
+        js.sample(jax.random.split(KEY), loop(), 12)
+
+
+def test_counting_in_corpora_of_new_sizes_compiles_nothing(compilations):
+    m = loop()
+    with compilations() as seen:
+        counts = [js.occurrences(m, A, js.Corpus.from_strings([["a"] * n] * n)).tolist() for n in range(20)]
+    assert (seen, counts) == ([], [[n] * n for n in range(20)])
