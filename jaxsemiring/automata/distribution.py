@@ -15,19 +15,25 @@ from jaxsemiring.automata.automaton import Automaton, Params
 from jaxsemiring.automata.sums import START, canonical, rooted_logs
 from jaxsemiring.linalg.graph import Graph
 from jaxsemiring.linalg.solve import prepare, rounding_of
-from jaxsemiring.linalg.system import System, in_units, solution
+from jaxsemiring.linalg.system import System, correction, in_units, solution
 from jaxsemiring.numerics import logspace
 from jaxsemiring.numerics.programs import program
+from jaxsemiring.numerics.staging import is_concrete, known_true, only_if
+from jaxsemiring.semirings import elements
 from jaxsemiring.semirings.base import Law
 from jaxsemiring.strings.status import Status, first_failure, require_distribution
 
+_LARGE = 64  # A logarithm below this is rounded by less than 1e-14.
+
 
 class Distribution(NamedTuple):
-    """The `rooted` machine. Arcs and states that no finite sum can use weigh zero."""
+    """The `rooted` machine, perhaps reweighted. Arcs and states that no finite sum can use weigh zero."""
 
     graph: Graph
     final: Float[Array, " states"]
     backward: Float[Array, " states"]
+    log_pathsum: Float[Array, ""]
+    """That of the machine as it was given."""
     status: Int[Array, ""]
     poison: Float[Array, ""]
     """Zero, unless the status is a failure: then it is NaN, and so are its derivatives in the weights."""
@@ -44,7 +50,7 @@ class Distribution(NamedTuple):
 
     def answer(self, result: Any, machine: Automaton) -> Any:
         """A result as the caller gets it: in the machine's dtype, and NaN if the machine defines no distribution."""
-        dtype = jax.tree.leaves(machine.params)[0].dtype
+        dtype = elements.float_dtype(machine.params)
         return jax.tree.map(lambda leaf: (leaf + self.poison).astype(dtype), result)
 
 
@@ -61,20 +67,43 @@ def log_normaliser(machine: Automaton) -> float:
     with jax.enable_x64(True):
         solved = distribution(machine, differentiable=False)
     require_distribution(solved.status)
-    return np.asarray(solved.backward)[START].astype(jax.tree.leaves(machine.params)[0].dtype)
+    return np.asarray(solved.log_pathsum).astype(elements.float_dtype(machine.params))[()]
 
 
 def distribution(machine: Automaton, differentiable: bool, shared: bool = True) -> Distribution:
     """Solve a `probabilistic` machine, at the cost of one closure. See `rooted_logs` for `shared`."""
     graph, final, invalid = rooted_logs(machine, shared)
     rounding = rounding_of(machine.params)
-    return _solved(prepare(graph, len(final), rounding), graph, final, invalid, rounding, differentiable)
+    system = prepare(graph, len(final), rounding)
+    solved, is_large = _solved(system, graph, final, invalid, rounding, differentiable)
+    if is_concrete(is_large) and not known_true(is_large):
+        return solved
+    still, zeros = lax.stop_gradient(solved), np.zeros(len(final))
+    return _centred(solved, *only_if(is_large, lambda: _centring(system, still, rounding), (zeros, zeros)))
+
+
+@program
+def _centring(system: System, solved: Distribution, rounding: Array) -> tuple[Array, Array]:
+    """For each state, a whole number to take out of its logarithm, and what is then seen to be missing from it."""
+    shift = jnp.where(is_resolved(solved.backward, rounding), jnp.round(solved.backward), 0)
+    return shift, correction(system, solved.graph, solved.final, solved.backward, shift)
+
+
+@program(light=True)
+def _centred(solved: Distribution, shift: Array, missing: Array) -> Distribution:
+    """The same distribution with sums near 1. A corpus would multiply the rounding of large logarithms by its size."""
+    return solved._replace(
+        graph=solved.graph._replace(weights=in_units(solved.graph, shift)),
+        final=solved.final - shift,
+        backward=(solved.backward - shift) + missing,
+    )
 
 
 @program(static_argnames="differentiable")
 def _solved(
     system: System, graph: Graph, final: Array, invalid: Array, rounding: Array, differentiable: bool
-) -> Distribution:
+) -> tuple[Distribution, Bool[Array, ""]]:
+    """The distribution, and whether its logarithms are large."""
     backward = solution(system, graph, final, differentiable)
     pathsum = backward[START]
     status = first_failure(
@@ -91,9 +120,9 @@ def _solved(
         poison *= everything - lax.stop_gradient(everything)
     useful = jnp.isfinite(backward)
     graph = graph._replace(weights=jnp.where(useful[graph.source] & useful[graph.target], graph.weights, -jnp.inf))
-    return Distribution(
-        graph, jnp.where(useful, final, -jnp.inf), jnp.where(useful, backward, -jnp.inf), status, poison
-    )
+    final, backward = jnp.where(useful, final, -jnp.inf), jnp.where(useful, backward, -jnp.inf)
+    is_large = jnp.any(is_resolved(backward, rounding) & (jnp.abs(backward) > _LARGE))
+    return Distribution(graph, final, backward, backward[START], status, poison), is_large
 
 
 def is_resolved(logs: Float[Array, "*shape"], rounding: Any) -> Bool[Array, "*shape"]:

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, Int
 from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.automata.distribution import Distribution, distribution, probabilistic
 from jaxsemiring.automata.reading import Route, read, route_for
-from jaxsemiring.automata.sums import START, canonical, certified, in_logs
+from jaxsemiring.automata.sums import canonical, certified, in_logs
 from jaxsemiring.linalg.solve import rounding_of
 from jaxsemiring.numerics import logspace
 from jaxsemiring.numerics.double import double, narrowed, widened
@@ -90,7 +90,7 @@ def _like(machine: Automaton, weights: Array) -> Element:
 
 @jax.jit
 def _normalised(machine: Automaton, solved: Distribution, logs: Array, failed: Array) -> Array:
-    logs = logspace.over(logs, solved.backward[START])
+    logs = logspace.over(logs, solved.log_pathsum)
     # An impossible string stays so under any small change, and its derivative is 0.
     logs = jnp.where(logs == -jnp.inf, -jnp.inf, logs)
     return solved.answer(Semiring.spoil(failed, logs), machine)

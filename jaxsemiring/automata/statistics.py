@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxsemiring.automata.automaton import Automaton
-from jaxsemiring.automata.distribution import Distribution, distribution, probabilistic
+from jaxsemiring.automata.distribution import Distribution, distribution, is_resolved, probabilistic
 from jaxsemiring.automata.sums import START, certified, event_mask
 from jaxsemiring.events.events import AnySymbol, Event, checked_event
 from jaxsemiring.linalg.graph import Graph
@@ -74,6 +74,7 @@ def entropy(machine: Automaton) -> Float[Array, ""]:
 def state_entropy(machine: Automaton) -> Float[Array, " states"]:
     """The entropy of each state's choice among its arcs and stopping. It is 0 for a state that cannot stop.
 
+    It is NaN for a state whose log-weights are too large to compare, as behind a mask of -1e30.
     Costs one closure. Failures are as in `expected_visits`.
     """
     entropies, status = _state_entropy(probabilistic(machine, "state_entropy"))
@@ -165,11 +166,13 @@ def _summed(machine: Automaton, mask: Array, flow: _Flow, log_visits: Array) -> 
 
 @program(light=True)
 def _entropies_of(machine: Automaton, solved: Distribution) -> Any:
-    return solved.answer(_entropies(solved)[: machine.num_states], machine)
+    vague = jnp.isfinite(solved.backward) & ~is_resolved(solved.backward, np.finfo(float).eps)
+    return solved.answer(jnp.where(vague, jnp.nan, _entropies(solved))[: machine.num_states], machine)
 
 
 def _entropies(solved: Distribution) -> Float[Array, " states"]:
-    arcs, stops = (jnp.exp(logs) * _surprise(logs) for logs in solved.local())
+    # Behind a mask such as -1e30, rounding alone could make a probability overflow.
+    arcs, stops = (jnp.exp(jnp.where(logs > 1, 0, logs)) * _surprise(logs) for logs in solved.local())
     return stops + jax.ops.segment_sum(arcs, solved.graph.source, len(stops))
 
 

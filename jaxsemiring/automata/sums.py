@@ -67,7 +67,10 @@ def forward(machine: Automaton) -> Element:
 def _sums(machine: Automaton) -> tuple[Element, Element]:
     """The pathsum, and the sums from each state of the `canonical` machine."""
     if Law.PROBABILISTIC in checked_machine(machine).semiring.laws and is_eager(machine):
-        return _by_shared_programs(machine)
+        sums, invalid = _by_shared_programs(anonymous(machine))
+        if known_true(invalid):
+            machine.check_weights()
+        return sums
     machine, invalid = canonical(machine)
     if is_solved_in_logs(machine.semiring):
         return _widely(machine, invalid)
@@ -75,14 +78,10 @@ def _sums(machine: Automaton) -> tuple[Element, Element]:
 
 
 @double
-def _by_shared_programs(machine: Automaton) -> tuple[Element, Element]:
+def _by_shared_programs(machine: Automaton) -> tuple[tuple[Element, Element], Bool[Array, ""]]:
     """The steps of `_widely` as separate programs, so that the closure is the one that other calls have compiled."""
-    bare = anonymous(machine)
-    graph, final, invalid = rooted_logs(bare)
-    sums = _from_logs(bare, solved(prepare(graph, len(final), rounding_of(bare.params)), final))
-    if known_true(invalid):
-        machine.check_weights()
-    return sums
+    graph, final, invalid = rooted_logs(machine)
+    return _from_logs(machine, solved(prepare(graph, len(final), rounding_of(machine.params)), final)), invalid
 
 
 @functools.partial(jax.jit, static_argnames="differentiable")

@@ -21,6 +21,7 @@ from jaxsemiring.linalg.solve import rounding_of, solver
 from jaxsemiring.numerics import device, logspace
 from jaxsemiring.numerics.double import double
 from jaxsemiring.numerics.staging import bucket, is_concrete, known_true
+from jaxsemiring.semirings import elements
 from jaxsemiring.semirings.base import Law
 from jaxsemiring.strings.alphabet import EPSILON
 from jaxsemiring.strings.status import Status
@@ -108,7 +109,7 @@ def _marginals(
     machine: Automaton, invalid: Array, rows: Array, *, symbols: int, epsilons: bool, differentiable: bool
 ) -> tuple[Array, Array]:
     """The log-probabilities, and the logarithm of each row's whole weight."""
-    dtype, rounding = jax.tree.leaves(machine.params)[0].dtype, rounding_of(machine.params)
+    dtype, rounding = elements.float_dtype(machine.params), rounding_of(machine.params)
     machine = in_logs(machine)
     s, (weights, initial, final), silent = machine.semiring, machine.params, epsilon_graph(machine)
 

@@ -69,9 +69,28 @@ def solution(system: System, graph: Graph, v: Float[Array, " states"], different
         return system.solve(v)
     x = system.solve(lax.stop_gradient(v))
     # In units of x itself the arcs are probabilities, and x is 1.
-    arcs = graph._replace(weights=jnp.exp(in_units(graph, x)))
+    arcs = graph._replace(weights=_probabilities(graph, x))
     change = _change(system, arcs, jnp.exp(logspace.over(v, x)), jnp.ones_like(x), x)
     return x + jnp.log1p(change)
+
+
+def correction(system: System, graph: Graph, v: Array, x: Array, shift: Array) -> Float[Array, " states"]:
+    """What a solution x lacks because its logarithms are large, by one step of iterative refinement.
+
+    `shift` holds whole numbers near x. Taking them out of the weights is exact, and leaves a residual that is not
+    drowned by rounding.
+    """
+    shifted, rest = graph._replace(weights=in_units(graph, shift)), x - shift
+    image = jnp.exp(logspace.over(v - shift, rest))
+    image += jax.ops.segment_sum(_probabilities(shifted, rest), graph.source, len(x))
+    residual = jnp.where(jnp.abs(rest) <= 0.5, image - 1, 0)
+    return jnp.where(jnp.abs(rest) <= 0.5, jnp.log1p(_signed_solve(system, residual, x, transpose=False)), 0)
+
+
+def _probabilities(graph: Graph, x: Float[Array, " states"]) -> Float[Array, " arcs"]:
+    """The share of each arc in its source's sum. Behind a mask such as -1e30, rounding alone could make it overflow."""
+    logs = in_units(graph, x)
+    return jnp.exp(jnp.where(logs > 1, -jnp.inf, logs))
 
 
 def real_solution(system: System, graph: Graph, v: Float[Array, " states"]) -> Float[Array, " states"]:
@@ -125,7 +144,9 @@ def _signed_solve(system: System, b: Array, unit: Array, transpose: bool) -> Flo
 
     def solve_part(part: Array) -> Array:
         x = system.solve(jnp.where(jnp.isinf(unit), -jnp.inf, jnp.log(part) + unit), transpose)
-        return jnp.where(x == jnp.inf, 0, jnp.exp(logspace.over(x, unit)))
+        logs = logspace.over(x, unit)
+        # Multiples can overflow only where the unit is mostly rounding, and there they would spread NaN.
+        return jnp.where((x == jnp.inf) | ((logs > _LARGEST_EXPONENT) & (jnp.abs(unit) > 1e15)), 0, jnp.exp(logs))
 
     def solve_unless_zero(part: Array) -> Array:
         return lax.cond(part.any(), solve_part, jnp.zeros_like, part)

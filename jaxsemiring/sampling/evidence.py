@@ -120,7 +120,7 @@ def log_evidence(
     # Reverse mode pays for all the room that there is, so the derivative gets no more than it needs.
     demand = demand_of(parts, source, num_strings, max_count)
     grid = fitted(demand.grid, reach) if eager else demand.grid
-    return value + _change(source.anonymous(), demand, reach, grid=grid)
+    return value + _change(source.anonymous(), demand, reach, value, grid=grid)
 
 
 def _tolerance(source: Source) -> float:
@@ -143,8 +143,10 @@ def _as(value: Array, dtype: Any) -> Array:
 
 
 @double
-def _change(source: Source, demand: Demand, reach: list[Array], *, grid: Grid, differentiable: bool) -> Array:
-    """Zero, with the derivatives of the evidence."""
+def _change(
+    source: Source, demand: Demand, reach: list[Array], value: Array, *, grid: Grid, differentiable: bool
+) -> Array:
+    """Zero, with the derivatives of the evidence, whose `value` is known."""
     if not differentiable:
         return jax.device_put(np.zeros((), source.dtype))
     counter = source.counter(demand.masks, grid, bounded=False, differentiable=True)
@@ -152,4 +154,6 @@ def _change(source: Source, demand: Demand, reach: list[Array], *, grid: Grid, d
     if demand.windows:
         laws = string_laws(counter.table(grid, reach).law, grid, demand, reach)
         change += change_in_evidence(laws, demand.tallies, demand.num_strings, demand.levels, _tolerance(source))
-    return Semiring.spoil(demand.overflows, change).astype(source.dtype)
+    # If the constraints force an arc of -1e30, its logarithm has swallowed those that tell the other arcs apart.
+    is_vague = jnp.isfinite(value) & (value < -(2.0**40))
+    return Semiring.spoil(demand.overflows | is_vague, change).astype(source.dtype)

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.stats
 
 import jaxsemiring as js
 from jaxsemiring.linalg.sparse import diverging
@@ -80,6 +81,41 @@ def test_log_weights_too_large_to_compare_are_refused_unless_no_string_meets_the
         js.expected_count(ending(-2e7, -np.inf), A)
     with pytest.raises(js.TooLargeError, match="too large to compare"):
         js.sample(KEY, ending(-1e9, 0.0), 3, js.Total(js.Symbol("z"), 1))
+
+
+@pytest.mark.usefixtures("x64")
+@pytest.mark.parametrize("offset", [-1e4, -2e6, -1e9])
+def test_a_corpus_does_not_multiply_the_rounding_of_a_large_pathsum(offset):
+    stay = 300 / 100_300
+    arcs = [(1, 0, "b", offset / 2), (0, 0, "a", np.log(stay))]
+    m = machine(arcs, {0: offset / 2 + 0.3}, {1: 0.1}, semiring=js.Log())
+    right = scipy.stats.nbinom.logpmf(300, 100_000, 1 - stay)
+    found = js.log_evidence(m, 100_000, js.Total(A, 300))
+    assert found == pytest.approx(right, abs=reference.promised_error(right, "float64"))
+
+
+def behind_a_mask():
+    """States 1 and 2 can stop only at a cost of 1e30, in whose rounding their other weights are lost."""
+    arcs = [(0, 0, "a", np.log(0.5)), (0, 1, "z", 0.0), (1, 2, "a", -3e29), (1, 2, "b", -3e29), (2, 2, "a", -1.0)]
+    return machine(arcs, {0: 0.0, 2: -1.1e30}, {0: 0.0}, semiring=js.Log())
+
+
+def test_what_lies_behind_a_huge_mask_is_nan_and_spoils_nothing_else():
+    m = behind_a_mask()
+    np.testing.assert_allclose(js.state_entropy(m), [np.log(2), np.nan, np.nan], rtol=1e-6)
+    assert js.entropy(m) == pytest.approx(2 * np.log(2))
+
+    def slopes(event):
+        return jax.grad(lambda weights: js.log_evidence(m.replace(weights=weights), 5, js.Total(event, 3)))(m.weights)
+
+    np.testing.assert_allclose(slopes(A), [3 - 5, 0, 0, 0, 0], rtol=1e-6)
+    assert np.isnan(slopes(js.Symbol("z"))[0])
+
+
+def test_float64_weights_from_numpy_give_the_callers_dtype():
+    m = jax.tree.map(lambda leaf: np.asarray(leaf, float) if leaf.dtype == "float32" else leaf, loop())
+    results = js.pathsum(m), js.backward(m), js.log_prob(m, [[]]), js.entropy(m), js.log_evidence(m, 2, js.Total(A, 1))
+    assert {result.dtype.name for result in results} == {"float32"}
 
 
 def test_a_real_gradient_survives_a_sum_that_overflows():
