@@ -5,6 +5,7 @@ and only if nothing is owed. A string takes the first choice at which the runnin
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -47,7 +48,7 @@ def _static(default: Any) -> Any:
 class Choices:
     """Arcs, starts and stops, sorted by state. A stop leads to the last state, whose choices are the starts.
 
-    This is the `Walker` of an automaton. It has two forms, which draw the same strings. One bisects running sums that
+    This is the `Walker` of an automaton. It has two forms, which draw the same strings. One searches running sums that
     were tabulated. If some string owes more than those cover, the other scans the weights as it goes.
     """
 
@@ -120,9 +121,8 @@ class Choices:
 
         # Bisection narrows a wide state down to one window, whose thresholds are all compared at once.
         low = lax.fori_loop(jnp.int32(0), self.halvings, halve, first) if self.halvings else first
-        window = jax.vmap(
-            lambda start: lax.dynamic_slice(thresholds, (start,), (_WINDOW,), allow_negative_indices=False)
-        )(row + low)
+        cut = functools.partial(lax.dynamic_slice, thresholds, slice_sizes=(_WINDOW,), allow_negative_indices=False)
+        window = jax.vmap(cut)((row + low,))
         passed = (window <= draw[:, None]) & (jnp.arange(_WINDOW, dtype=jnp.int32)[None] < (end - low)[:, None])
         choice = low + jnp.sum(passed, 1, dtype=jnp.int32)
         # A state that cannot be weighed has thresholds of 0, which every draw passes.

@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.automata.choices import Choices, choices
-from jaxsemiring.automata.distribution import distribution
+from jaxsemiring.automata.distribution import Distribution, distribution
 from jaxsemiring.automata.sums import SHARED_STATES, START, anonymous, event_mask, rooted_logs
 from jaxsemiring.automata.table import Recurrence, count_table, recurrence
 from jaxsemiring.counts.grid import Grid, box
@@ -146,37 +146,25 @@ class MachineSource:
     ) -> MachineCounter:
         if bounded:
             return self.discounted(masks, grid, 0.0)
-        solved = distribution(self.machine, differentiable, shared=len(masks) <= 1)
-        return self._counter(
-            solved.graph, solved.final, masks, grid, solved.backward, solved.status, solved.poison, differentiable
-        )
+        return self._counter(distribution(self.machine, differentiable, _is_shared(grid)), masks, grid, differentiable)
 
     def discounted(self, masks: Sequence[Array], grid: Grid, discount: float) -> MachineCounter:
-        graph, final, invalid = rooted_logs(self.machine, shared=len(masks) <= 1)
-        graph, zeros, status = _discounted(graph, final, invalid, discount)
-        return self._counter(graph, final, masks, grid, zeros, status, np.zeros(()), False)
+        weights = _unnormalised(*rooted_logs(self.machine, _is_shared(grid)), discount)
+        return self._counter(weights, masks, grid, differentiable=False)
 
-    def _counter(
-        self,
-        graph: Graph,
-        final: Array,
-        masks: Sequence[Array],
-        grid: Grid,
-        backward: Array,
-        status: Array,
-        poison: Any,
-        differentiable: bool,
-    ) -> MachineCounter:
-        rounding, arcs = rounding_of(self.machine.params), len(graph.source)
-        if masks:
-            steps = recurrence(
-                graph, final, [padded(mask, arcs, False) for mask in masks], grid, rounding, differentiable
-            )
-        else:
-            steps = Recurrence(graph, final, np.zeros(arcs, np.int32), [], None)  # type: ignore[arg-type]
-        label = padded(self.machine.label, arcs - (len(final) - 1), EPSILON)
+    def _counter(self, given: Distribution, masks: Sequence[Array], grid: Grid, differentiable: bool) -> MachineCounter:
+        graph, final, rounding = given.graph, given.final, rounding_of(self.machine.params)
+        masks = [padded(mask, len(graph.source), False) for mask in masks]
+        starts = len(final) - 1
         return MachineCounter(
-            steps, label, backward, status, poison, rounding, self.machine.has_epsilon, differentiable
+            steps=recurrence(graph, final, masks, grid, rounding, differentiable),
+            label=padded(self.machine.label, len(graph.source) - starts, EPSILON),
+            backward=given.backward,
+            status=given.status,
+            poison=given.poison,
+            rounding=rounding,
+            has_epsilon=self.machine.has_epsilon,
+            differentiable=differentiable,
         )
 
     def check(self) -> None:
@@ -190,11 +178,18 @@ class MachineSource:
         return min(self.machine.num_states + 1, int(np.sum(np.asarray(mask))))
 
 
+def _is_shared(grid: Grid) -> bool:
+    """Whether to pad a small machine generously. With several axes there are too many cells for that."""
+    return len(grid.sizes) <= 1
+
+
 @program(light=True)
-def _discounted(graph: Graph, final: Array, invalid: Array, discount: Array) -> tuple[Graph, Array, Array]:
-    is_start = graph.source == len(final) - 1
+def _unnormalised(graph: Graph, final: Array, invalid: Array, discount: Array) -> Distribution:
+    """The discounted weights, as if the sum from every state were 1."""
+    is_start, zero = graph.source == len(final) - 1, jnp.zeros(())
     graph = graph._replace(weights=graph.weights - jnp.where(is_start, 0, discount))
-    return graph, jnp.zeros_like(final), first_failure(Status.OK.value, (invalid, Status.INVALID))
+    status = first_failure(Status.OK.value, (invalid, Status.INVALID))
+    return Distribution(graph, final, jnp.zeros_like(final), zero, status, zero)
 
 
 @program(light=True, static_argnums=1)

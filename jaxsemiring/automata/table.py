@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
@@ -58,6 +59,8 @@ def recurrence(
     graph: Graph, final: Array, masks: Sequence[Array], grid: Grid, rounding: float, differentiable: bool
 ) -> Recurrence:
     """Costs a closure, and twice as many for each open axis. A large machine needs none if every arc is counted."""
+    if not masks:
+        return Recurrence(graph, final, np.zeros(len(graph.source), np.int32), [], None)  # type: ignore[arg-type]
     states, every_arc_counts = len(final), grid.length is not None
     free_sets = (0,) if every_arc_counts else tuple(grid.free_sets)
     entries = len(free_sets) * states**2 * (1 << len(masks) - every_arc_counts)

@@ -41,10 +41,15 @@ def prepare(graph: Graph, size: int, rounding: Any, like: System | None = None) 
         return DenseSystem.prepare(graph, size, rounding)
     system = SparseSystem.prepare(graph, size, rounding)
     # An eager call can afford to find out that iteration is too slow for a machine, while a closure is still in reach.
-    may_close = like is None and size <= _MAX_RESCUED_STATES and is_concrete(system)
-    if may_close and np.isnan(on_host(solved(system, np.zeros(size)))).any():
+    if like is None and size <= _MAX_RESCUED_STATES and is_concrete(system) and _gives_up(system, size):
         return DenseSystem.prepare(graph, size, rounding)
     return system
+
+
+def _gives_up(system: System, size: int) -> bool:
+    """Whether iteration fails on an irregular vector. A constant one would be too easy for a regular graph."""
+    irregular = -50 * np.random.default_rng(0).random(size)
+    return bool(np.isnan(on_host(solved(system, irregular))).any())
 
 
 @program

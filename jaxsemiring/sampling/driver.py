@@ -149,9 +149,11 @@ def draw_eagerly(job: Job, capacity: int | None, lanes: int, runner: Alone | Tog
         state, slab, progress = runner.run(walk.advance, plan, state, runner.give(most), rows=_SLAB_BLOCKS * lanes)
         slabs.append(slab)
         progress = runner.read(progress)
-        largest = int(progress.parts.max(where=progress.parts <= most, initial=0))
+        # A member that may yet turn out to be endless must not take the whole batch past its room.
+        will_be_kept = (progress.parts <= most) & ~(progress.busy & unchecked)
+        largest = int(progress.parts.max(where=will_be_kept, initial=0))
         if capacity is None:
-            check_room(runner.corpora, largest)
+            check_room(runner.corpora, bucket(largest, 1) if runner.corpora == 1 else largest)
         if not progress.busy.any():
             break
         is_long = (progress.longest > _PATIENT_DRAWS) | (progress.parts > _PATIENT_PARTS)
@@ -174,7 +176,7 @@ def _spelled(plan: Plan, parts: Array, status: Array, path_lengths: Array) -> Dr
 
 def check_room(corpora: int, capacity: int) -> None:
     """Refuse corpora that are past the limit, or do not fit the memory."""
-    what = f"{corpora:,} corpora with room for {capacity:,} arcs each" if corpora > 1 else f"{capacity:,} arcs"
+    what = f"{corpora:,} corpora with room for {capacity:,} arcs each" if corpora > 1 else f"room for {capacity:,} arcs"
     if corpora * capacity > MAX_BATCH_ARCS:
         raise TooLargeError(
             f"{what} are past the limit of {MAX_BATCH_ARCS:,} in all; draw from fewer machines in one call"

@@ -73,6 +73,7 @@ def sample(
     if not eager:
         drawn = _draw_traced(job, capacity=capacity, lanes=lanes)
     else:
+        driver.check_room(1, capacity or 0)
         with jax.enable_x64(True):
             drawn = driver.draw_eagerly(job, capacity, lanes, driver.Alone())
             if (status := Status(int(on_host(drawn.status)))) != Status.OK:

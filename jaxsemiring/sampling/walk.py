@@ -148,9 +148,8 @@ def _step(plan: Plan, lanes: Lanes) -> Lanes:
     # A step that writes nothing marks the lane's next free place, which a later part overwrites.
     free = jnp.arange(len(mark), dtype=jnp.int32) * (2 * BLOCK) + (lanes.written & (2 * BLOCK - 1))
     recent = lanes.recent.at[free].set(mark, mode="promise_in_bounds", wrap_negative_indices=False, unique_indices=True)
-    ends = lanes.ends.at[jnp.where(stopped, lanes.string, -1)].set(
-        lanes.written, mode="drop", wrap_negative_indices=False
-    )
+    ended = jnp.where(stopped, lanes.string, -1)
+    ends = lanes.ends.at[ended].set(lanes.written, mode="drop", wrap_negative_indices=False)
 
     string, starts = jnp.where(mark == LOST, _ASTRAY, lanes.string + stopped), stopped | ~walking
     used = jnp.where(starts, 0, lanes.draws + decided)
