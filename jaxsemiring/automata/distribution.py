@@ -61,7 +61,7 @@ def probabilistic(machine: Automaton, purpose: str) -> Automaton:
     return machine
 
 
-def log_normaliser(machine: Automaton) -> float:
+def log_normaliser(machine: Automaton) -> Any:
     """The logarithm of a concrete machine's pathsum. Raises if the machine defines no distribution."""
     machine = probabilistic(machine, "the pathsum")
     with jax.enable_x64(True):

@@ -117,7 +117,8 @@ def test_a_traced_corpus_is_scored_with_or_without_a_width():
 def test_epsilon_cycles_and_chains_are_summed():
     np.testing.assert_allclose(np.exp(js.log_prob(epsilon_cycle(), [[], ["a"]])), [6 / 7, 5 / 49], rtol=1e-6)
     chain = machine([(0, 1, None, 0.5), (1, 2, None, 0.5), (0, 2, None, 0.25), (2, 0, "a", 0.5)], {2: 1})
-    assert js.string_weight(chain, [[], ["a"], ["b"]]).tolist() == [0.5, 0.125, 0]
+    with pytest.warns(UserWarning, match="unknown symbols"):
+        assert js.string_weight(chain, [[], ["a"], ["b"]]).tolist() == [0.5, 0.125, 0]
     assert js.string_weight(chain.to(js.Viterbi()), [[], ["a"]]).tolist() == pytest.approx([0.25, 1 / 32])
 
 
