@@ -48,11 +48,11 @@ def _from_cold(job: str, target: float, *arguments: str, turns: int = 1) -> Iter
 
 
 def first_command() -> Iterator[Row]:
-    return _from_cold("The README's first command", 3, *SAMPLE, "--strings", "5", "--count", "21", turns=3)
+    return _from_cold("The README's first command", 3, *SAMPLE, "--strings", "5", "--count", "21", turns=2)
 
 
 def first_sample() -> Iterator[Row]:
-    return _from_cold("A first `sample` on 100 states", 3, "-c", DRAWS.format(sizes=[100], totals=[100]), turns=3)
+    return _from_cold("A first `sample` on 100 states", 3, "-c", DRAWS.format(sizes=[100], totals=[100]), turns=2)
 
 
 def first_sweep() -> Iterator[Row]:

@@ -42,7 +42,9 @@ def test_a_first_draw_compiles_little_and_the_next_ones_next_to_nothing(tmp_path
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="a signal would end the process there")
-def test_waiting_for_a_result_can_be_interrupted():
+def test_waiting_for_a_result_can_be_interrupted(request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # A job in the background ignores the signal.
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     slow = jax.jit(lambda x, turns: jax.lax.fori_loop(0, turns, lambda _, x: jnp.tanh(x @ x), x))
     x = slow(jnp.ones((300, 300)), 1).block_until_ready()
     result = slow(x, 3000)

@@ -225,14 +225,19 @@ def test_the_plans_memory_leaves_out_the_process_that_started_it():
     assert 0 < int(subprocess.check_output([sys.executable, "-c", script])) < held.nbytes
 
 
-@pytest.mark.filterwarnings("ignore:.*begun with other versions")
-def test_a_folder_of_version_1_resumes_with_the_same_draws(tmp_path):
+def test_a_folder_of_version_1_keeps_its_rows_and_resumes_with_a_warning(tmp_path):
     shutil.copytree(SAVED, out := tmp_path / "out")
     saved = studies.load(out)
     (out / "results.csv").write_text("".join((SAVED / "results.csv").read_text().splitlines(keepends=True)[:3]))
-    resumed = studies.run(out / "spec.toml", out)
-    assert resumed[["count", "tokens", "target"]].equals(saved[["count", "tokens", "target"]])
-    np.testing.assert_allclose(resumed.kl, saved.kl, rtol=1e-4)
+    with pytest.warns(UserWarning, match=r"begun with other versions .*jaxsemiring"):
+        resumed = studies.run(out / "spec.toml", out)
+    kept = ["count", "tokens", "kl", "divergence"]
+    assert resumed[kept][:2].equals(saved[kept][:2])
+    # A key draws other corpora than in the release that wrote the folder. Nothing else may differ.
+    assert resumed[["arm", "status", "target"]].equals(saved[["arm", "status", "target"]])
+    assert resumed["count"][2] == saved["count"][2]
+    undrawn = ["log_evidence", "expected_length", "machine_entropy", "frequency", "target_entropy_pathsum"]
+    np.testing.assert_allclose(resumed[undrawn], saved[undrawn], rtol=1e-6)
 
 
 def test_rows_that_a_killed_runners_jobs_delivered_are_kept(copy, results, worked):
