@@ -222,7 +222,7 @@ def choices(
     return dataclasses.replace(result, thresholds=lax.fori_loop(jnp.int32(0), needed, tabulate, blank))
 
 
-@program(static_argnames="has_epsilon")
+@program(static_argnames="has_epsilon", donate_argnames="parts")
 def _spelled(
     arc: Array, label: Array, parts: Array, path_lengths: Array, has_epsilon: bool
 ) -> tuple[Array, Array, Array]:

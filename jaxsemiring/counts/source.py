@@ -58,7 +58,10 @@ class Walker(Protocol):
     def step(self, position: Any, bits: UInt32[Array, " lanes"]) -> Step: ...
 
     def spell(self, parts: Int[Array, " capacity"], path_lengths: Int[Array, " slots"]) -> tuple[Array, Array, Array]:
-        """What was written as the source's own parts, as symbols, and the number of symbols in each string."""
+        """What was written as the source's own parts, as symbols, and the number of symbols in each string.
+
+        `parts` may be used up.
+        """
 
 
 class Counter(Protocol):

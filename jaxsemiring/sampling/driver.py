@@ -153,7 +153,7 @@ def draw_eagerly(job: Job, capacity: int | None, lanes: int, runner: Alone | Tog
         will_be_kept = (progress.parts <= most) & ~(progress.busy & unchecked)
         largest = int(progress.parts.max(where=will_be_kept, initial=0))
         if capacity is None:
-            check_room(runner.corpora, bucket(largest, 1) if runner.corpora == 1 else largest)
+            check_room(runner.corpora, largest)
         if not progress.busy.any():
             break
         is_long = (progress.longest > _PATIENT_DRAWS) | (progress.parts > _PATIENT_PARTS)
@@ -164,10 +164,15 @@ def draw_eagerly(job: Job, capacity: int | None, lanes: int, runner: Alone | Tog
                 most[index] = -1
 
     status, path_lengths, starts = runner.run(walk.outcome, plan, state, runner.give(most))
-    parts, capacity = None, bucket(largest, LEAST_CAPACITY) if capacity is None else capacity
+    parts, capacity = None, _capacity_for(largest) if capacity is None else capacity
     while slabs:  # Each slab is let go as soon as it is written.
         parts = runner.run(walk.write, parts, slabs.pop(), starts, capacity=capacity)
     return runner.run(_spelled, plan, parts, status, path_lengths)
+
+
+def _capacity_for(parts: int) -> int:
+    """Small sizes are few, so that programs are shared. For a large one, unused room costs more than compiling does."""
+    return bucket(parts, LEAST_CAPACITY, steps=4 if parts > 1 << 20 else 1)
 
 
 def _spelled(plan: Plan, parts: Array, status: Array, path_lengths: Array) -> Drawn:
