@@ -8,6 +8,7 @@ from pathlib import Path
 import jax
 
 from jaxsemiring.errors import TooLargeError
+from jaxsemiring.numerics import device
 
 _ALWAYS_FITS = 1 << 27  # So little is not worth the asking.
 
@@ -23,7 +24,7 @@ def available() -> float:
     """The bytes that new arrays may take, on the accelerator if there is one."""
     import psutil  # Only large jobs ask, so only they wait for it.
 
-    if jax.default_backend() != "cpu":
+    if not device.is_cpu():
         stats = jax.local_devices()[0].memory_stats() or {}
         return stats.get("bytes_limit", math.inf) - stats.get("bytes_in_use", 0)
     free = [psutil.virtual_memory().available]

@@ -105,7 +105,7 @@ def fast_unless(unsafe: jax.Array, fast: Callable, safe: Callable, *operands: An
 def running_sums(x: jax.Array) -> jax.Array:
     """The cumulative sums of a vector of whole numbers.
 
-    On a CPU a scalar loop runs faster than XLA's parallel form, and compiles in a fifth of the time.
+    On a CPU a scalar loop runs faster than XLA's parallel form, and compiles in half the time.
     """
 
     def one_by_one(x: jax.Array) -> jax.Array:
