@@ -5,13 +5,13 @@ import collections
 import dataclasses
 import itertools
 import operator
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Int
+from jaxtyping import Array, ArrayLike, Int
 
 from jaxsemiring.numerics.staging import is_concrete
 from jaxsemiring.strings.alphabet import Alphabet
@@ -103,14 +103,26 @@ class Corpus:
         """The number of strings, or of corpora in a batch."""
         return self.lengths.shape[0]
 
-    def __getitem__(self, index: int) -> Any:
-        """A string, or a corpus of a batch."""
-        if not -len(self) <= operator.index(index) < len(self):
-            raise IndexError(f"index {index} is out of range for a length of {len(self)}")
+    def __getitem__(self, index: int | slice | Sequence[int] | ArrayLike) -> Any:
+        """A string for a number, and a corpus for a slice, a list of numbers or a mask. It keeps its recorded arcs.
+
+        A batch gives a corpus or a smaller batch instead. Choosing strings changes shapes, so it cannot be traced.
+
+        >>> corpus = Corpus.from_strings([["a", "b"], [], ["b"]])
+        >>> corpus[0], corpus[:2].strings(), corpus[[2, 0]].strings()
+        (['a', 'b'], [['a', 'b'], []], [['b'], ['a', 'b']])
+        """
+        places = _places(index, len(self))
         if self.lengths.ndim > 1:
-            return jax.tree.map(lambda leaf: leaf[index], self)
-        lengths = np.asarray(self.lengths)
-        return [self.alphabet[i] for i in np.asarray(self.symbols)[lengths[:index].sum() :][: lengths[index]]]
+            return jax.tree.map(lambda leaf: leaf[places], self)
+        if not is_concrete(self):
+            raise ValueError("under jit or vmap the lengths of strings are not known; choose the strings outside it")
+        if places.ndim == 0:
+            lengths = np.asarray(self.lengths)
+            return [self.alphabet[i] for i in np.asarray(self.symbols)[lengths[:places].sum() :][: lengths[places]]]
+        symbols, lengths = _chosen(self.symbols, self.lengths, places)
+        paths = () if self.arcs is None else _chosen(self.arcs, self.path_lengths, places)
+        return jax.device_put(Corpus(symbols, lengths, self.alphabet, self.status, *paths))
 
     def __iter__(self) -> Iterator[Any]:
         return self._spelled() if self.lengths.ndim == 1 else (self[index] for index in range(len(self)))
@@ -123,3 +135,35 @@ def _checked(string: Iterable[str]) -> Iterable[str]:
     if isinstance(string, str):
         raise ValueError(f"a string is a list of symbols, not the text {string!r:.40}; use text.split() or list(text)")
     return string
+
+
+def _places(index: Any, size: int) -> Int[np.ndarray, "*chosen"]:
+    """What an index picks out of so many, counted from 0."""
+    if isinstance(index, slice):
+        return np.arange(*index.indices(size))
+    places = np.asarray(operator.index(index) if isinstance(index, int) else index)
+    if places.dtype == bool and places.ndim == 1:
+        if len(places) != size:
+            raise IndexError(f"a mask needs {size} truth values, but has {len(places)}")
+        return np.flatnonzero(places)
+    if isinstance(index, tuple) or places.ndim > 1 or (places.size and places.dtype.kind not in "iu"):
+        raise TypeError(f"a corpus takes a whole number, a slice, a list of whole numbers or a mask, not {index!r:.60}")
+    for outside in places[(places < -size) | (places >= size)]:
+        raise IndexError(f"index {outside} is out of range for a length of {size}")
+    places = places.astype(int)
+    return np.where(places < 0, places + size, places)
+
+
+def _chosen(flat: Any, lengths: Any, places: Int[np.ndarray, " chosen"]) -> tuple[Any, Any]:
+    """Some of the sequences that lie end to end in `flat`, again end to end, and their lengths."""
+    lengths = np.asarray(lengths)
+    return np.asarray(flat)[spans(lengths.cumsum()[places] - lengths[places], lengths[places])], lengths[places]
+
+
+def spans(starts: Int[np.ndarray, " spans"], sizes: Int[np.ndarray, " spans"]) -> Int[np.ndarray, " total"]:
+    """The ranges of these starts and sizes, one after another.
+
+    >>> spans(np.array([7, 0]), np.array([2, 3])).tolist()
+    [7, 8, 0, 1, 2]
+    """
+    return np.arange(sizes.sum()) + np.repeat(starts - (sizes.cumsum() - sizes), sizes)
