@@ -41,6 +41,7 @@ from jaxsemiring.errors import (
 from jaxsemiring.evaluation.counts import fit_counts, fit_unigram
 from jaxsemiring.evaluation.exact import exact_kl
 from jaxsemiring.evaluation.kl import kl
+from jaxsemiring.evaluation.ngram import fit_ngram
 from jaxsemiring.evaluation.prediction import next_log_probs
 from jaxsemiring.evaluation.result import KL
 from jaxsemiring.events.events import AnySymbol, Arcs, Event, Leaving, State, Stop, Symbol, Transition
@@ -111,6 +112,7 @@ __all__ = [
     "expected_length",
     "expected_visits",
     "fit_counts",
+    "fit_ngram",
     "fit_unigram",
     "forward",
     "intersect",
