@@ -3,6 +3,7 @@
 import dataclasses
 
 from jaxsemiring.automata.automaton import Automaton
+from jaxsemiring.counts.source import no_automaton
 from jaxsemiring.events.events import Event, mask_of
 from jaxsemiring.semirings.marginal import Marginal, Method
 
@@ -16,6 +17,8 @@ def lift(machine: Automaton, event: Event, order: int, method: Method = "direct"
     >>> pathsum(lift(Automaton.from_arcs([(0, 0, "a", 0.5)], {0: 1.0}, {0: 0.5}), Symbol("a"), order=2)).tolist()
     [0.5, 0.25, 0.125]
     """
+    if not isinstance(machine, Automaton):
+        raise no_automaton(machine)
     machine.check_weights()
     s = Marginal(machine.semiring, order, method)
     return dataclasses.replace(

@@ -7,6 +7,7 @@ from jaxtyping import Array, Bool, Int
 
 from jaxsemiring.automata.automaton import Automaton, Params
 from jaxsemiring.automata.distribution import Distribution, distribution, probabilistic
+from jaxsemiring.automata.sums import checked_machine
 from jaxsemiring.errors import InfeasibleError
 from jaxsemiring.linalg.graph import Graph, reaching
 from jaxsemiring.numerics import logspace
@@ -63,7 +64,7 @@ def uniform(machine: Automaton) -> Automaton:
     >>> uniform(Automaton.from_arcs([(0, 0, "a", 7.0), (0, 1, "b", 1.0)], {0: 1.0}, {0: 1.0})).weights.tolist()
     [0.5, 0.0]
     """
-    machine.require_single()
+    checked_machine(machine, backoff=True).refuse_backoff("uniform")
     result, empty = _uniform(machine, machine.check_weights())
     if known_true(empty):
         raise InfeasibleError(NOTHING_ACCEPTED)

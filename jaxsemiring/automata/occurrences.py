@@ -8,10 +8,10 @@ import numpy as np
 from jaxtyping import Array, Bool, Int
 
 from jaxsemiring.automata.automaton import Automaton
-from jaxsemiring.automata.sums import event_mask
+from jaxsemiring.automata.sums import checked_machine, event_mask
 from jaxsemiring.events.events import Event, Symbol
 from jaxsemiring.numerics.staging import is_concrete
-from jaxsemiring.strings.alphabet import EPSILON, translation
+from jaxsemiring.strings.alphabet import translation
 from jaxsemiring.strings.corpus import Corpus
 
 
@@ -33,7 +33,7 @@ def occurrences(machine: Automaton, event: Event, corpus: Corpus) -> Int[Array, 
     >>> occurrences(named("parity"), Symbol("1"), Corpus.from_strings([["1", "0"], ["1", "1", "1"]])).tolist()
     [1, 3]
     """
-    machine.require_single()
+    checked_machine(machine, backoff=True)
     corpus.require_single("occurrences")
     mask = event_mask(event, machine)
     if corpus.arcs is None or corpus.path_lengths is None:
@@ -61,8 +61,6 @@ def _check_origin(machine: Automaton, corpus: Corpus) -> None:
     arcs, symbols = np.asarray(corpus.arcs), np.asarray(corpus.symbols)
     if arcs.max(initial=-1) < len(machine.label):
         labels = np.asarray(machine.label)[arcs[arcs >= 0]]
-        if np.array_equal(
-            labels[labels != EPSILON], translation(corpus.alphabet, machine.alphabet)[symbols[symbols >= 0]]
-        ):
+        if np.array_equal(labels[labels >= 0], translation(corpus.alphabet, machine.alphabet)[symbols[symbols >= 0]]):
             return
     raise ValueError("the corpus was sampled from a machine with other arcs, so its arc numbers mean nothing here")

@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Int
 
-from jaxsemiring.automata import backoff
+from jaxsemiring.automata import chains
 from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.linalg.graph import Graph
 from jaxsemiring.linalg.solve import solver
@@ -35,14 +35,14 @@ class AllPaths:
     """The length of the longest chain of epsilons, or None if they need a closure."""
 
 
-Route = backoff.Guide | AllPaths
+Route = chains.Guide | AllPaths
 
 
 def route_for(machine: Automaton, shared: Automaton) -> Route:
     """The cheapest way to read with a machine, whose `canonical` form is `shared`."""
     if not is_concrete(machine.source, machine.target, machine.label, machine.present):
         return AllPaths(None, None, None if machine.has_epsilon else 0)
-    guide = backoff.guide(machine, shared.num_states, len(shared.source))
+    guide = chains.guide(machine, shared.num_states, len(shared.source))
     return AllPaths(_by_label(machine), *epsilon_chains(machine)) if guide is None else guide
 
 
@@ -52,7 +52,7 @@ def read(
     """The weight of each string. Over a probabilistic semiring this runs inside `double`, on float64 weights."""
     if isinstance(route, AllPaths):
         return _sum_paths(machine, route, text, rounding, width, differentiable)
-    return backoff.follow(machine.semiring, machine.params, machine.target, route, text, width)
+    return chains.follow(machine.semiring, machine.params, machine.target, route, text, width)
 
 
 def _by_label(machine: Automaton) -> Int[np.ndarray, "labels widest"] | None:
@@ -71,11 +71,11 @@ def _by_label(machine: Automaton) -> Int[np.ndarray, "labels widest"] | None:
 def epsilon_chains(machine: Automaton) -> tuple[Int[np.ndarray, " epsilons"] | None, int | None]:
     """The epsilon arcs, filled with -1, and the length of their longest chain. None for both, unless it is short."""
     source, target = np.asarray(machine.source), np.asarray(machine.target)
-    chains = epsilons = np.flatnonzero(np.asarray(machine.present) & (np.asarray(machine.label) == EPSILON))
+    longer = epsilons = np.flatnonzero(np.asarray(machine.present) & (np.asarray(machine.label) == EPSILON))
     for depth in range(_LONGEST_EPSILON_CHAIN):
-        if not len(chains):
+        if not len(longer):
             return padded(epsilons, bucket(len(epsilons), 8), -1), depth
-        chains = chains[np.isin(target[chains], source[chains])]
+        longer = longer[np.isin(target[longer], source[longer])]
     return None, None
 
 

@@ -204,4 +204,5 @@ def _tamed(machine: Automaton, dtype: Any) -> Automaton:
 @source_of.register
 def _(machine: Automaton, purpose: str) -> MachineSource:
     machine.semiring.require(Law.PROBABILISTIC, purpose)
+    machine.refuse_backoff(purpose)
     return MachineSource(machine)

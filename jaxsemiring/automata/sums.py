@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from jaxsemiring.automata.automaton import Automaton, Params
+from jaxsemiring.counts.source import no_automaton
 from jaxsemiring.events.events import Event, mask_of
 from jaxsemiring.linalg.graph import Graph
 from jaxsemiring.linalg.solve import is_solved_in_logs, iterates, prepare, rounding_of, solve_once, solved
@@ -117,11 +118,13 @@ def _has_nan(sums: Element) -> Array:
     return jnp.stack([jnp.isnan(leaf).any() for leaf in jax.tree.leaves(sums)]).any()
 
 
-def checked_machine(machine: Automaton) -> Automaton:
-    """The argument, if it is one machine."""
+def checked_machine(machine: Automaton, *, backoff: bool = False) -> Automaton:
+    """The argument, if it is one machine. It may have back-off arcs only if the caller honours `backoff`."""
     if not isinstance(machine, Automaton):
-        raise ValueError(f"expected an Automaton, but got {machine!r:.60}")
+        raise no_automaton(machine)
     machine.require_single()
+    if not backoff:
+        machine.refuse_backoff()
     return machine
 
 

@@ -137,7 +137,15 @@ class Source(Protocol):
 @functools.singledispatch
 def source_of(model: Any, purpose: str) -> Source:
     """A model as a source. Each kind of model registers itself here, so that the sampler imports none of them."""
-    raise ValueError(f"expected an Automaton, but got {model!r:.60}")
+    raise no_automaton(model)
+
+
+def no_automaton(given: Any, purpose: str | None = None) -> ValueError:
+    """The error for an argument that should have been a machine."""
+    message = f"{f'{purpose} takes' if purpose else 'expected'} an Automaton, but got {given!r:.60}"
+    if hasattr(given, "output_alphabet"):
+        message += "; take one side of a transducer with project(t, 'input') or project(t, 'output')"
+    return ValueError(message)
 
 
 def single_source(model: Any, purpose: str) -> Source:

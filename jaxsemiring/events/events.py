@@ -9,8 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Int
 
+from jaxsemiring.events.labels import BACKOFF, Label
 from jaxsemiring.numerics.staging import is_concrete, whole_number
-from jaxsemiring.strings.alphabet import EPSILON, Alphabet
+from jaxsemiring.strings.alphabet import Alphabet
 
 _Class = TypeVar("_Class", bound=type)
 
@@ -130,10 +131,10 @@ class Symbol(_OfSymbols):
 
 @_pytree
 class AnySymbol(_OfSymbols):
-    """Every arc but the epsilons. Its count is a string's length."""
+    """Every arc but the epsilons and back-off arcs. Its count is a string's length."""
 
     def matches(self, machine: Labelled) -> Bool[Array, " arcs"]:
-        return machine.label != EPSILON
+        return machine.label >= 0
 
     def includes(self, machine: Labelled, moves: Moves) -> Bool[Any, "..."]:
         return _reads(machine, moves)
@@ -190,15 +191,21 @@ class Leaving(Event):
 
 @_pytree
 class Transition(Event):
-    """`Transition(source, target, symbol)` is the arcs between two states that read a symbol. None is epsilon."""
+    """`Transition(source, target, symbol)` is the arcs between two states that read a symbol.
+
+    None names those that read nothing, and `BACKOFF` only the back-off arc among them.
+    """
 
     source: ArrayLike
     target: ArrayLike
-    symbol: str | None = dataclasses.field(metadata={"static": True})
+    symbol: str | Label | None = dataclasses.field(metadata={"static": True})
 
     def matches(self, machine: Labelled) -> Bool[Array, " arcs"]:
+        between = Leaving(self.source) & State(self.target)
+        if self.symbol is BACKOFF:
+            return between.matches(machine) & (machine.label == BACKOFF.value)
         reads = ~AnySymbol() if self.symbol is None else Symbol(self.symbol)
-        return (Leaving(self.source) & State(self.target) & reads).matches(machine)
+        return (between & reads).matches(machine)
 
     def __repr__(self) -> str:
         return f"Transition({self.source}, {self.target}, {self.symbol!r})"

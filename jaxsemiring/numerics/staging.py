@@ -1,5 +1,6 @@
 """Writing one function for concrete, traced and batched calls, so that each compiles and runs no more than it must."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -25,6 +26,12 @@ def is_concrete(*trees: Any) -> bool:
 def is_eager(*trees: Any) -> bool:
     """Whether what is computed from these values will be concrete too. Inside `jit` it is not, even if they are."""
     return is_concrete(trees) and is_concrete(_probe.bind())
+
+
+def keeping_concrete(*trees: Any) -> contextlib.AbstractContextManager:
+    """A context in which what is computed from these values is concrete if they are, even inside `jit`."""
+    is_staged = is_concrete(trees) and not is_eager()
+    return jax.ensure_compile_time_eval() if is_staged else contextlib.nullcontext()
 
 
 def known_true(flag: Any) -> bool:

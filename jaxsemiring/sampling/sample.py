@@ -101,7 +101,7 @@ def sample_many(
     reuses them for every count and target.
 
     Args:
-        key: A JAX random key, which is split among the machines.
+        key: A JAX random key, which is split among the machines, or one key for each machine.
         machines: A batch, as from `stack`.
         num_strings: The size of each corpus.
         given: Constraints that all machines share, or a `stack` with some for each.
@@ -125,7 +125,7 @@ def sample_many(
     )
     source = source_of(machines, "sample")
     (size,), num_strings = source.batch, checked_count(num_strings, "num_strings", MAX_STRINGS)
-    parts, keys = all_parts(given, max_length, lengths, batched=True), jax.random.split(key, size)
+    parts, keys = all_parts(given, max_length, lengths, batched=True), _keys_for(key, size)
     eager = is_eager(keys, source, parts)
     demand = demand_of(parts, source, num_strings, max_count)
     room = _capacity(capacity, eager, source, parts, num_strings, max_count)
@@ -150,6 +150,13 @@ def sample_many(
         others = f" ({len(failed) - 1:,} more failed; check=False keeps the rest)" if failed[1:] else ""
         raise type(error)(f"machine {index}: {error}{others}")
     return Corpus(drawn.symbols, drawn.lengths, source.alphabet, drawn.status, drawn.arcs, drawn.path_lengths)
+
+
+def _keys_for(key: PRNGKeyArray, size: int) -> PRNGKeyArray:
+    shape = jax.random.key_data(key).shape[:-1]
+    if shape not in ((), (size,)):
+        raise ValueError(f"give one key, or one for each of the {size} machines, not keys of shape {shape}")
+    return key if shape else jax.random.split(key, size)
 
 
 def _is_batch(machines: Any) -> bool:

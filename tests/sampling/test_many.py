@@ -32,6 +32,14 @@ def alone():
     return [js.sample(key, m, K, given).strings() for key, m, given in zip(keys, MEMBERS, GIVEN, strict=True)]
 
 
+def test_each_machine_may_have_a_key_of_its_own(alone):
+    keys = jax.random.split(KEY, len(MEMBERS))
+    for own in (keys, jax.random.key_data(keys)):
+        assert strings(js.sample_many(own, MACHINES, K, js.stack(GIVEN), **ROOM)) == alone
+    with pytest.raises(ValueError, match="one for each of the 5 machines"):
+        js.sample_many(keys[:2], MACHINES, K)
+
+
 def test_each_corpus_is_that_of_its_own_machine_target_and_count(alone):
     corpora = js.sample_many(KEY, MACHINES, K, js.stack(GIVEN), **ROOM)
     assert strings(corpora) == alone

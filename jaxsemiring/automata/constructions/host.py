@@ -13,12 +13,13 @@ from jaxsemiring.automata.automaton import Automaton, Params
 from jaxsemiring.automata.constructions import algebra
 from jaxsemiring.automata.constructions.graphs import Flags, Ids, grouped
 from jaxsemiring.automata.normalise import push
+from jaxsemiring.counts.source import no_automaton
 from jaxsemiring.numerics.staging import bucket, is_concrete
 from jaxsemiring.semirings import elements
 from jaxsemiring.semirings.base import Semiring
 from jaxsemiring.semirings.boolean import Boolean
 from jaxsemiring.semirings.elements import Element
-from jaxsemiring.strings.alphabet import EPSILON, Alphabet, translation
+from jaxsemiring.strings.alphabet import EPSILON, UNKNOWN, Alphabet, translation
 
 _IDS = ("source", "target", "label")
 _LARGEST_BUCKET = 2048  # States. Past this, the closure of the padding costs more than compiling.
@@ -38,6 +39,7 @@ class HostMachine:
     final: Element
     alphabet: Alphabet = dataclasses.field(metadata={"static": True})
     semiring: Semiring = dataclasses.field(metadata={"static": True})
+    stops: Flags | None = None
 
     @property
     def num_states(self) -> int:
@@ -58,11 +60,16 @@ class HostMachine:
         return self.replace(initial=initial, final=final)
 
 
-def to_host(machine: Automaton, purpose: str) -> HostMachine:
-    """One valid machine, with all its states and arcs. The absent arcs become loops on state 0."""
+def to_host(machine: Automaton, purpose: str, *, backoff: bool = False) -> HostMachine:
+    """One valid machine, with all its states and arcs. The absent arcs become loops on state 0.
+
+    It may have back-off arcs only if the caller honours `backoff`.
+    """
     if not isinstance(machine, Automaton):
-        raise ValueError(f"{purpose} takes an Automaton, but got {machine!r:.60}")
+        raise no_automaton(machine, purpose)
     machine.require_single()
+    if not backoff:
+        machine.refuse_backoff(purpose)
     require_untraced(machine, purpose)
     present = algebra.values(machine.present)
     params = jax.tree.map(lambda leaf: np.asarray(leaf) if is_concrete(leaf) else leaf, machine.params)
@@ -70,14 +77,16 @@ def to_host(machine: Automaton, purpose: str) -> HostMachine:
     if not (arcs[present].all() and initial.all() and final.all()):
         lax.stop_gradient(machine).check_weights()
     ids = {name: np.where(present, algebra.values(getattr(machine, name)), 0).astype(int) for name in _IDS}
-    return HostMachine(**ids, **params._asdict(), present=present, alphabet=machine.alphabet, semiring=machine.semiring)
+    flags = {"present": present, "stops": algebra.values(machine.stops)}
+    return HostMachine(**ids, **params._asdict(), **flags, alphabet=machine.alphabet, semiring=machine.semiring)
 
 
 def to_device(machine: HostMachine) -> Automaton:
     fields = vars(machine) | {name: getattr(machine, name).astype(np.int32) for name in _IDS}
     fields["num_states"] = jax.tree.leaves(machine.initial)[0].shape[machine.source.ndim - 1]
     fields["has_epsilon"] = bool(np.any(machine.present & (machine.label == EPSILON)))
-    return jax.device_put(Automaton(**fields))
+    result = jax.device_put(Automaton(**fields))
+    return result.replace(stops=result.stops) if result.has_backoff else result  # That checks the back-off arcs.
 
 
 def bucketed(machine: HostMachine) -> HostMachine:
@@ -102,11 +111,11 @@ def require_untraced(arrays: Any, purpose: str) -> None:
         raise ValueError(f"{purpose} changes a machine's shape, so it cannot run under jit or vmap; call it outside")
 
 
-def all_to_host(machines: Iterable[Automaton], purpose: str) -> list[HostMachine]:
+def all_to_host(machines: Iterable[Automaton], purpose: str, *, backoff: bool = False) -> list[HostMachine]:
     """At least one machine, over one semiring, all with their united alphabet."""
     if not isinstance(machines, Iterable | Automaton) or (isinstance(machines, Automaton) and machines.source.ndim < 2):
         raise ValueError(f"{purpose} takes a list of machines, but got {machines!r:.60}")
-    hosted = [to_host(machine, purpose) for machine in machines]
+    hosted = [to_host(machine, purpose, backoff=backoff) for machine in machines]
     if not hosted:
         raise ValueError(f"{purpose} needs at least one machine")
     for index, machine in enumerate(hosted):
@@ -128,8 +137,9 @@ def with_one_alphabet(machines: Sequence[HostMachine]) -> list[HostMachine]:
 
 def with_alphabet(machine: HostMachine, alphabet: Alphabet) -> HostMachine:
     """The machine with its labels matched by name. Arcs whose symbol the alphabet lacks become absent."""
-    label = translation(machine.alphabet, alphabet)[machine.label].astype(int)
-    present = machine.present & (label >= EPSILON)
+    translated = translation(machine.alphabet, alphabet)[np.maximum(machine.label, EPSILON)]
+    label = np.where(machine.label < 0, machine.label, translated).astype(int)
+    present = machine.present & (label != UNKNOWN)
     return machine.replace(alphabet=alphabet, label=np.where(present, label, 0), present=present)
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import jaxsemiring as js
-from jaxsemiring.automata import backoff
+from jaxsemiring.automata import chains
 from tests import reference
 from tests.machines import machine
 
@@ -27,7 +27,7 @@ def trigrams(seed):
 
 
 def is_guided(m):
-    return backoff.guide(m, m.num_states, len(m.source)) is not None
+    return chains.guide(m, m.num_states, len(m.source)) is not None
 
 
 def assert_weights_are_right(m):
@@ -39,7 +39,7 @@ def assert_weights_are_right(m):
 
 @pytest.mark.parametrize("most_keys", [0, 1 << 22], ids=["bisection", "table"])
 def test_every_way_of_backing_off_is_summed(most_keys, monkeypatch):
-    monkeypatch.setattr(backoff, "_MOST_KEYS_IN_TABLE", most_keys)
+    monkeypatch.setattr(chains, "_MOST_KEYS_IN_TABLE", most_keys)
     for m in map(trigrams, range(5)):
         assert is_guided(m)
         assert_weights_are_right(m)
