@@ -1,12 +1,15 @@
 """Multiplying two machines' weights, string by string."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.automata.constructions import algebra, host
 from jaxsemiring.automata.constructions.determinize import determinized
+from jaxsemiring.automata.constructions.graphs import Ids
 from jaxsemiring.automata.constructions.host import HostMachine
-from jaxsemiring.automata.constructions.pairs import pairs
+from jaxsemiring.automata.constructions.pairs import STAYS, pairs
 from jaxsemiring.automata.constructions.trim import trimmed
 from jaxsemiring.errors import TooLargeError
 from jaxsemiring.semirings.base import Law
@@ -28,7 +31,7 @@ def intersect(first: Automaton, second: Automaton) -> Automaton:
     left, right = host.with_one_alphabet([host.to_host(machine, "intersect") for machine in (first, second)])
     if left.semiring == right.semiring:
         left.semiring.require(Law.COMMUTATIVE, "intersect")
-        return host.to_device(_product(trimmed(left), trimmed(right)))
+        return host.to_device(product(left, right).machine)
     if Boolean() not in (left.semiring, right.semiring):
         raise ValueError(
             f"intersect needs equal semirings, or one Boolean, but got {left.semiring!r} and {right.semiring!r}; "
@@ -39,7 +42,12 @@ def intersect(first: Automaton, second: Automaton) -> Automaton:
 
 def restricted(machine: HostMachine, acceptor: HostMachine, is_unambiguous: bool = False) -> HostMachine:
     """On the host, the machine with only the strings of a Boolean one over the same alphabet."""
-    s, acceptor = machine.semiring, trimmed(acceptor)
+    return product(machine, as_filter(acceptor, machine, is_unambiguous)).machine
+
+
+def as_filter(acceptor: HostMachine, like: HostMachine, is_unambiguous: bool = False) -> HostMachine:
+    """A machine over the semiring of another, which weighs each string of a Boolean one exactly one."""
+    s, acceptor = like.semiring, trimmed(acceptor)
     # A string must not count once for each of the acceptor's paths.
     if Law.IDEMPOTENT not in s.laws and not is_unambiguous:
         try:
@@ -47,13 +55,23 @@ def restricted(machine: HostMachine, acceptor: HostMachine, is_unambiguous: bool
         except TooLargeError as error:
             raise TooLargeError(f"the acceptor must be determinized so that each string counts once: {error}") from None
     params = {
-        name: algebra.masked(s, flags, algebra.ones(s, machine.initial, len(flags)))
+        name: algebra.masked(s, flags, algebra.ones(s, like.initial, len(flags)))
         for name, flags in acceptor.params._asdict().items()
     }
-    return _product(trimmed(machine), acceptor.replace(semiring=s, **params))
+    return acceptor.replace(semiring=s, **params)
 
 
-def _product(left: HostMachine, right: HostMachine) -> HostMachine:
+class Product(NamedTuple):
+    """A trim machine, and for each of its arcs the arc that each factor takes there, or `STAYS`."""
+
+    machine: HostMachine
+    left_arc: Ids
+    right_arc: Ids
+
+
+def product(left: HostMachine, right: HostMachine) -> Product:
+    """The machine with a path for each two paths that read the same string. Both have one semiring and alphabet."""
+    (left, left_kept), (right, right_kept) = _trimmed(left), _trimmed(right)
     s, both = left.semiring, pairs(left, right)
     # The machine that stays has the index -1, and so takes the weight 1.
     steps = [algebra.concatenate([side.weights, algebra.ones(s, side.initial, 1)]) for side in (left, right)]
@@ -62,4 +80,13 @@ def _product(left: HostMachine, right: HostMachine) -> HostMachine:
     initial = algebra.products(s, left.initial, both.left[starts], right.initial, both.right[starts])
     final = algebra.products(s, left.final, both.left, right.final, both.right)
     machine = left.with_arcs(both.source, both.target, both.label, weights)
-    return trimmed(machine.with_states(algebra.sums(s, initial, starts, len(both.left)), final))
+    machine, kept = _trimmed(machine.with_states(algebra.sums(s, initial, starts, len(both.left)), final))
+    left_arc = np.append(left_kept, STAYS)[both.left_arc[kept]]
+    right_arc = np.append(right_kept, STAYS)[both.right_arc[kept]]
+    return Product(machine, left_arc, right_arc)
+
+
+def _trimmed(machine: HostMachine) -> tuple[HostMachine, Ids]:
+    """The trim machine, and the number that each of its arcs had before."""
+    numbered = trimmed(machine.replace(label=np.arange(len(machine.label))))
+    return numbered.replace(label=machine.label[numbered.label]), numbered.label

@@ -1,16 +1,22 @@
 """The states and arcs of two machines that read one string together."""
 
+import collections
+import itertools
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from jaxsemiring.automata.constructions import algebra, host
-from jaxsemiring.automata.constructions.graphs import MAX_ARCS, Flags, Ids, Index, require_room
+from jaxsemiring.automata.constructions import host
+from jaxsemiring.automata.constructions.graphs import MAX_ARCS, Flags, Ids, require_room
 from jaxsemiring.automata.constructions.host import HostMachine
 from jaxsemiring.strings.alphabet import EPSILON
 
 STAYS = -1
 """In place of an arc, for the machine that waits while the other takes an epsilon."""
+
+_LARGEST_TABLE = 1 << 22  # Pairs of a state and a label. Past this, arcs are found by bisection.
+_BLOCK = 1 << 15  # So many arcs, and what is computed from them, stay in the processor's cache.
 
 
 class Pairs(NamedTuple):
@@ -27,6 +33,14 @@ class Pairs(NamedTuple):
     right_arc: Ids
 
 
+class _Moves(NamedTuple):
+    """Steps out of some pairs: the index of the pair, and the arc that each machine takes."""
+
+    at: Ids
+    left_arc: Ids
+    right_arc: Ids
+
+
 def pairs(left: HostMachine, right: HostMachine, most_arcs: int = MAX_ARCS) -> Pairs:
     """Each two paths that read the same string, as exactly one path. Both machines are trim, over one alphabet.
 
@@ -34,24 +48,49 @@ def pairs(left: HostMachine, right: HostMachine, most_arcs: int = MAX_ARCS) -> P
     has begun, which bars the left one until the next symbol. Costs O(log arcs) for each arc found.
     """
     sides = _Side(left), _Side(right)
-    shape = (left.num_states, right.num_states, 2)
     require_room(len(sides[0].starts) * len(sides[1].starts), most_arcs)
-    starts = np.ravel_multi_index((sides[0].starts[:, None], sides[1].starts[None], 0), shape).ravel()
-    frontier, seen, layers, found, num_arcs = starts, set(starts.tolist()), [], [], 0
+
+    def code(p: Ids, q: Ids, barred: Flags | bool) -> Ids:
+        return 2 * (p * right.num_states + q) + barred
+
+    def decoded(codes: Ids) -> tuple[Ids, Ids, Flags]:
+        return *np.divmod(codes >> 1, right.num_states), codes & 1 == 1
+
+    numbering = _Numbering()
+    _, frontier = numbering.of(code(sides[0].starts[:, None], sides[1].starts[None], False).ravel())
+    layers, found, num_pairs, num_arcs = [], [], 0, 0
     while len(frontier):
-        p, q, barred = np.unravel_index(frontier, shape)
-        at, label, left_arc, right_arc = _moves(*sides, p, q, barred)
-        require_room(num_arcs := num_arcs + len(at), most_arcs)
+        p, q, barred = decoded(frontier)
+        moves = []
+        for block in _moves(*sides, p, q, barred):
+            require_room(num_arcs := num_arcs + len(block.at), most_arcs)
+            moves.append(block)
+        at, left_arc, right_arc = map(np.concatenate, zip(*moves, strict=True))
         p, q = sides[0].after(p[at], left_arc), sides[1].after(q[at], right_arc)
-        target = np.ravel_multi_index((p, q, (left_arc == STAYS) & sides[0].has_epsilon[p]), shape)
+        source, num_pairs = num_pairs + at, num_pairs + len(frontier)
         layers.append(frontier)
-        found.append((frontier[at], target, label, left_arc, right_arc))
-        frontier = np.array(sorted(set(target.tolist()) - seen), int)
-        seen.update(frontier.tolist())
-    codes, (source, target, *arcs) = np.concatenate(layers), algebra.concatenate(found)
-    number, (p, q, _) = Index(codes), np.unravel_index(codes, shape)
-    initial, final = np.arange(len(codes)) < len(starts), sides[0].final[p] & sides[1].final[q]
-    return Pairs(p, q, initial, final, number.find(source)[1], number.find(target)[1], *arcs)
+        target, frontier = numbering.of(code(p, q, (left_arc == STAYS) & sides[0].has_epsilon[p]))
+        found.append((source, target, left_arc, right_arc))
+
+    p, q, _ = decoded(np.concatenate(layers))
+    initial, final = np.arange(num_pairs) < len(layers[0]), sides[0].final[p] & sides[1].final[q]
+    source, target, left_arc, right_arc = map(np.concatenate, zip(*found, strict=True))
+    label = np.append(left.label, EPSILON)[left_arc]
+    return Pairs(p, q, initial, final, source, target, label, left_arc, right_arc)
+
+
+class _Numbering:
+    """Numbers from 0 for codes that come a batch at a time."""
+
+    def __init__(self) -> None:
+        self.numbers = collections.defaultdict[int, int](itertools.count().__next__)
+
+    def of(self, codes: Ids) -> tuple[Ids, Ids]:
+        """The number of each code, and the codes that are new, which are numbered in rising order."""
+        known = len(self.numbers)
+        distinct, which = np.unique(codes, return_inverse=True)  # Far fewer then pass through Python.
+        numbers = np.fromiter(map(self.numbers.__getitem__, distinct.tolist()), int, len(distinct))
+        return numbers[which], distinct[numbers >= known]
 
 
 class _Side:
@@ -61,40 +100,65 @@ class _Side:
         _, initial, self.final = host.nonzero(machine)
         self.starts, self.num_symbols = np.flatnonzero(initial), len(machine.alphabet)
         self.label, self.target = machine.label, np.append(machine.target, 0)
-        self.arcs = Index(self.key(machine.source, self.label))
-        states = np.arange(machine.num_states)
-        self.has_epsilon = self.arcs.count(self.key(states, EPSILON)) > 0
-        self.degree = self.arcs.count(self.key(states, 0), self.num_symbols)
 
-    def key(self, states: Ids, label: Ids | int) -> Ids:
-        return states * (self.num_symbols + 1) + label
+        keys = self.key(machine.source, self.label)
+        self.order = np.argsort(keys, kind="stable")
+        # `rank` gives the number of arcs whose key is less than each of some keys.
+        self.rank = keys[self.order].searchsorted
+        if (num_keys := self.key(machine.num_states, EPSILON)) <= _LARGEST_TABLE:
+            self.rank = np.cumulative_sum(np.bincount(keys, minlength=num_keys), include_initial=True).take
+
+        is_epsilon = self.label == EPSILON
+        self.has_epsilon = np.bincount(machine.source[is_epsilon], minlength=machine.num_states) > 0
+        self.degree = np.bincount(machine.source[~is_epsilon], minlength=machine.num_states)
+
+    def key(self, states: Ids | int, label: Ids | int) -> Ids:
+        return states * (self.num_symbols + 1) + (label - EPSILON)
 
     def after(self, states: Ids, arcs: Ids) -> Ids:
         return np.where(arcs == STAYS, states, self.target[arcs])
 
-    def epsilons(self, states: Ids, allowed: Flags) -> tuple[Ids, Ids]:
-        at = np.flatnonzero(allowed)
-        which, arcs = self.arcs.find(self.key(states[at], EPSILON))
+    def arcs(self, states: Ids, label: Ids | int, width: int = 1) -> tuple[Ids, Ids]:
+        """Every arc out of each state with one of `width` labels from that one on, and the index of its state."""
+        low = self.key(states, label)
+        first = self.rank(low)
+        counts = self.rank(low + width) - first
+        ends = counts.cumsum()
+        require_room(int(ends[-1]) if len(ends) else 0)
+        which = np.arange(len(low)).repeat(counts)
+        return which, self.order[np.arange(len(which)) + (first + counts - ends)[which]]
+
+    def epsilons(self, states: Ids, at: Ids) -> tuple[Ids, Ids]:
+        which, arcs = self.arcs(states[at], EPSILON)
         return at[which], arcs
 
-    def matches(self, other: "_Side", states: Ids, other_states: Ids, chosen: Flags) -> tuple[Ids, Ids, Ids]:
-        """For the chosen pairs, each arc that reads a symbol here with each that reads it in the other machine."""
-        at = np.flatnonzero(chosen)
-        which, own = self.arcs.find(self.key(states[at], 0), self.num_symbols)
-        matched, theirs = other.arcs.find(other.key(other_states[at[which]], self.label[own]))
-        return at[which[matched]], own[matched], theirs
+    def matches(self, other: "_Side", states: Ids, other_states: Ids, chosen: Ids) -> Iterator[tuple[Ids, Ids, Ids]]:
+        """For the chosen pairs, each arc that reads a symbol here with each that reads it in the other machine.
+
+        Most arcs may find no partner, so they are tried a block at a time.
+        """
+        tried = self.degree[states[chosen]].cumsum()
+        cuts = np.flatnonzero(np.diff(tried // _BLOCK)) + 1 if tried[-1] > _BLOCK else ()
+        for first, last in itertools.pairwise([0, *cuts, len(chosen)]):
+            which, own = self.arcs(states[chosen[first:last]], 0, self.num_symbols)
+            at = chosen[first:last][which]
+            matched, theirs = other.arcs(other_states[at], self.label[own])
+            yield at[matched], own[matched], theirs
 
 
-def _moves(left: _Side, right: _Side, p: Ids, q: Ids, barred: Ids) -> tuple[Ids, Ids, Ids, Ids]:
-    """The moves out of some pairs: the index of the pair, the label, and the arc that each machine takes."""
-    # Going through the state with fewer arcs keeps a back-off state, which has one for every symbol, cheap.
+def _moves(left: _Side, right: _Side, p: Ids, q: Ids, barred: Flags) -> Iterator[_Moves]:
+    """All the moves out of some pairs. A kind that none has is skipped, since a long string gives many small layers."""
+    # Going through the state with fewer arcs keeps a state that has one for every symbol cheap.
     left_leads = left.degree[p] <= right.degree[q]
-    at, left_arc, right_arc = left.matches(right, p, q, left_leads)
-    moves = [(at, left.label[left_arc], left_arc, right_arc)]
-    at, right_arc, left_arc = right.matches(left, q, p, ~left_leads)
-    moves.append((at, left.label[left_arc], left_arc, right_arc))
-    at, left_arc = left.epsilons(p, left.has_epsilon[p] & (barred == 0))
-    moves.append((at, left.label[left_arc], left_arc, np.full(len(at), STAYS)))
-    at, right_arc = right.epsilons(q, right.has_epsilon[q])
-    moves.append((at, right.label[right_arc], np.full(len(at), STAYS), right_arc))
-    return algebra.concatenate(moves)
+    if len(chosen := np.flatnonzero(left_leads)):
+        yield from itertools.starmap(_Moves, left.matches(right, p, q, chosen))
+    if len(chosen := np.flatnonzero(~left_leads)):
+        yield from (_Moves(at, left_arc, right_arc) for at, right_arc, left_arc in right.matches(left, q, p, chosen))
+    if len(chosen := np.flatnonzero(left.has_epsilon[p] & ~barred)):
+        at, left_arc = left.epsilons(p, chosen)
+        yield _Moves(at, left_arc, np.full(len(at), STAYS))
+    # A left state that has nothing but epsilons would be stuck once it is barred.
+    can_wait = (left.degree[p] > 0) | left.final[p]
+    if len(chosen := np.flatnonzero(right.has_epsilon[q] & can_wait)):
+        at, right_arc = right.epsilons(q, chosen)
+        yield _Moves(at, np.full(len(at), STAYS), right_arc)
