@@ -45,6 +45,7 @@ from jaxsemiring.evaluation.ngram import fit_ngram
 from jaxsemiring.evaluation.prediction import next_log_probs
 from jaxsemiring.evaluation.result import KL
 from jaxsemiring.events.events import AnySymbol, Arcs, Event, Leaving, State, Stop, Symbol, Transition
+from jaxsemiring.events.labels import BACKOFF
 from jaxsemiring.formats.files import load, load_corpus, save
 from jaxsemiring.linalg.matrices import closure, matmul
 from jaxsemiring.sampling.evidence import count_log_probs, log_evidence
@@ -62,8 +63,12 @@ from jaxsemiring.semirings.tropical import Tropical
 from jaxsemiring.semirings.viterbi import Viterbi
 from jaxsemiring.strings.corpus import Corpus
 from jaxsemiring.strings.status import Status
+from jaxsemiring.transducers.compose import compose
+from jaxsemiring.transducers.rational import concat, repeat, union
+from jaxsemiring.transducers.transducer import Transducer, invert, project
 
 __all__ = [
+    "BACKOFF",
     "KL",
     "AmbiguousError",
     "AnySymbol",
@@ -94,6 +99,7 @@ __all__ = [
     "Symbol",
     "TooLargeError",
     "Total",
+    "Transducer",
     "Transition",
     "Tropical",
     "Viterbi",
@@ -101,6 +107,8 @@ __all__ = [
     "best_path",
     "check_laws",
     "closure",
+    "compose",
+    "concat",
     "condition",
     "count_log_probs",
     "determinize",
@@ -116,6 +124,7 @@ __all__ = [
     "fit_unigram",
     "forward",
     "intersect",
+    "invert",
     "kl",
     "lift",
     "load",
@@ -130,10 +139,12 @@ __all__ = [
     "next_log_probs",
     "occurrences",
     "pathsum",
+    "project",
     "push",
     "random_pdfa",
     "regex",
     "remove_epsilon",
+    "repeat",
     "reverse",
     "sample",
     "sample_many",
@@ -143,4 +154,5 @@ __all__ = [
     "string_weight",
     "trim",
     "uniform",
+    "union",
 ]

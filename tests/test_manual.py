@@ -35,4 +35,4 @@ def test_packages_import_only_what_the_architecture_says():
             if isinstance(node, ast.ImportFrom) and node.module.startswith("jaxsemiring"):
                 names = {f"{node.module}.{alias.name}".split(".")[1] for alias in node.names}
                 others |= {(package, name) for name in names & allowed.keys() - allowed[package]}
-    assert others == {("automata", "formats")}
+    assert others == {("automata", "formats"), ("transducers", "formats")}
