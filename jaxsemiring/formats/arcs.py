@@ -9,8 +9,9 @@ import numpy as np
 
 from jaxsemiring.automata.automaton import Automaton, Params
 from jaxsemiring.automata.constructions import algebra, host
-from jaxsemiring.automata.constructions.graphs import Floats, Ids
+from jaxsemiring.automata.constructions.graphs import Floats, Ids, only
 from jaxsemiring.automata.constructions.host import HostMachine
+from jaxsemiring.events.labels import BACKOFF
 from jaxsemiring.semirings import elements
 from jaxsemiring.semirings.log import Log
 from jaxsemiring.strings.alphabet import EPSILON, Alphabet
@@ -23,14 +24,15 @@ _BLOCK = 1 << 16
 def log_machine(
     source: Ids, target: Ids, label: Ids, weights: Floats, initial: ByState, final: ByState, alphabet: Alphabet
 ) -> Automaton:
-    """A machine over `Log` from columns that a reader has checked."""
+    """A machine over `Log` from columns that a reader has checked. A state in `final` never backs off to stop."""
     size = 1 + max(int(np.max(states, initial=0)) for states in (source, target, initial[0], final[0]))
     with np.errstate(over="ignore"):
         params = [part.astype(jnp.result_type(float)) for part in (weights, _dense(initial, size), _dense(final, size))]
-    ids = [column.astype(np.int32, copy=False) for column in (source, target, label)]
-    fields = jax.device_put([*ids, np.ones(len(label), bool), *params])
-    fields += [alphabet, size, EPSILON in label, Log()]
-    return Automaton(*fields)
+    arcs = {"source": source, "target": target, "label": label, "present": np.ones(len(label), bool)}
+    stops = only(final[0], size) if BACKOFF.value in label else None
+    return host.to_device(
+        HostMachine(**arcs, **Params(*params)._asdict(), alphabet=alphabet, semiring=Log(), stops=stops)
+    )
 
 
 def _dense(log_weights: ByState, size: int) -> Floats:
@@ -44,8 +46,8 @@ def largest_log() -> float:
     return float(jnp.finfo(jnp.result_type(float)).max) / 2
 
 
-def without_padding(machine: Automaton, purpose: str) -> HostMachine:
-    hosted = host.to_host(machine, purpose)
+def without_padding(machine: Automaton, purpose: str, *, backoff: bool = False) -> HostMachine:
+    hosted = host.to_host(machine, purpose, backoff=backoff)
     arcs = hosted.source, hosted.target, hosted.label, hosted.weights
     return hosted.with_arcs(*jax.tree.map(lambda leaf: leaf[hosted.present], arcs))
 
@@ -56,6 +58,18 @@ def in_logs(machine: HostMachine) -> HostMachine:
     with np.errstate(divide="ignore"):
         logs = [np.log(part, dtype=float) if s.linear else algebra.to_log(s, part) for part in machine.params]
     return machine.replace(semiring=Log(), **Params(*logs)._asdict())
+
+
+def with_one_start(m: HostMachine) -> tuple[HostMachine, int]:
+    """The same string weights, over `Log`, from one start of weight 1. States and arcs keep their numbers."""
+    starts = np.flatnonzero(m.initial > -np.inf)
+    if len(starts) == 1 and np.isfinite(m.initial[starts[0]]):
+        return m.replace(final=m.final + m.initial[starts[0]]), int(starts[0])
+    added = np.full_like(starts, m.num_states), starts, np.full_like(starts, EPSILON), m.initial[starts]
+    arcs = map(np.append, (m.source, m.target, m.label, m.weights), added)
+    initial, final = (np.pad(part, (0, 1), constant_values=-np.inf) for part in (m.initial, m.final))
+    stops = None if m.stops is None else np.append(m.stops, False)
+    return m.with_arcs(*arcs).with_states(initial, final).replace(stops=stops), m.num_states
 
 
 def printed(numbers: np.ndarray) -> list[Any]:

@@ -10,9 +10,8 @@ import numpy as np
 
 from jaxsemiring.atomic import replacing, write_atomically
 from jaxsemiring.automata.automaton import Automaton
-from jaxsemiring.automata.constructions.host import HostMachine
 from jaxsemiring.errors import FormatError
-from jaxsemiring.formats.arcs import blocks, in_logs, largest_log, log_machine, printed, without_padding
+from jaxsemiring.formats.arcs import blocks, in_logs, largest_log, log_machine, printed, with_one_start, without_padding
 from jaxsemiring.formats.lines import Line, PathLike, Source, fields_of, is_natural
 from jaxsemiring.formats.record import Format, Match
 from jaxsemiring.formats.symbols import Labels, escaped, meanings, read_table, to_table
@@ -211,7 +210,7 @@ def _require_unshared(beside: Path, table: str, path: Path) -> None:
 
 def _write(machine: Automaton) -> Iterator[str]:
     """Costs, with each label by name and twice, as `fstprint` writes an acceptor."""
-    m, start = _with_one_start(in_logs(without_padding(machine, "save")))
+    m, start = with_one_start(in_logs(without_padding(machine, "save")))
     if np.any(m.weights == np.inf) or np.any(m.final == np.inf):
         raise ValueError("AT&T text cannot hold an infinite weight; save the machine as .json")
     names, listed = [*map(escaped, m.alphabet), "<eps>"], m.final > -np.inf
@@ -228,17 +227,6 @@ def _write(machine: Automaton) -> Iterator[str]:
 
 def _costs(log_weights: np.ndarray) -> list[str]:
     return ["Infinity" if cost == "inf" else cost for cost in printed(0 - log_weights)]
-
-
-def _with_one_start(m: HostMachine) -> tuple[HostMachine, int]:
-    """The same string weights from one start of weight 1. States and arcs keep their numbers."""
-    starts = np.flatnonzero(m.initial > -np.inf)
-    if len(starts) == 1 and np.isfinite(m.initial[starts[0]]):
-        return m.replace(final=m.final + m.initial[starts[0]]), int(starts[0])
-    added = np.full_like(starts, m.num_states), starts, np.full_like(starts, EPSILON), m.initial[starts]
-    arcs = map(np.append, (m.source, m.target, m.label, m.weights), added)
-    initial, final = (np.pad(part, (0, 1), constant_values=-np.inf) for part in (m.initial, m.final))
-    return m.with_arcs(*arcs).with_states(initial, final), m.num_states
 
 
 _KEYWORDS = ("symbols", "weights", "acceptor", "side", "epsilon", "labels")

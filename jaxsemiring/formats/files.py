@@ -10,9 +10,20 @@ from jaxsemiring.atomic import write_atomically
 from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.cautions import warn
 from jaxsemiring.errors import FormatError
-from jaxsemiring.formats import abbadingo, att, drawing, jsonl, machine_json, npz, pautomac, pautomac_strings, text
+from jaxsemiring.formats import (
+    abbadingo,
+    arpa,
+    att,
+    drawing,
+    jsonl,
+    machine_json,
+    npz,
+    pautomac,
+    pautomac_strings,
+    text,
+)
 from jaxsemiring.formats.att import Side, Weights
-from jaxsemiring.formats.lines import PathLike, Readable, Source
+from jaxsemiring.formats.lines import PathLike, Readable, Source, without_gz
 from jaxsemiring.formats.record import Format, Match
 from jaxsemiring.formats.symbols import Labels
 from jaxsemiring.numerics.staging import is_concrete
@@ -21,7 +32,7 @@ from jaxsemiring.strings.corpus import Corpus
 
 # The first of each kind is for a name without a suffix. Of two that fit a name or a content, the earlier is taken.
 FORMATS = (
-    *(machine_json.FORMAT, pautomac.FORMAT, att.FORMAT, *drawing.FORMATS),
+    *(machine_json.FORMAT, arpa.FORMAT, pautomac.FORMAT, att.FORMAT, *drawing.FORMATS),
     *(text.FORMAT, npz.FORMAT, jsonl.FORMAT, pautomac_strings.FORMAT, abbadingo.FORMAT),
 )
 
@@ -41,7 +52,7 @@ def load(
     epsilon: str | Collection[str] | None = None,
     labels: Labels | None = None,
 ) -> Automaton:
-    """Read a machine from JSON, AT&T text or a PAutomaC model, as the content shows. Takes linear time.
+    """Read a machine from JSON, AT&T text, ARPA or a PAutomaC model, as the content shows. Takes linear time.
 
     Args:
         path: A path, or a file that is open for reading bytes. The keywords are for AT&T text.
@@ -75,9 +86,11 @@ def load(
 
 
 def _machine_format(source: Source) -> Format:
-    recognised = (format for format in formats_of(Automaton).values() if format.recognise(source))
+    # Any text may come before an ARPA model, so another format may seem to begin there.
+    formats = dict.fromkeys([arpa.FORMAT, *formats_of(Automaton).values()])
+    recognised = (format for format in formats if format.recognise(source))
     # A file that none recognises is malformed, and the reader that its name suggests can best say how.
-    format = next(recognised, None) or _named_format(source.name, Automaton) or att.FORMAT
+    format = next(recognised, None) or _named_format(source.plain_name, Automaton) or att.FORMAT
     if format is att.FORMAT and names_a_corpus(source.name):  # Strings of digits can pass for AT&T text.
         raise FormatError(f"{source.name} is named as a corpus is; if it is a machine, end its name in .att")
     return format
@@ -108,7 +121,7 @@ def load_corpus(path: Readable, alphabet: Iterable[str] | None = None, *, format
 
 def _read_unknown_corpus(source: Source, alphabet: Alphabet | None) -> Corpus:
     """Nearly any file is valid plain text, so that is the other reading wherever the content leaves a doubt."""
-    named = _named_format(source.name, Corpus) or text.FORMAT
+    named = _named_format(source.plain_name, Corpus) or text.FORMAT
     matches = {format: format.recognise(source) for format in formats_of(Corpus).values()}
     match = max(matches.values())
     likeliest = [format for format in matches if matches[format] == match]
@@ -189,7 +202,8 @@ def format_for(path: PathLike, kind: type) -> str:
 
 def names_a_corpus(path: PathLike) -> bool:
     """Whether no machine's name ends as this one does."""
-    return _named_format(path, Corpus) is not None and _named_format(path, Automaton) is None
+    name = without_gz(path)
+    return _named_format(name, Corpus) is not None and _named_format(name, Automaton) is None
 
 
 def _named_format(path: PathLike, kind: type) -> Format | None:

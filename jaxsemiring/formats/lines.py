@@ -1,16 +1,19 @@
 """Files as bytes, as text, and as lines of fields."""
 
 import contextlib
+import gzip
 import io
 import math
 import os
 import re
+import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from jaxsemiring.automata.literals import MAX_ARCS, MAX_STATES
 from jaxsemiring.errors import FormatError, TooLargeError
+from jaxsemiring.numerics import memory
 
 PathLike = str | os.PathLike[str]
 Readable = PathLike | BinaryIO
@@ -19,6 +22,9 @@ MAX_BYTES = 1 << 30
 MAX_LINES = MAX_ARCS
 MAX_LINE_LENGTH = 1 << 26
 BYTE_ORDER_MARK = "\ufeff"
+
+_GZIP = b"\x1f\x8b"
+_SMALL = 1 << 27  # So many bytes are unpacked without asking how many more there are.
 
 
 class Line(NamedTuple):
@@ -57,7 +63,7 @@ class Line(NamedTuple):
 
 
 class Source(NamedTuple):
-    """A whole file, read once so that it may be a pipe."""
+    """A whole file, read once so that it may be a pipe, and unpacked if it was gzipped."""
 
     name: str
     data: bytes
@@ -74,20 +80,27 @@ class Source(NamedTuple):
             size = 0 if path is None else path.stat().st_size
             while max(size, data.tell()) <= MAX_BYTES:
                 if not data.write(stream.read(1 << 24)):
-                    return cls(name, data.getvalue(), path)
-        raise TooLargeError(f"{name} is past the limit of {MAX_BYTES:,} bytes; split or prune it")
+                    content = data.getvalue()
+                    return cls(name, _unpacked(content, name) if content.startswith(_GZIP) else content, path)
+        raise _too_large(name)
+
+    @property
+    def plain_name(self) -> str:
+        """The name whose ending shows the format."""
+        return without_gz(self.name)
 
     def begins(self, pattern: bytes) -> bool:
         """Whether the first that is not blank matches a regular expression."""
         return re.match(rb"(?:\xef\xbb\xbf|\s)*+" + pattern, self.data) is not None
 
+    def plain_text(self) -> bytes:
+        """The bytes, with a newline for every kind of line ending."""
+        self._require_text()
+        return self.data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in self.data else self.data
+
     def rows(self) -> Iterator[str]:
         """Each line of text. It ends in a newline, whatever the file has there, unless it is the last."""
-        if max(self.data.count(b"\n"), self.data.count(b"\r")) > MAX_LINES:
-            raise TooLargeError(f"{self.name} is past the limit of {MAX_LINES:,} lines; split or prune it")
-        not_text = FormatError(f"{self.name} is not UTF-8 text; save, unpack or print it (fstprint) as that")
-        if b"\0" in self.data:
-            raise not_text
+        self._require_text()
         try:
             for row in io.TextIOWrapper(io.BytesIO(self.data), encoding="utf-8"):
                 if len(row) > MAX_LINE_LENGTH:
@@ -96,7 +109,7 @@ class Source(NamedTuple):
                 if row := row.lstrip(BYTE_ORDER_MARK):
                     yield row
         except UnicodeDecodeError:
-            raise not_text from None
+            raise self._not_text() from None
 
     def lines(self, blanks: bool = False, split: Callable[[str], list[str]] | None = None) -> Iterator[Line]:
         """Only tabs and spaces separate fields, unless `split` finds them: any other character can be in a symbol."""
@@ -104,6 +117,39 @@ class Source(NamedTuple):
         for number, row in enumerate(self.rows(), 1):
             if (fields := split(row.removesuffix("\n"))) or blanks:
                 yield Line(self.name, number, fields)
+
+    def _require_text(self) -> None:
+        if max(self.data.count(b"\n"), self.data.count(b"\r")) > MAX_LINES:
+            raise TooLargeError(f"{self.name} is past the limit of {MAX_LINES:,} lines; split or prune it")
+        if b"\0" in self.data:
+            raise self._not_text()
+
+    def _not_text(self) -> FormatError:
+        return FormatError(f"{self.name} is not UTF-8 text; save, unpack or print it (fstprint) as that")
+
+
+def _unpacked(packed: bytes, name: str) -> bytes:
+    """A small file can unpack to any size, so a large content is measured before it is kept."""
+    try:
+        with gzip.open(io.BytesIO(packed)) as stream:
+            if len(content := stream.read(_SMALL)) < min(_SMALL, MAX_BYTES):
+                return content
+            del content
+            if (size := stream.seek(MAX_BYTES + 1)) > MAX_BYTES:
+                raise _too_large(f"{name}, unpacked,")
+            memory.require(size, f"{name}, unpacked,", "split or prune it")
+            stream.seek(0)
+            return stream.read(size)
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise FormatError(f"{name} is gzipped, but damaged or cut short: {error}") from None
+
+
+def _too_large(name: str) -> TooLargeError:
+    return TooLargeError(f"{name} is past the limit of {MAX_BYTES:,} bytes; split or prune it")
+
+
+def without_gz(path: PathLike) -> str:
+    return re.sub(r"(?i)\.gz$", "", os.fspath(path))
 
 
 def fields_of(row: str) -> list[str]:
