@@ -56,7 +56,7 @@ class Choices:
     """Where each state's choices begin."""
     target: Int[Array, " choices"]
     arc: Int[Array, " choices"]
-    """The machine's arc, or -1 for a start or a stop."""
+    """The machine's arc, or -1 for a start, a stop, or a step between the arcs that the user knows."""
     label: Int[Array, " choices"]
     events: Int[Array, " choices"]
     weights: Float[Array, " choices"]
@@ -69,6 +69,7 @@ class Choices:
     table: Float[Array, "cells states"] | None
     """The count table, unless every cell has thresholds."""
     has_epsilon: bool = _static(False)
+    has_unnamed_arcs: bool = _static(False)
     halvings: int = _static(0)
     """The steps of bisection that bring the widest state down to one window."""
 
@@ -155,7 +156,8 @@ class Choices:
     def _taking(self, at: _Position, choice: Array, lost: Any) -> Step:
         state = _get(self.target, choice)
         cell, _ = self.grid.after(at.cell, _get(self.events, choice))
-        mark = jnp.where(state == self._root, STOP, jnp.where(at.state == self._root, NOTHING, choice))
+        is_unnamed = _get(self.arc, choice) < 0 if self.has_unnamed_arcs else at.state == self._root
+        mark = jnp.where(state == self._root, STOP, jnp.where(is_unnamed, NOTHING, choice))
         return Step(_Position(state, cell, None, None), jnp.where(lost, LOST, mark), True)
 
 
@@ -168,6 +170,7 @@ def choices(
     graph: Graph,
     final: Float[Array, " states"],
     label: Int[Array, " machine_arcs"],
+    origin: Int[Array, " machine_arcs"] | None,
     events: Int[Array, " arcs"],
     rounding: Float[Array, ""],
     grid: Grid,
@@ -175,7 +178,7 @@ def choices(
     cells: Int[Array, " slots"],
     has_epsilon: bool,
 ) -> Choices:
-    """The walker of a `rooted` machine, for strings that owe these cells."""
+    """The walker of a `rooted` machine, for strings that owe these cells. It writes each arc's `origin`, if given."""
     states, table = jnp.arange(len(final), dtype=jnp.int32), table.reshape(-1, len(final))
     # Choices of weight zero go last. Some are added, so that no window runs past the end.
     weights = jnp.concatenate([graph.weights, final, jnp.full(_WINDOW, -jnp.inf)])
@@ -194,7 +197,7 @@ def choices(
     result = Choices(
         first=jnp.pad(running_sums(widths), (1, 0)),
         target=in_order(graph.target, len(states) - 1),
-        arc=jnp.where(order < len(label), order, -1),
+        arc=jnp.where(order < len(label), order, -1) if origin is None else in_order(origin, -1),
         label=in_order(label, EPSILON),
         events=in_order(events, 0),
         weights=weights[order],
@@ -204,6 +207,7 @@ def choices(
         thresholds=None,
         table=None if rows == len(table) else table,
         has_epsilon=has_epsilon,
+        has_unnamed_arcs=origin is not None,
     )
     state = jnp.minimum(source, len(states) - 1)
     begin, end = result.first[state], result.first[state + 1]

@@ -12,6 +12,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxsemiring.automata.automaton import Automaton, Params
+from jaxsemiring.automata.backoff.remove import remove_backoff
 from jaxsemiring.automata.sums import START, canonical, rooted_logs
 from jaxsemiring.linalg.graph import Graph
 from jaxsemiring.linalg.solve import prepare, rounding_of
@@ -63,20 +64,23 @@ def probabilistic(machine: Automaton, purpose: str) -> Automaton:
 
 def log_normaliser(machine: Automaton) -> Any:
     """The logarithm of a concrete machine's pathsum. Raises if the machine defines no distribution."""
-    machine = probabilistic(machine, "the pathsum")
+    machine = probabilistic(remove_backoff(machine), "the pathsum")
     with jax.enable_x64(True):
         solved = distribution(machine, differentiable=False)
     require_distribution(solved.status)
     return np.asarray(solved.log_pathsum).astype(elements.float_dtype(machine.params))[()]
 
 
-def distribution(machine: Automaton, differentiable: bool, shared: bool = True) -> Distribution:
-    """Solve a `probabilistic` machine, at the cost of one closure. See `rooted_logs` for `shared`."""
+def distribution(machine: Automaton, differentiable: bool, shared: bool = True, reweight: bool = True) -> Distribution:
+    """Solve a `probabilistic` machine, at the cost of one closure. See `rooted_logs` for `shared`.
+
+    If it may `reweight` the machine, it does so where that keeps the logarithms small.
+    """
     graph, final, invalid = rooted_logs(machine, shared)
     rounding = rounding_of(machine.params)
     system = prepare(graph, len(final), rounding)
     solved, is_large = _solved(system, graph, final, invalid, rounding, differentiable)
-    if is_concrete(is_large) and not known_true(is_large):
+    if not reweight or (is_concrete(is_large) and not known_true(is_large)):
         return solved
     still, zeros = lax.stop_gradient(solved), np.zeros(len(final))
     return _centred(solved, *only_if(is_large, lambda: _centring(system, still, rounding), (zeros, zeros)))

@@ -5,10 +5,13 @@ import dataclasses
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
+from jaxsemiring.automata.arguments import checked_machine
 from jaxsemiring.automata.automaton import Automaton, Params
+from jaxsemiring.automata.backoff.remove import own_part, remove_backoff
 from jaxsemiring.automata.distribution import Distribution, distribution, probabilistic
-from jaxsemiring.automata.sums import checked_machine
+from jaxsemiring.automata.sums import anonymous, in_logs
 from jaxsemiring.errors import InfeasibleError
+from jaxsemiring.events.labels import BACKOFF
 from jaxsemiring.linalg.graph import Graph, reaching
 from jaxsemiring.numerics import logspace
 from jaxsemiring.numerics.double import double
@@ -28,7 +31,8 @@ def push(machine: Automaton) -> Automaton:
         machine: A machine over a probabilistic semiring.
 
     Returns:
-        A machine with the same arcs and semiring. Under a trace, NaN weights stand for the errors below.
+        A machine with the same arcs and semiring. With back-off arcs, what sums to 1 is all that a state may read next,
+        and its stop. Under a trace, NaN weights stand for the errors below.
 
     Raises:
         DivergenceError: The pathsum is infinite.
@@ -37,10 +41,20 @@ def push(machine: Automaton) -> Automaton:
     >>> push(Automaton.from_arcs([(0, 0, "a", 0.25)], {0: 2.0}, {0: 3.0})).final.tolist()
     [0.75]
     """
-    params, status = push_to(probabilistic(machine, "push"), machine.semiring)
+    params, status = pushed_weights(machine, None, "push")
     require_distribution(status)
+    return dataclasses.replace(machine, **params._asdict())
+
+
+def pushed_weights(machine: Automaton, s: Semiring | None, purpose: str) -> tuple[Params, Int[Array, ""]]:
+    """The weights of `push(machine)` as elements of `s`, by default its own semiring, and the machine's status."""
+    shared = probabilistic(remove_backoff(machine), purpose)
+    s = shared.semiring if s is None else s
+    if machine.has_backoff:
+        return _push_with_backoff(anonymous(own_part(machine)), shared, s)
+    params, status = push_to(shared, s)
     initial, final = head((params.initial, params.final), machine.num_states)
-    return dataclasses.replace(machine, weights=head(params.weights, len(machine.source)), initial=initial, final=final)
+    return Params(head(params.weights, len(machine.source)), initial, final), status
 
 
 @double
@@ -53,6 +67,29 @@ def push_to(machine: Automaton, s: Semiring, *, differentiable: bool) -> tuple[P
 @program(light=True)
 def _pushed(machine: Automaton, solved: Distribution, s: Semiring) -> Params:
     return solved.answer(Params(*map(s.from_log, solved.pushed(machine))), machine)
+
+
+@double
+def _push_with_backoff(
+    own: Automaton, expanded: Automaton, s: Semiring, *, differentiable: bool
+) -> tuple[Params, Int[Array, ""]]:
+    solved = distribution(expanded, differentiable, reweight=False)
+    return _pushed_with_backoff(own, solved, s), solved.status
+
+
+@program(light=True)
+def _pushed_with_backoff(own: Automaton, solved: Distribution, s: Semiring) -> Params:
+    """Each state's weights in units of its sum. Along a chain of back-off arcs those units cancel."""
+    logs, sums = in_logs(own), solved.backward[: own.num_states]
+    # A state whose own sum is infinite may still be backed off to, for the symbols that are harmless.
+    unit = jnp.where(sums == -jnp.inf, 0, sums)
+    ahead = jnp.where(own.label == BACKOFF.value, unit[own.target], sums[own.target])
+    pushed = Params(
+        weights=logspace.times(logs.weights, ahead - unit[own.source]),
+        initial=logspace.times(logs.initial, logspace.over(sums, solved.log_pathsum)),
+        final=logs.final - unit,
+    )
+    return solved.answer(Params(*(s.from_log(jnp.where(jnp.isinf(part), -jnp.inf, part)) for part in pushed)), own)
 
 
 def uniform(machine: Automaton) -> Automaton:

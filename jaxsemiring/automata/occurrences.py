@@ -7,8 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int
 
+from jaxsemiring.automata.arguments import checked_machine
 from jaxsemiring.automata.automaton import Automaton
-from jaxsemiring.automata.sums import checked_machine, event_mask
+from jaxsemiring.automata.sums import event_mask
 from jaxsemiring.events.events import Event, Symbol
 from jaxsemiring.numerics.staging import is_concrete
 from jaxsemiring.strings.alphabet import translation

@@ -3,25 +3,30 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Int
+from jaxtyping import Array, Bool, Int
 
 from jaxsemiring.automata import chains
+from jaxsemiring.automata.arguments import checked_machine
 from jaxsemiring.automata.automaton import Automaton
+from jaxsemiring.automata.backoff.follow import Follower, follow, follower
+from jaxsemiring.automata.backoff.remove import own_part, remove_backoff
+from jaxsemiring.automata.sums import canonical
 from jaxsemiring.linalg.graph import Graph
 from jaxsemiring.linalg.solve import solver
-from jaxsemiring.numerics.staging import bucket, is_concrete, padded
+from jaxsemiring.numerics.staging import bucket, fast_unless, is_concrete, padded
 from jaxsemiring.semirings import elements
 from jaxsemiring.semirings.elements import Element
 from jaxsemiring.strings.alphabet import EPSILON
 from jaxsemiring.strings.text import Text, scan_strings
 
 _STEP_BUDGET = 1 << 18  # Numbers in one step over all lanes, so that it stays in cache.
-_LONGEST_EPSILON_CHAIN = 16
+_LONGEST_EPSILON_CHAIN = 32
 
 
 @jax.tree_util.register_dataclass
@@ -35,24 +40,55 @@ class AllPaths:
     """The length of the longest chain of epsilons, or None if they need a closure."""
 
 
-Route = chains.Guide | AllPaths
+class FromAnyStart(NamedTuple):
+    """For a back-off machine with traced initial weights, which can be followed only if one alone is not zero."""
+
+    guide: Follower
+    otherwise: AllPaths
 
 
-def route_for(machine: Automaton, shared: Automaton) -> Route:
-    """The cheapest way to read with a machine, whose `canonical` form is `shared`."""
+Route = chains.Guide | Follower | FromAnyStart | AllPaths
+
+
+def readable(machine: Automaton, *, whole: bool) -> tuple[Automaton, Bool[Array, ""], Route]:
+    """The `canonical` machine, whether a weight is invalid, and the cheapest way to read with it.
+
+    Back-off arcs are removed, unless they can be followed and the caller does not need the `whole` machine for a sum.
+    """
+    guide = follower(machine) if checked_machine(machine, backoff=True).has_backoff else None
+    if guide is not None and is_concrete(machine.initial) and len(chains.starts(machine)) <= 1:
+        return *canonical(remove_backoff(machine) if whole else own_part(machine)), guide
+    plain = remove_backoff(machine)
+    shared, invalid = canonical(plain)
+    route: Route | None = None
+    if guide is not None and not is_concrete(machine.initial):
+        route = FromAnyStart(guide, all_paths(plain))
+    elif is_concrete(plain.source, plain.target, plain.label, plain.present):
+        route = chains.guide(plain, shared.num_states)
+    return shared, invalid, all_paths(plain) if route is None else route
+
+
+def all_paths(machine: Automaton) -> AllPaths:
     if not is_concrete(machine.source, machine.target, machine.label, machine.present):
         return AllPaths(None, None, None if machine.has_epsilon else 0)
-    guide = chains.guide(machine, shared.num_states, len(shared.source))
-    return AllPaths(_by_label(machine), *epsilon_chains(machine)) if guide is None else guide
+    return AllPaths(_by_label(machine), *epsilon_chains(machine))
 
 
 def read(
     machine: Automaton, route: Route, text: Text, width: int | None, rounding: Any, differentiable: bool
 ) -> Element:
     """The weight of each string. Over a probabilistic semiring this runs inside `double`, on float64 weights."""
+    s = machine.semiring
     if isinstance(route, AllPaths):
         return _sum_paths(machine, route, text, rounding, width, differentiable)
-    return chains.follow(machine.semiring, machine.params, machine.target, route, text, width)
+    if isinstance(route, Follower):
+        return follow(s, machine.params, route, text, width)
+    if isinstance(route, chains.Guide):
+        return chains.follow(s, machine.params, machine.target, route, text, width)
+    from_one, from_all = (functools.partial(read, machine, way, text, width, rounding, differentiable) for way in route)
+    if differentiable and s.linear:  # An initial weight of zero has a derivative too.
+        return from_all()
+    return fast_unless(jnp.sum(~s.is_zero(machine.initial)) > 1, from_one, from_all)
 
 
 def _by_label(machine: Automaton) -> Int[np.ndarray, "labels widest"] | None:

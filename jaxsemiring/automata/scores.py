@@ -1,22 +1,26 @@
 """The weights and log-probabilities of strings."""
 
+import dataclasses
 from collections.abc import Iterable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxsemiring.automata.automaton import Automaton
-from jaxsemiring.automata.distribution import Distribution, distribution, probabilistic
-from jaxsemiring.automata.reading import Route, read, route_for
-from jaxsemiring.automata.sums import canonical, certified, in_logs
+from jaxsemiring.automata.distribution import Distribution, distribution
+from jaxsemiring.automata.reading import Route, read, readable
+from jaxsemiring.automata.sums import certified, in_logs
 from jaxsemiring.linalg.solve import rounding_of
 from jaxsemiring.numerics import logspace
 from jaxsemiring.numerics.double import double, narrowed, widened
-from jaxsemiring.numerics.staging import head
+from jaxsemiring.numerics.staging import head, is_concrete
 from jaxsemiring.semirings import elements
 from jaxsemiring.semirings.base import Law, Semiring
 from jaxsemiring.semirings.elements import Element
+from jaxsemiring.strings.alphabet import Alphabet, listed, translation
 from jaxsemiring.strings.corpus import Corpus
 from jaxsemiring.strings.status import require_distribution
 from jaxsemiring.strings.text import Text, text_of
@@ -24,43 +28,69 @@ from jaxsemiring.strings.text import Text, text_of
 Strings = Corpus | Iterable[Iterable[str]]
 
 
-def string_weight(machine: Automaton, strings: Strings, *, width: int | None = None) -> Element:
+def string_weight(
+    machine: Automaton, strings: Strings, *, width: int | None = None, unknown: str | None = None
+) -> Element:
     """For each string, the sum of the paths that read it, in the machine's semiring.
 
-    An unknown symbol gives zero, with a warning.
+    A symbol costs O(1) if the machine is concrete and deterministic, and as much again for each back-off arc in a row.
+    Otherwise it costs O(states + arcs) and an epsilon closure.
 
-    A symbol costs at most O(log arcs) if the machine is concrete and deterministic, or is a back-off n-gram model.
-    Otherwise it costs O(states + arcs) and an epsilon closure. A traced corpus is read as one long row, unless `width`
-    bounds its lengths: then many rows are read at once, and a longer string gives NaN.
+    Args:
+        machine: One machine, over any semiring.
+        strings: A `Corpus`, or lists of symbols.
+        width: A bound on the lengths of a traced corpus, so that many strings are read at once. A longer one is NaN.
+        unknown: The symbol to read for each one that the alphabet lacks, such as `"<unk>"`. Without it such a symbol
+            gives its string the weight zero, with a warning.
+
+    Returns:
+        An element for each string.
+
+    Raises:
+        ValueError: A weight is invalid, or `unknown` is not in the alphabet.
 
     >>> string_weight(Automaton.from_arcs([(0, 0, "a", 0.5)], {0: 1.0}, {0: 2.0}), [["a"], []]).tolist()
     [1.0, 2.0]
     """
-    (shared, invalid), corpus = canonical(machine), _as_corpus(strings)
-    route, (text, width) = route_for(machine, shared), text_of(corpus, machine.alphabet, width)
+    shared, invalid, route = readable(machine, whole=False)
+    corpus = _as_corpus(strings, machine.alphabet, unknown)
+    text, width = text_of(corpus, machine.alphabet, width)
     if Law.PROBABILISTIC in machine.semiring.laws:
         weights = _string_weight(shared, route, text, width=width)
     else:
         weights = read(shared, route, text, width, None, differentiable=True)
-    weights = certified(machine, _spoilt(machine.semiring, weights, text.failed, invalid))
+    weights = certified(shared, _spoilt(machine.semiring, weights, text.failed, invalid))
     return head(weights, len(corpus))
 
 
-def log_prob(machine: Automaton, strings: Strings, *, width: int | None = None) -> Float[Array, " strings"]:
-    """The natural logarithm of each string's weight over the pathsum. See `string_weight`.
+def log_prob(
+    machine: Automaton, strings: Strings, *, width: int | None = None, unknown: str | None = None
+) -> Float[Array, " strings"]:
+    """The natural logarithm of each string's weight over the pathsum. See `string_weight` for the arguments.
 
     >>> log_prob(Automaton.from_arcs([(0, 0, "a", 0.5)], {0: 1.0}, {0: 2.0}), [["a"]]).tolist()
     [-1.386...]
     """
-    shared, corpus = probabilistic(machine, "log_prob"), _as_corpus(strings)
+    shared, _, route = readable(machine, whole=True)
+    machine.semiring.require(Law.PROBABILISTIC, "log_prob")
+    corpus = _as_corpus(strings, machine.alphabet, unknown)
     text, width = text_of(corpus, machine.alphabet, width)
-    logs, status = _log_prob(shared, route_for(machine, shared), text, width=width)
+    logs, status = _log_prob(shared, route, text, width=width)
     require_distribution(status, strings if isinstance(strings, Corpus) else None)
-    return head(certified(machine, logs), len(corpus))
+    return head(certified(shared, logs), len(corpus))
 
 
-def _as_corpus(strings: Strings) -> Corpus:
-    return strings if isinstance(strings, Corpus) else Corpus.from_strings(strings)
+def _as_corpus(strings: Strings, alphabet: Alphabet, unknown: str | None) -> Corpus:
+    """The strings, with `unknown` for each symbol that the alphabet lacks."""
+    corpus = strings if isinstance(strings, Corpus) else Corpus.from_strings(strings)
+    if unknown is None:
+        return corpus
+    if unknown not in alphabet.ids:
+        raise ValueError(f"unknown={unknown!r:.40} must be a symbol of the machine, which has {listed(alphabet)}")
+    labels = translation(corpus.alphabet, alphabet)
+    labels = np.where(labels < 0, np.int32(alphabet.ids[unknown]), labels)
+    xp: Any = np if is_concrete(corpus.symbols) else jnp
+    return dataclasses.replace(corpus, symbols=xp.asarray(labels)[xp.asarray(corpus.symbols)], alphabet=alphabet)
 
 
 _in_logs, _widened = jax.jit(in_logs), jax.jit(widened)

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxsemiring.automata.automaton import Automaton
+from jaxsemiring.automata.backoff.remove import carried_over, expanded
 from jaxsemiring.automata.choices import Choices, choices
 from jaxsemiring.automata.distribution import Distribution, distribution
 from jaxsemiring.automata.sums import SHARED_STATES, START, anonymous, event_mask, rooted_logs
@@ -36,6 +37,7 @@ class MachineCounter:
 
     steps: Recurrence
     label: Int[Array, " machine_arcs"]
+    origin: Int[Array, " machine_arcs"] | None
     backward: Float[Array, " states"]
     """The sum from each state, or zeros if the weights are not normalised."""
     status: Int[Array, ""]
@@ -61,7 +63,18 @@ class MachineCounter:
 
     def walker(self, table: Table, cells: Int[Array, " slots"]) -> Choices:
         graph, final, events, *_ = self.steps
-        return choices(graph, final, self.label, events, self.rounding, table.grid, table.sums, cells, self.has_epsilon)
+        return choices(
+            graph,
+            final,
+            self.label,
+            self.origin,
+            events,
+            self.rounding,
+            table.grid,
+            table.sums,
+            cells,
+            self.has_epsilon,
+        )
 
 
 @program(light=True)
@@ -93,6 +106,11 @@ class MachineSource:
     """The `Source` of a machine, or of a batch of them."""
 
     machine: Automaton
+    """It has no back-off arcs."""
+    original: Automaton | None = None
+    """The machine as it was given, if that had some. Events speak of its arcs."""
+    origin: Int[Array, "*batch arcs"] | None = None
+    """Then, the original arc that each one stands for."""
 
     @property
     def alphabet(self) -> Alphabet:
@@ -120,26 +138,12 @@ class MachineSource:
         return 8 * (tables + 4 * len(grid.free_sets) * min(states, MAX_DENSE_STATES) ** 2)
 
     def mask(self, event: Event, stacked: bool) -> Bool[Any, "*batch arcs"]:
-        if not self.batch:
-            return event_mask(event, self.machine)
-        # An event needs no weights. On the host each member's unknown state is an error, where a trace could not tell.
-        arcs = dataclasses.replace(self.machine, weights=None, initial=None, final=None)
-        if not is_concrete(event, arcs):
-            return jax.vmap(mask_of, (0 if stacked else None, 0))(event, arcs)
-        event, arcs = jax.device_get((event, arcs))
-        if not stacked:
-            return mask_of(event, arcs)
-
-        def own_mask(index: int) -> Any:
-            try:
-                return mask_of(elements.take(event, index), arcs[index])
-            except ValueError as error:
-                raise ValueError(f"machine {index}: {error}") from None
-
-        return np.stack([own_mask(index) for index in range(len(arcs))])
+        if self.original is None or self.origin is None:
+            return _mask(event, self.machine, stacked)
+        return carried_over(_mask(event, self.original, stacked), self.origin)
 
     def anonymous(self) -> "MachineSource":
-        return MachineSource(anonymous(self.machine))
+        return MachineSource(anonymous(self.machine), None, self.origin)
 
     def counter(
         self, masks: Sequence[Array], grid: Grid, bounded: bool, differentiable: bool = False
@@ -155,10 +159,11 @@ class MachineSource:
     def _counter(self, given: Distribution, masks: Sequence[Array], grid: Grid, differentiable: bool) -> MachineCounter:
         graph, final, rounding = given.graph, given.final, rounding_of(self.machine.params)
         masks = [padded(mask, len(graph.source), False) for mask in masks]
-        starts = len(final) - 1
+        arcs = len(graph.source) - (len(final) - 1)  # The rest are the starts.
         return MachineCounter(
             steps=recurrence(graph, final, masks, grid, rounding, differentiable),
-            label=padded(self.machine.label, len(graph.source) - starts, EPSILON),
+            label=padded(self.machine.label, arcs, EPSILON),
+            origin=None if self.origin is None else padded(self.origin, arcs, -1),
             backward=given.backward,
             status=given.status,
             poison=given.poison,
@@ -171,11 +176,31 @@ class MachineSource:
         self.machine.check_weights()
 
     def tamed(self) -> "MachineSource":
-        return MachineSource(_tamed(self.machine, self.dtype))
+        return dataclasses.replace(self, machine=_tamed(self.machine, self.dtype))
 
     def widest_gap(self, mask: Bool[Any, " arcs"]) -> int:
         # A path with more occurrences than there are states, or arcs in the event, has a cycle to drop.
         return min(self.machine.num_states + 1, int(np.sum(np.asarray(mask))))
+
+
+def _mask(event: Event, machine: Automaton, stacked: bool) -> Bool[Any, "*batch arcs"]:
+    if machine.source.ndim == 1:
+        return event_mask(event, machine)
+    # An event needs no weights. On the host each member's unknown state is an error, where a trace could not tell.
+    arcs = dataclasses.replace(machine, weights=None, initial=None, final=None)
+    if not is_concrete(event, arcs):
+        return jax.vmap(mask_of, (0 if stacked else None, 0))(event, arcs)
+    event, arcs = jax.device_get((event, arcs))
+    if not stacked:
+        return mask_of(event, arcs)
+
+    def own_mask(index: int) -> Any:
+        try:
+            return mask_of(elements.take(event, index), elements.take(arcs, index))
+        except ValueError as error:
+            raise ValueError(f"machine {index}: {error}") from None
+
+    return np.stack([own_mask(index) for index in range(len(arcs))])
 
 
 def _is_shared(grid: Grid) -> bool:
@@ -204,5 +229,7 @@ def _tamed(machine: Automaton, dtype: Any) -> Automaton:
 @source_of.register
 def _(machine: Automaton, purpose: str) -> MachineSource:
     machine.semiring.require(Law.PROBABILISTIC, purpose)
-    machine.refuse_backoff(purpose)
-    return MachineSource(machine)
+    if not machine.has_backoff:
+        return MachineSource(machine)
+    plain, origin = expanded(machine)
+    return MachineSource(plain, machine, origin)

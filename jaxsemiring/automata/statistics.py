@@ -9,6 +9,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxsemiring.automata.automaton import Automaton
+from jaxsemiring.automata.backoff.remove import carried_over, origins, remove_backoff, skeleton_of
+from jaxsemiring.automata.backoff.trees import longest_detour
 from jaxsemiring.automata.distribution import Distribution, distribution, is_resolved, probabilistic
 from jaxsemiring.automata.sums import START, certified, event_mask
 from jaxsemiring.events.events import AnySymbol, Event, checked_event
@@ -19,11 +21,14 @@ from jaxsemiring.numerics import logspace
 from jaxsemiring.numerics.double import double
 from jaxsemiring.numerics.programs import program
 from jaxsemiring.numerics.staging import head, padded
+from jaxsemiring.semirings.real import Real
 from jaxsemiring.strings.status import require_distribution
 
 
 def expected_visits(machine: Automaton) -> Float[Array, " states"]:
     """How often one sampled string is in each state, on average, its start included.
+
+    Backing off through a state is no visit to it.
 
     Args:
         machine: A machine over a probabilistic semiring, such as `Real` or `Log`.
@@ -58,6 +63,13 @@ def expected_count(machine: Automaton, event: Event) -> Float[Array, ""]:
     return _averages(machine, "expected_count", checked_event(event)).occurrences
 
 
+def arc_counts(machine: Automaton) -> Float[Array, " arcs"]:
+    """How often one string takes each arc, on average. Cost and failures are as in `expected_visits`."""
+    counts, origin = _averages(machine, "expected_count").arcs, origins(machine)
+    counts = head(counts, len(origin))
+    return jax.ops.segment_sum(counts, origin, len(machine.source)) if machine.has_backoff else counts
+
+
 def expected_length(machine: Automaton) -> Float[Array, ""]:
     """The mean number of symbols in a string. Epsilons do not count. See `expected_count`."""
     return expected_count(machine, AnySymbol())
@@ -77,7 +89,9 @@ def state_entropy(machine: Automaton) -> Float[Array, " states"]:
     It is NaN for a state whose log-weights are too large to compare, as behind a mask of -1e30.
     Costs one closure. Failures are as in `expected_visits`.
     """
-    entropies, status = _state_entropy(probabilistic(machine, "state_entropy"))
+    shared = probabilistic(remove_backoff(machine), "state_entropy")
+    detour = longest_detour(skeleton_of(machine)) if machine.has_backoff else 0
+    entropies, status = _state_entropy(shared, np.int32(machine.num_states), detour=detour)
     require_distribution(status)
     return head(entropies, machine.num_states)
 
@@ -87,13 +101,15 @@ def entropy_pathsum(machine: Automaton) -> Float[Array, " states"]:
 
     Failures are as in `expected_visits`.
     """
-    sums, status = _entropy_pathsum(probabilistic(machine, "entropy_pathsum"))
+    shared = probabilistic(remove_backoff(machine), "entropy_pathsum")
+    sums, status = _entropy_pathsum(shared)
     require_distribution(status)
-    return head(certified(machine, sums), machine.num_states)
+    return head(certified(shared, sums), machine.num_states)
 
 
 class _Averages(NamedTuple):
     visits: Float[Array, " states"]
+    arcs: Float[Array, " arcs"]
     occurrences: Float[Array, ""]
     entropy: Float[Array, ""]
 
@@ -106,11 +122,13 @@ class _Flow(NamedTuple):
 
 
 def _averages(machine: Automaton, purpose: str, event: Event | None = None) -> _Averages:
-    shared = probabilistic(machine, purpose)
+    shared = probabilistic(remove_backoff(machine), purpose)
     mask = np.zeros(0, bool) if event is None else event_mask(event, machine)
+    if event is not None and machine.has_backoff:
+        mask = carried_over(mask, origins(machine))
     averages, status = _solve_averages(shared, padded(mask, len(shared.source), False))
     require_distribution(status)
-    return certified(machine, averages)
+    return certified(shared, averages)
 
 
 @double
@@ -122,9 +140,11 @@ def _solve_averages(
 
 
 @double
-def _state_entropy(machine: Automaton, *, differentiable: bool) -> tuple[Array, Int[Array, ""]]:
+def _state_entropy(
+    machine: Automaton, own_states: Array, *, detour: int, differentiable: bool
+) -> tuple[Array, Int[Array, ""]]:
     solved = distribution(machine, differentiable)
-    return _entropies_of(machine, solved), solved.status
+    return _entropies_of(machine, solved, own_states, detour), solved.status
 
 
 @double
@@ -158,16 +178,24 @@ def _summed(machine: Automaton, mask: Array, flow: _Flow, log_visits: Array) -> 
     counts = jnp.exp(logspace.times(log_visits[flow.solved.graph.source], flow.inward.weights))
     averages = _Averages(
         visits=visits[: machine.num_states],
+        arcs=counts[: len(mask)],
         occurrences=jnp.sum(counts[: len(mask)], where=mask),
         entropy=jnp.sum(visits * _entropies(flow.solved)),
     )
     return flow.solved.answer(averages, machine)
 
 
-@program(light=True)
-def _entropies_of(machine: Automaton, solved: Distribution) -> Any:
+@program(light=True, static_argnames="detour")
+def _entropies_of(machine: Automaton, solved: Distribution, own_states: Array, detour: int) -> Any:
+    """In place of back-off arcs, a choice goes on through up to `detour` states that are not the machine's own."""
+    entropies = at_once = _entropies(solved)
+    if detour:  # By the chain rule, each later part of the choice adds its entropy times its probability.
+        logs, _ = solved.local()
+        goes_on = (solved.graph.target >= own_states) & (logs <= 1)
+        onwards = solved.graph._replace(weights=jnp.exp(jnp.where(goes_on, logs, -jnp.inf)))
+        entropies = jax.lax.fori_loop(0, detour, lambda _, later: at_once + onwards.times(Real(), later), at_once)
     vague = jnp.isfinite(solved.backward) & ~is_resolved(solved.backward, np.finfo(float).eps)
-    return solved.answer(jnp.where(vague, jnp.nan, _entropies(solved))[: machine.num_states], machine)
+    return solved.answer(jnp.where(vague, jnp.nan, entropies)[: machine.num_states], machine)
 
 
 def _entropies(solved: Distribution) -> Float[Array, " states"]:

@@ -8,8 +8,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from jaxsemiring.automata.arguments import checked_machine
 from jaxsemiring.automata.automaton import Automaton, Params
-from jaxsemiring.counts.source import no_automaton
+from jaxsemiring.automata.backoff.remove import remove_backoff
 from jaxsemiring.events.events import Event, mask_of
 from jaxsemiring.linalg.graph import Graph
 from jaxsemiring.linalg.solve import is_solved_in_logs, iterates, prepare, rounding_of, solve_once, solved
@@ -48,21 +49,30 @@ def pathsum(machine: Automaton) -> Element:
     >>> float(pathsum(Automaton.from_arcs([(0, 0, "a", 0.5)], {0: 1.0}, {0: 0.25})))
     0.5
     """
-    total, _ = _sums(machine)
-    return certified(machine, total)
+    plain = remove_backoff(machine)
+    total, _ = _sums(plain)
+    return certified(plain, total)
 
 
 def backward(machine: Automaton) -> Element:
     """For each state, the sum of the paths from it, final weights included. Cost and errors are those of `pathsum`."""
-    _, sums = _sums(machine)
-    return certified(machine, head(sums, machine.num_states))
+    return _first_sums(remove_backoff(machine), machine.num_states)
 
 
 def forward(machine: Automaton) -> Element:
-    """For each state, the sum of the paths to it, initial weights included. Cost and errors are those of `pathsum`."""
-    checked_machine(machine).check_weights()
-    mirrored = {"source": machine.target, "target": machine.source, "initial": machine.final, "final": machine.initial}
-    return backward(dataclasses.replace(machine, semiring=opposite(machine.semiring), **mirrored))
+    """For each state, the sum of the paths to it, initial weights included. Cost and errors are those of `pathsum`.
+
+    A path that ends with a back-off arc is not counted, since only the next symbol could decide whether it is one.
+    """
+    plain = remove_backoff(machine)
+    plain.check_weights()
+    turned = {"source": plain.target, "target": plain.source, "initial": plain.final, "final": plain.initial}
+    return _first_sums(dataclasses.replace(plain, semiring=opposite(plain.semiring), **turned), machine.num_states)
+
+
+def _first_sums(machine: Automaton, count: int) -> Element:
+    _, sums = _sums(machine)
+    return certified(machine, head(sums, count))
 
 
 def _sums(machine: Automaton) -> tuple[Element, Element]:
@@ -116,16 +126,6 @@ def certified(machine: Automaton, sums: Element) -> Element:
 @jax.jit
 def _has_nan(sums: Element) -> Array:
     return jnp.stack([jnp.isnan(leaf).any() for leaf in jax.tree.leaves(sums)]).any()
-
-
-def checked_machine(machine: Automaton, *, backoff: bool = False) -> Automaton:
-    """The argument, if it is one machine. It may have back-off arcs only if the caller honours `backoff`."""
-    if not isinstance(machine, Automaton):
-        raise no_automaton(machine)
-    machine.require_single()
-    if not backoff:
-        machine.refuse_backoff()
-    return machine
 
 
 def event_mask(event: Event, machine: Automaton) -> Bool[Any, " arcs"]:

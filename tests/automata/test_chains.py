@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import jaxsemiring as js
-from jaxsemiring.automata import chains
+from jaxsemiring.automata import chains, lookup
 from tests import reference
 from tests.machines import machine
 
@@ -13,7 +13,7 @@ STRINGS = [list(string) for length in range(6) for string in itertools.product("
 
 
 def trigrams(seed):
-    """A state for each of some histories. A symbol and a back-off lead to the longest suffix that is one."""
+    """A state for each of some histories. A symbol and an epsilon lead to the longest suffix that is one."""
     rng = np.random.default_rng(seed)
     histories = ["", "a", "b", "c", *rng.choice(["aa", "ab", "ba", "bc", "ca", "cc"], 4, replace=False)]
 
@@ -27,7 +27,7 @@ def trigrams(seed):
 
 
 def is_guided(m):
-    return chains.guide(m, m.num_states, len(m.source)) is not None
+    return chains.guide(m, m.num_states) is not None
 
 
 def assert_weights_are_right(m):
@@ -37,9 +37,9 @@ def assert_weights_are_right(m):
         np.testing.assert_allclose(js.string_weight(m, [*STRINGS, ["a", "?"]]), [*right, 0], rtol=1e-5)
 
 
-@pytest.mark.parametrize("most_keys", [0, 1 << 22], ids=["bisection", "table"])
-def test_every_way_of_backing_off_is_summed(most_keys, monkeypatch):
-    monkeypatch.setattr(chains, "_MOST_KEYS_IN_TABLE", most_keys)
+@pytest.mark.parametrize("most_keys", [0, 1 << 22], ids=["hashed", "table"])
+def test_every_way_down_a_chain_is_summed(most_keys, monkeypatch):
+    monkeypatch.setattr(lookup, "_MOST_DENSE_CELLS", most_keys)
     for m in map(trigrams, range(5)):
         assert is_guided(m)
         assert_weights_are_right(m)
@@ -55,7 +55,7 @@ def test_a_machine_that_can_leave_its_chain_is_read_in_full():
     assert set(kinds) == {True, False}
 
 
-def test_a_cycle_of_backoffs_is_no_chain():
+def test_a_cycle_of_epsilons_is_no_chain():
     assert not is_guided(machine([(0, 1, None, 0.5), (1, 0, None, 0.5)], {0: 1}))
     assert not is_guided(machine([(0, 0, None, 0.5)], {0: 1}))
 

@@ -1,0 +1,14 @@
+"""The check with which a function of one machine begins."""
+
+from jaxsemiring.automata.automaton import Automaton
+from jaxsemiring.counts.source import no_automaton
+
+
+def checked_machine(machine: Automaton, *, backoff: bool = False) -> Automaton:
+    """The argument, if it is one machine. It may have back-off arcs only if the caller honours `backoff`."""
+    if not isinstance(machine, Automaton):
+        raise no_automaton(machine)
+    machine.require_single()
+    if not backoff:
+        machine.refuse_backoff()
+    return machine

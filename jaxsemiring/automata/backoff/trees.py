@@ -1,0 +1,193 @@
+"""Epsilons that allow exactly the paths that back-off arcs allow, without an arc for each state and symbol.
+
+Stopping counts as one more symbol. A *leaf* is a state and a symbol, and stands for the arcs that read it there. Over
+each state's leaves stands a segment tree, whose inner nodes are new states. A back-off arc leads to a new state too, a
+*gate*. From there epsilons lead to the few subtrees that cover the lower state's leaves, less the upper state's
+symbols. The lower state's own back-off arc then leads on from that gate to its gate.
+
+That last step must not bring back a symbol of the upper state. So a lower state first *borrows* a leaf for each such
+symbol that it lacks, which backs off and then reads only that symbol.
+
+Nothing is subtracted, so this serves every semiring and never cancels. Each new arc stands for at most one of the
+machine's own, so an event is still a set of arcs.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxsemiring.automata.backoff.skeleton import Skeleton, once_per_skeleton
+from jaxsemiring.automata.constructions.graphs import Flags, Ids, Index, only, require_room
+from jaxsemiring.events.labels import BACKOFF
+from jaxsemiring.numerics.staging import bucket
+from jaxsemiring.strings.alphabet import EPSILON
+
+NONE = -1
+"""The origin of an arc that weighs one, and of a final weight of zero."""
+
+
+class Expansion(NamedTuple):
+    """The machine with epsilons. Its first states and arcs are those of the machine with back-off arcs."""
+
+    source: Ids
+    target: Ids
+    label: Ids
+    present: Flags
+    origin: Ids
+    """For each arc, the original one that it stands for and whose weight it has."""
+    stop_origin: Ids
+    """For each state, the original one whose final weight it has."""
+
+
+class _Leaves(NamedTuple):
+    """Sorted by state and symbol."""
+
+    state: Ids
+    first: Ids
+    """Where each state's leaves begin."""
+    count: Ids
+    lower: Ids
+    """The leaf of the same symbol in the state below. It means nothing if there is no such state."""
+    is_borrowed: Flags
+    is_stop: Flags
+    of_arc: Ids
+    """The leaf of each arc that reads a symbol, and otherwise -1."""
+
+
+class _Links(NamedTuple):
+    """Each joins a new state to a node of a tree, which is a run of leaves.
+
+    A run is halved at the largest power of two below its length. No two nodes are halved at the same leaf.
+    """
+
+    holder: Ids
+    start: Ids
+    length: Ids
+
+
+@once_per_skeleton
+def expansion(skeleton: Skeleton) -> Expansion:
+    """Costs O(arcs * log symbols), borrowed leaves counted as arcs. An n-gram model borrows only at its gaps."""
+    leaves, below, backoff = _leaves(skeleton), skeleton.below, skeleton.backoff
+    upper, borrowed = np.flatnonzero(below >= 0), np.flatnonzero(leaves.is_borrowed)
+    size = len(below)
+    gate = _numbered(below >= 0, size)
+    size += len(upper)
+    # A leaf from which another is borrowed needs a state to itself.
+    lent = np.unique(leaves.lower[borrowed])
+    lender = _numbered(only(lent, len(leaves.state)), size)
+    size += len(lent)
+    epsilons, (holder, leaf), size = _trees(_covers(leaves, below, gate), len(leaves.state), size)
+    holder = np.concatenate([holder, leaves.state[borrowed], lender[lent]])
+    leaf = np.concatenate([leaf, borrowed, lent])
+
+    # Whatever holds a leaf gets copies of its arcs, or its stop, or if it is borrowed the way to the lender.
+    held, copied = Index(leaves.of_arc).find(leaf)
+    stops, borrows = leaves.is_stop[leaf] & ~leaves.is_borrowed[leaf], leaves.is_borrowed[leaf]
+    stop_origin = np.full(size, NONE, np.int32)
+    stop_origin[: len(below)] = np.where(skeleton.backs_off_to_stop, NONE, np.arange(len(below)))
+    stop_origin[holder[stops]] = leaves.state[leaf[stops]]
+
+    twice = upper[below[below[upper]] >= 0]
+    own_target = skeleton.target.copy()
+    own_target[backoff[upper]] = gate[upper]
+    groups = [
+        (skeleton.source, own_target, np.arange(len(own_target))),
+        (gate[twice], gate[below[twice]], backoff[below[twice]]),
+        (*epsilons, np.full(len(epsilons[0]), NONE)),
+        (holder[held], skeleton.target[copied], copied),
+        (holder[borrows], lender[leaves.lower[leaf[borrows]]], backoff[leaves.state[leaf[borrows]]]),
+    ]
+    source, target, origin = (np.concatenate(column, dtype=np.int32) for column in zip(*groups, strict=True))
+    label = np.append(np.where(skeleton.label == BACKOFF.value, EPSILON, skeleton.label), np.int32(EPSILON))[origin]
+    return Expansion(source, target, label, np.append(skeleton.present, True)[origin], origin, stop_origin)
+
+
+def longest_detour(skeleton: Skeleton) -> int:
+    """A bound on the new states that a path passes in a row: gates, then inner nodes or lenders."""
+    return int(skeleton.heights.max()) + (int(skeleton.label.max(initial=0)) + 2).bit_length() + 1
+
+
+def _numbered(wanted: Flags, first: int) -> Ids:
+    """Numbers from `first` on, where they are wanted."""
+    return first - 1 + np.cumsum(wanted)
+
+
+def _leaves(skeleton: Skeleton) -> _Leaves:
+    below, heights = skeleton.below.astype(np.int64), skeleton.heights
+    reads, stop = skeleton.present & (skeleton.label >= 0), int(skeleton.label.max(initial=0)) + 1
+    stride = stop + 1  # A leaf's key is state * stride + symbol.
+    arc_keys = skeleton.source.astype(np.int64) * stride + skeleton.label
+    own = np.unique(np.concatenate([arc_keys[reads], np.flatnonzero(~skeleton.backs_off_to_stop) * stride + stop]))
+
+    def lowered(keys: Ids) -> Ids:
+        return below[keys // stride] * stride + keys % stride
+
+    by_height, layers, total = Index(heights[own // stride]), [own[:0]], 0
+    for height in range(int(heights.max()), -1, -1):
+        _, here = by_height.find(np.array([height]))
+        layers.append(np.union1d(own[here], lowered(layers[-1])))
+        require_room(total := total + len(layers[-1]))
+    keys = np.sort(np.concatenate(layers))
+    state = keys // stride
+    count = np.bincount(state, minlength=len(below))
+    is_own = only(keys.searchsorted(own), len(keys))
+    return _Leaves(
+        state=state,
+        first=count.cumsum() - count,
+        count=count,
+        lower=keys.searchsorted(lowered(keys)),
+        is_borrowed=~is_own & (below[state] >= 0),
+        is_stop=keys % stride == stop,
+        of_arc=np.where(reads, keys.searchsorted(arc_keys), -1),
+    )
+
+
+def _covers(leaves: _Leaves, below: Ids, gate: Ids) -> _Links:
+    """From each gate, to the nodes that cover the gaps which its state's symbols leave among the lower leaves."""
+    upper, blocking = np.flatnonzero(below >= 0), np.flatnonzero(below[leaves.state] >= 0)
+    blocked = leaves.lower[blocking] - leaves.first[below[leaves.state[blocking]]]
+    # A state with n leaves has n + 1 gaps, and the last runs on to a power of two. Once sorted, their ends line up.
+    state = np.concatenate([upper, leaves.state[blocking]])
+    low = np.concatenate([np.zeros_like(upper), blocked + 1])
+    high = np.concatenate([np.full_like(upper, bucket(int(leaves.count.max()), 1)), blocked])
+    low, high, state = low[np.lexsort((low, state))], high[np.lexsort((high, state))], np.sort(state)
+
+    # A gap is measured in nodes of one level, which span so many leaves each.
+    found, total, span = [(state[:0],) * 3], 0, 1
+    while (is_open := (low < high) & (low * span < leaves.count[below[state]])).any():
+        state, low, high = state[is_open], low[is_open], high[is_open]
+        # A node at either end is taken if its sibling is outside the gap. The rest is covered one level up.
+        for node, is_taken in ((low, low % 2 == 1), (high - 1, high % 2 == 1)):
+            taker, start = state[is_taken], node[is_taken] * span
+            tree = below[taker]
+            found.append((gate[taker], leaves.first[tree] + start, np.minimum(span, leaves.count[tree] - start)))
+            require_room(total := total + len(taker))
+        low, high, span = (low + 1) // 2, high // 2, 2 * span
+    return _Links(*_joined(found))
+
+
+def _trees(links: _Links, num_leaves: int, size: int) -> tuple[list[Ids], list[Ids], int]:
+    """Make states, from `size` on, of the inner nodes that the links reach.
+
+    Returns the epsilons as sources and targets, the links to leaves as holders and leaves, and the new size.
+    """
+    state_at = np.full(num_leaves, NONE)  # That of the node which is halved at each leaf.
+    epsilons, held = [], []
+    while True:
+        held.append((links.holder[links.length == 1], links.start[links.length == 1]))
+        holder, start, length = (column[links.length > 1] for column in links)
+        half = 1 << np.log2(length - 1).astype(int)
+        middle, new = np.unique(start + half, return_index=True)
+        new = new[state_at[middle] == NONE]
+        states = size + np.arange(len(new))
+        state_at[(start + half)[new]], size = states, size + len(new)
+        epsilons.append((holder, state_at[start + half]))
+        if not len(new):
+            return _joined(epsilons), _joined(held), size
+        start, half, length = start[new], half[new], length[new]
+        links = _Links(*_joined([(states, start, half), (states, start + half, length - half)]))
+
+
+def _joined(parts: list[tuple[Ids, ...]]) -> list[Ids]:
+    return [np.concatenate(column) for column in zip(*parts, strict=True)]
