@@ -109,7 +109,7 @@ def test_an_unknown_symbol_can_be_read_as_another():
     right = js.string_weight(NGRAM, known)
     assert np.all(right > 0)
     assert js.string_weight(NGRAM, strings, unknown="c").tolist() == right.tolist()
-    assert np.exp(js.log_prob(NGRAM, strings, unknown="c")) == pytest.approx(right / js.pathsum(NGRAM), rel=1e-5)
+    np.testing.assert_allclose(np.exp(js.log_prob(NGRAM, strings, unknown="c")), right / js.pathsum(NGRAM), rtol=1e-5)
     with pytest.warns(UserWarning, match="unknown symbols"):
         assert js.string_weight(NGRAM, strings).tolist() == [0, 0]
     with pytest.raises(ValueError, match="unknown='<unk>' must be a symbol"):
