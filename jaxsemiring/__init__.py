@@ -2,6 +2,7 @@
 
 from jaxsemiring.automata import source as _source  # noqa: F401  It registers machines with the sampler.
 from jaxsemiring.automata.automaton import Automaton
+from jaxsemiring.automata.backoff.remove import remove_backoff
 from jaxsemiring.automata.best import best_path
 from jaxsemiring.automata.constructions.condition import condition
 from jaxsemiring.automata.constructions.determinize import determinize
@@ -143,6 +144,7 @@ __all__ = [
     "push",
     "random_pdfa",
     "regex",
+    "remove_backoff",
     "remove_epsilon",
     "repeat",
     "reverse",
