@@ -56,9 +56,14 @@ def run(
 
 
 @study.command()
-def report(folder: Annotated[Path, typer.Argument(metavar="DIR", help="A folder that `study run` made.")]) -> None:
+def report(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A folder that `study run` made.")],
+    below: Annotated[
+        float | None, typer.Option(metavar="NATS", help="Give the count needed for this divergence on the target.")
+    ] = None,
+) -> None:
     """Draw report.html again, from the results so far.
 
     Example: jaxsemiring study report demo-study
     """
-    print(f"Open {_studies().report(folder)}", file=sys.stderr)
+    print(f"Open {_studies().report(folder, below)}", file=sys.stderr)

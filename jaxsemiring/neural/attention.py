@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -12,17 +13,27 @@ from jaxsemiring.numerics import device
 from jaxsemiring.numerics.staging import batch_max
 
 Heads = Float[Array, "*batch tokens heads size"]
+Bias = Callable[[Int[Array, "queries keys"], int], Float[Array, "heads queries keys"]]
+"""What so many heads add to their scores, given how far each key lies behind each query. It has no parameters."""
 _Tiles = Float[Array, "tiles heads tile size"]
 
 
-def masked_attention(query: Heads, key: Heads, value: Heads, mask: Bool[Array, "*#batch #queries keys"]) -> Heads:
+def masked_attention(
+    query: Heads,
+    key: Heads,
+    value: Heads,
+    mask: Bool[Array, "*#batch #queries keys"],
+    bias: Float[Array, "*#batch heads queries keys"] | float = 0.0,
+) -> Heads:
     """Each query attends to the keys that the mask allows, of which there must be one. Costs O(queries x keys)."""
-    scores = jnp.einsum("...qhd,...khd->...hqk", query, key) / math.sqrt(query.shape[-1])
+    scores = jnp.einsum("...qhd,...khd->...hqk", query, key) / math.sqrt(query.shape[-1]) + bias
     weights = jax.nn.softmax(jnp.where(mask[..., None, :, :], scores, -jnp.inf))
     return jnp.einsum("...hqk,...khd->...qhd", weights, value)
 
 
-def packed_attention(query: Heads, key: Heads, value: Heads, positions: Int[Array, "rows tokens"]) -> Heads:
+def packed_attention(
+    query: Heads, key: Heads, value: Heads, positions: Int[Array, "rows tokens"], bias: Bias | None = None
+) -> Heads:
     """Each token attends to itself and to the `positions` tokens before it. Differentiable in reverse mode.
 
     Scores are made a tile at a time, and only where a string reaches (Dao et al., 2022), so time goes with the sum of
@@ -33,17 +44,18 @@ def packed_attention(query: Heads, key: Heads, value: Heads, positions: Int[Arra
     def row(query: Heads, key: Heads, value: Heads, positions: Int[Array, " tokens"]) -> Heads:
         tiles = (x.reshape(-1, tile, *x.shape[1:]).swapaxes(1, 2) for x in (query, key, value))
         first = jnp.arange(len(positions), dtype=jnp.int32) - jnp.maximum(positions, 0)
-        return _attend(*tiles, first.reshape(-1, tile)).swapaxes(1, 2).reshape(query.shape)
+        return _attend(bias, *tiles, first.reshape(-1, tile)).swapaxes(1, 2).reshape(query.shape)
 
     return jax.vmap(row)(query / math.sqrt(query.shape[-1]), key, value, positions)
 
 
-def _scores(query: Array, key_t: Array, first: Int[Array, " tile"], at: Array, back: Array) -> Array:
+def _scores(bias: Bias | None, query: Array, key_t: Array, first: Int[Array, " tile"], at: Array, back: Array) -> Array:
     """Between the tile of queries `at` and the transposed tile of keys that lies `back` before it."""
     offsets = jnp.arange(len(first), dtype=jnp.int32)
     queries, keys = (at * len(first) + offsets)[:, None], ((at - back) * len(first) + offsets)[None]
     seen = (first[:, None] <= keys) & (keys <= queries)
-    return jnp.where(seen[None], query @ key_t, -jnp.inf)
+    scores = query @ key_t if bias is None else query @ key_t + bias(queries - keys, len(query))
+    return jnp.where(seen[None], scores, -jnp.inf)
 
 
 def _reach(first: Int[Array, " tile"], at: Array) -> Array:
@@ -51,19 +63,21 @@ def _reach(first: Int[Array, " tile"], at: Array) -> Array:
     return batch_max(at + 1 - first[0] // len(first))
 
 
-@jax.custom_vjp
-def _attend(query: _Tiles, key: _Tiles, value: _Tiles, first: Int[Array, "tiles tile"]) -> _Tiles:
-    return _forward(query, key, value, first)[0]
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _attend(bias: Bias | None, query: _Tiles, key: _Tiles, value: _Tiles, first: Int[Array, "tiles tile"]) -> _Tiles:
+    return _forward(bias, query, key, value, first)[0]
 
 
-def _forward(query: _Tiles, key: _Tiles, value: _Tiles, first: Array) -> tuple[_Tiles, tuple[Array, ...]]:
+def _forward(
+    bias: Bias | None, query: _Tiles, key: _Tiles, value: _Tiles, first: Array
+) -> tuple[_Tiles, tuple[Array, ...]]:
     key_t = key.mT
 
     def tile(at: Array) -> tuple[Array, Array]:
         # The first turn holds each token's score with itself, so from then on the peak is finite.
         def absorb(back: Array, sums: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
             old_peak, total, output = sums
-            scores = _scores(query[at], key_t[at - back], first[at], at, back)
+            scores = _scores(bias, query[at], key_t[at - back], first[at], at, back)
             peak = jnp.maximum(old_peak, scores.max(-1, keepdims=True))
             weights, decay = jnp.exp(scores - peak), jnp.exp(old_peak - peak)
             return peak, decay * total + weights.sum(-1, keepdims=True), decay * output + weights @ value[at - back]
@@ -77,7 +91,7 @@ def _forward(query: _Tiles, key: _Tiles, value: _Tiles, first: Array) -> tuple[_
     return output, (query, key, value, first, output, log_totals)
 
 
-def _backward(saved: tuple[Array, ...], d_output: _Tiles) -> tuple[_Tiles, _Tiles, _Tiles, None]:
+def _backward(bias: Bias | None, saved: tuple[Array, ...], d_output: _Tiles) -> tuple[_Tiles, _Tiles, _Tiles, None]:
     query, key, value, first, output, log_totals = saved
     mean = (d_output * output) @ jnp.ones((query.shape[-1], 1), query.dtype)
     # Transposed out here, every product in the loop is of the plain kind that XLA has a fast kernel for.
@@ -85,7 +99,7 @@ def _backward(saved: tuple[Array, ...], d_output: _Tiles) -> tuple[_Tiles, _Tile
 
     def absorb(at: Array, back: Array, sums: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         d_query, d_key_t, d_value_t = sums
-        weights = jnp.exp(_scores(query[at], key_t[at - back], first[at], at, back) - log_totals[at])
+        weights = jnp.exp(_scores(bias, query[at], key_t[at - back], first[at], at, back) - log_totals[at])
         d_scores = weights * (d_output[at] @ value_t[at - back] - mean[at])
         return (
             d_query + d_scores @ key[at - back],

@@ -2,6 +2,8 @@
 
 import collections
 import dataclasses
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -50,18 +52,32 @@ def fit_in_chunks(
             layout = _layout(trainer, _taken(jobs, members), mesh, chunk_size)
             for first in range(0, len(members), layout.chunk):
                 real = members[first : first + layout.chunk]
-                chunk = jax.device_put(_taken(jobs, np.pad(real, (0, layout.chunk - len(real)), "edge")))
-                state, losses = batches.run(_Call(trainer, "start"), (chunk,), None, layout), []
-                for _ in range(epochs):
-                    state, loss = batches.run(_Call(trainer, "epoch"), (chunk, state), None, layout)
-                    losses.append(loss)
-                    advance(len(real), loss)
-                best, failed, losses = jax.device_get(batches.collected((state.best, state.failed, losses), layout))
-                history = jax.tree.map(lambda *epochs: np.stack(epochs, 1), *losses)
-                results.append(_taken(trainer.model(best, failed, history), slice(len(real))))
+                chunk = _taken(jobs, np.pad(real, (0, layout.chunk - len(real)), "edge"))
+                models = _fit_chunk(trainer, chunk, epochs, layout, functools.partial(advance, len(real)))
+                results.append(_taken(models, slice(len(real))))
 
     order = np.argsort(np.concatenate(list(groups.values())))
     return jax.tree.map(lambda *parts: jax.device_put(np.concatenate(parts)[order]), *results)
+
+
+def _fit_chunk(
+    trainer: Trainer, jobs: Job, epochs: int, layout: batches.Layout, advance: Callable[[Any], None]
+) -> Model:
+    """Train until every member has stopped or has had `epochs`. The models come back on the host."""
+    may_stop = np.any(jobs.patience < epochs)  # Otherwise the host need not wait for an epoch before it sends the next.
+    jobs = jax.device_put(jobs)
+    state, losses = batches.run(_Call(trainer, "start"), (jobs,), None, layout), []
+    for _ in range(epochs):
+        if not (may_stop and jax.device_get(batches.collected(state.stopped, layout)).all()):
+            state, loss = batches.run(_Call(trainer, "epoch"), (jobs, state), None, layout)
+            losses.append(loss)
+        advance(state.stopped)
+    best, failed, losses = jax.device_get(batches.collected((state.best, state.failed, losses), layout))
+
+    def history(*run: np.ndarray) -> np.ndarray:
+        return np.pad(np.stack(run, 1), ((0, 0), (0, epochs - len(run))), constant_values=np.nan)
+
+    return trainer.model(best, failed, jax.tree.map(history, *losses))
 
 
 def _taken(tree: Any, members: Any) -> Any:

@@ -14,6 +14,7 @@ from jaxsemiring.neural.dropout import Dropout, random_words
 from jaxsemiring.neural.model import Model
 from jaxsemiring.neural.packing import Rows, Text, fold_rows
 from jaxsemiring.neural.predict import mean_loss, summed_loss
+from jaxsemiring.numerics.staging import batch_max
 from jaxsemiring.strings.alphabet import Alphabet
 
 _CLIP = 0.25
@@ -26,6 +27,9 @@ class Job(NamedTuple):
     text: Text
     validation: Text | None
     learning_rate: Float[Array, ""]
+    weight_decay: Float[Array, ""]
+    patience: Int[Array, ""]
+    """Training stops after this many epochs without a new best."""
 
     def key(self, epoch: Int[Array, ""] | int) -> PRNGKeyArray:
         return jax.random.fold_in(jax.random.wrap_key_data(self.seed, impl="threefry2x32"), epoch)
@@ -43,6 +47,14 @@ class Progress(NamedTuple):
     epochs: Int[Array, ""]
     best: Best
     failed: Bool[Array, ""]
+    stopped: Bool[Array, ""]
+
+
+class Losses(NamedTuple):
+    """Nats per token, in one epoch or in each. An epoch that was not run has NaN."""
+
+    training: Float[Array, "*epochs"]
+    validation: Float[Array, "*epochs"] | None
 
 
 class Trainer(NamedTuple):
@@ -59,22 +71,56 @@ class Trainer(NamedTuple):
         return len(self.alphabet)
 
     def fit(self, job: Job, epochs: int) -> Model:
-        end, history = lax.scan(lambda progress, _: self.epoch(job, progress), self.start(job), length=epochs)
+        """Epoch after epoch, until the model stops or has had `epochs`."""
+
+        def goes_on(state: tuple[Array, Progress, Losses]) -> Array:
+            done, progress, _ = state
+            return (done < epochs) & (batch_max(jnp.int32(~progress.stopped)) > 0)
+
+        def record(state: tuple[Array, Progress, Losses]) -> tuple[Array, Progress, Losses]:
+            done, progress, history = state
+            progress, losses = self.epoch(job, progress)
+            return done + 1, progress, jax.tree.map(lambda column, loss: column.at[done].set(loss), history, losses)
+
+        unrun = jnp.full(epochs, jnp.nan, jnp.float32)
+        history = Losses(unrun, None if job.validation is None else unrun)
+        _, end, history = lax.while_loop(goes_on, record, (jnp.int32(0), self.start(job), history))
         return self.model(end.best, end.failed, history)
 
-    def model(self, best: Best, failed: Bool[Array, ""], history: tuple[Array, Array | None]) -> Model:
+    def model(self, best: Best, failed: Bool[Array, ""], history: Losses) -> Model:
         return Model(best.params, self.config, self.alphabet, *history, best.epoch, failed)
 
     def start(self, job: Job) -> Progress:
         params = initial_params(job.key(0), self.config, self.marker + 1)
         usable = job.text.usable if job.validation is None else job.text.usable & job.validation.usable
-        state = self._optimizer(job).init(params)
-        return Progress(params, state, jnp.int32(0), Best(params, jnp.int32(0), jnp.float32(jnp.inf)), ~usable)
+        best = Best(params, jnp.int32(0), jnp.float32(jnp.inf))
+        return Progress(params, self._optimizer(job).init(params), jnp.int32(0), best, ~usable, jnp.bool(False))
 
-    def epoch(self, job: Job, progress: Progress) -> tuple[Progress, tuple[Array, Array | None]]:
-        """One pass in a new order, and its training and validation losses. The last batch may be a smaller one."""
-        epochs, text = progress.epochs + 1, job.text
-        order_key, dropout_key = jax.random.split(job.key(epochs))
+    def epoch(self, job: Job, progress: Progress) -> tuple[Progress, Losses]:
+        """One more epoch. A model that has stopped stays as it is, so that it can wait for others beside it."""
+        # It is given no strings. Then the loops over them take no turn, and its mean losses are 0 / 0.
+        active = ~progress.stopped
+        epochs = progress.epochs + active
+        params, optimizer_state, loss = self._one_pass(job, _if_active(job.text, active), progress, job.key(epochs))
+        losses = Losses(loss, None)
+        if job.validation is not None:
+            held_out = _if_active(job.validation, active)
+            losses = Losses(loss, mean_loss(self.config, self.layout, self.marker, params, held_out))
+
+        finite = jnp.stack([jnp.isfinite(array).all() for array in jax.tree.leaves((losses, params))]).all()
+        failed = progress.failed | (active & ~finite)
+        score = loss if losses.validation is None else losses.validation
+        latest = Best(jax.tree.map(lambda leaf: jnp.where(failed, jnp.nan, leaf), params), epochs, score)
+        is_better = (score < progress.best.loss) | (losses.validation is None) | failed
+        best = jax.tree.map(functools.partial(jnp.where, active & is_better), latest, progress.best)
+        stopped = failed | (epochs - best.epoch >= job.patience)
+        return Progress(params, optimizer_state, epochs, best, failed, stopped), losses
+
+    def _one_pass(
+        self, job: Job, text: Text, progress: Progress, key: PRNGKeyArray
+    ) -> tuple[Params, Any, Float[Array, ""]]:
+        """Update on every string once, in a new order, and give the mean loss. The last batch may be a smaller one."""
+        order_key, dropout_key = jax.random.split(key)
         order = jnp.pad(_shuffled(order_key, text), (0, self.batch_size), constant_values=len(text.lengths))
 
         def step(state: tuple[Array, Params, Any, Array]) -> tuple[Array, Params, Any, Array]:
@@ -86,16 +132,7 @@ class Trainer(NamedTuple):
 
         start = jnp.int32(0), progress.params, progress.optimizer_state, jnp.float32(0)
         _, params, optimizer_state, total = lax.while_loop(lambda state: state[0] < text.num_strings, step, start)
-        loss, validation_loss = total / text.sizes.sum(), None
-        if job.validation is not None:
-            validation_loss = mean_loss(self.config, self.layout, self.marker, params, job.validation)
-
-        score = loss if validation_loss is None else validation_loss
-        failed = progress.failed | ~jnp.stack([jnp.isfinite(x).all() for x in (loss, score, *params.values())]).all()
-        latest = Best(jax.tree.map(lambda leaf: jnp.where(failed, jnp.nan, leaf), params), epochs, score)
-        better = (score < progress.best.loss) | (validation_loss is None) | failed
-        best = jax.tree.map(functools.partial(jnp.where, better), latest, progress.best)
-        return Progress(params, optimizer_state, epochs, best, failed), (loss, validation_loss)
+        return params, optimizer_state, total / text.sizes.sum()
 
     def gradient(
         self, params: Params, text: Text, chosen: Int[Array, " batch"], key: PRNGKeyArray
@@ -125,7 +162,13 @@ class Trainer(NamedTuple):
         return 4 * sum(shape.size * shape.dtype.itemsize for shape in shapes)
 
     def _optimizer(self, job: Job) -> optax.GradientTransformation:
-        return self.optimizer or optax.chain(optax.clip_by_global_norm(_CLIP), optax.adam(job.learning_rate))
+        adamw = optax.adamw(job.learning_rate, weight_decay=job.weight_decay)
+        return self.optimizer or optax.chain(optax.clip_by_global_norm(_CLIP), adamw)
+
+
+def _if_active(text: Text, active: Bool[Array, ""]) -> Text:
+    """The text, or else one without strings."""
+    return text._replace(lengths=jnp.where(active, text.lengths, -1))
 
 
 def _shuffled(key: PRNGKeyArray, text: Text) -> Int[Array, " strings"]:

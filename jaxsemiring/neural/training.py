@@ -4,7 +4,7 @@ import functools
 import operator
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -25,6 +25,20 @@ from jaxsemiring.strings.status import Status
 
 Corpora = Corpus | Sequence[Corpus]
 _LEARNING_RATE = 1e-3
+_ENDLESS_PATIENCE = np.iinfo(np.int32).max
+
+
+class _Options(NamedTuple):
+    """The arguments that `train` and `train_many` share, as they were given."""
+
+    epochs: int | None
+    learning_rate: ArrayLike
+    optimizer: optax.GradientTransformation | None
+    batch_size: int
+    patience: int | None
+    weight_decay: ArrayLike
+    width: int | None
+    progress: bool
 
 
 def train(
@@ -37,25 +51,41 @@ def train(
     optimizer: optax.GradientTransformation | None = None,
     *,
     batch_size: int = 32,
+    patience: int | None = None,
+    weight_decay: ArrayLike = 0.0,
     width: int | None = None,
     progress: bool = True,
 ) -> Model:
-    """Fit a network to a corpus, every string whole. A loss that is not finite raises, or under a trace sets `failed`.
+    """Fit a network to a corpus, reading every string whole.
 
     Args:
+        key: A JAX random key. It decides the first parameters, the order of the strings and the dropout.
+        config: The network, such as `LSTMConfig()`.
+        corpus: The training strings. Their alphabet becomes the model's.
         validation: If given, the model is that of the epoch with the lowest loss on it, and otherwise the last.
-        epochs: By default 10, or 4 for the LSTM.
-        optimizer: In place of Adam at `learning_rate` on gradients clipped to a norm of 0.25.
+        epochs: The passes over the corpus, or with `patience` the most. By default 10, or 4 for the LSTM.
+        learning_rate: That of Adam, which gets gradients that are clipped to a norm of 0.25.
+        optimizer: One of Optax's, in place of Adam and the clipping.
         batch_size: The strings in each update.
+        patience: Stop when this many epochs in a row have not lowered the validation loss. The losses of the epochs
+            that were not run are NaN.
+        weight_decay: Each update also shrinks every parameter by this times the learning rate, as in AdamW
+            (Loshchilov and Hutter, 2019).
         width: A bound on the strings' lengths, which a traced call must give.
         progress: Whether to show a bar if standard error is a terminal.
+
+    Returns:
+        The model, with the losses of its training.
+
+    Raises:
+        ValueError: An argument is out of range, or a loss was not finite. Under a trace that sets `failed` instead.
     """
     for each in filter(lambda each: each is not None, (corpus, validation)):
         if not isinstance(each, Corpus):
             raise ValueError(f"train takes a Corpus, not a {type(each).__name__}; see Corpus.from_strings")
         each.require_single("train")
-    options = epochs, learning_rate, optimizer, batch_size, width, None, None, progress
-    model = _train(_seeds(key, None), config, [corpus], validation, *options)[0]
+    options = _Options(epochs, learning_rate, optimizer, batch_size, patience, weight_decay, width, progress)
+    model = _train(_seeds(key, None), config, [corpus], validation, options)[0]
     return model.check() if is_concrete(model) else model
 
 
@@ -69,27 +99,46 @@ def train_many(
     optimizer: optax.GradientTransformation | None = None,
     *,
     batch_size: int = 32,
+    patience: int | None = None,
+    weight_decay: ArrayLike = 0.0,
     width: int | None = None,
     mesh: Mesh | None = None,
     chunk_size: int | None = None,
     progress: bool = True,
 ) -> Model:
-    """A batch of models, one for each of a batch or a list of corpora over one alphabet.
+    """Fit a network to each of many corpora.
 
-    Up to rounding, model `i` is `train(jax.random.split(key, len(corpora))[i], config, corpora[i], ...)`. One whose
-    loss is not finite has `failed` set and is named in a warning; the others are unharmed.
+    Up to rounding, model `i` is `train(jax.random.split(key, len(corpora))[i], config, corpora[i], ...)`.
 
     Args:
-        key: One key, or one for each corpus. So too `validation` and `learning_rate`.
+        key: One key, or one for each corpus.
+        config: The network, which is the same for all.
+        corpora: A list or a batch of corpora over one alphabet.
+        validation: One corpus, or one for each.
+        epochs: As in `train`.
+        learning_rate: One number, or one for each corpus.
+        optimizer: As in `train`.
+        batch_size: As in `train`.
+        patience: As in `train`. Each model stops by itself, and on a CPU then takes no more time.
+        weight_decay: One number, or one for each corpus.
+        width: As in `train`.
         mesh: Devices to share the models among.
         chunk_size: The models that a device trains side by side. By default one on a CPU, and otherwise all that fit.
+        progress: As in `train`.
+
+    Returns:
+        A `Model` with a leading axis. One whose loss is not finite has `failed` set and is named in a warning; the
+        others are unharmed.
+
+    Raises:
+        ValueError: An argument is out of range, or the corpora do not fit together.
     """
-    options = epochs, learning_rate, optimizer, batch_size, width, mesh, chunk_size, progress
+    options = _Options(epochs, learning_rate, optimizer, batch_size, patience, weight_decay, width, progress)
     if isinstance(corpora, Corpus) and corpora.lengths.ndim == 1:
         raise ValueError("train_many takes a batch or a list of corpora, but this is one corpus; use train")
     if not len(corpora):
         raise ValueError("train_many needs at least one corpus")
-    models = _train(_seeds(key, len(corpora)), config, corpora, validation, *options)
+    models = _train(_seeds(key, len(corpora)), config, corpora, validation, options, mesh, chunk_size)
     if is_concrete(models) and (failed := np.flatnonzero(jax.device_get(models.failed)).tolist()):
         message = f"the loss of models {failed} became NaN or infinite; models.failed marks them"
         warnings.warn(message, RuntimeWarning, stacklevel=2)
@@ -101,19 +150,18 @@ def _train(
     config: Config,
     corpora: Corpora,
     validation: Corpora | None,
-    epochs: int | None,
-    learning_rate: Any,
-    optimizer: optax.GradientTransformation | None,
-    batch_size: int,
-    width: int | None,
-    mesh: Mesh | None,
-    chunk_size: int | None,
-    progress: bool,
+    options: _Options,
+    mesh: Mesh | None = None,
+    chunk_size: int | None = None,
 ) -> Model:
     require_config(config)
-    epochs = _positive(config.epochs if epochs is None else epochs, "epochs")
-    batch_size, chunk_size = _positive(batch_size, "batch_size"), chunk_size and _positive(chunk_size, "chunk_size")
-    count, rates = len(seeds), _rates(learning_rate, optimizer, len(seeds))
+    count = len(seeds)
+    epochs = _positive(config.epochs if options.epochs is None else options.epochs, "epochs")
+    batch_size = _positive(options.batch_size, "batch_size")
+    chunk_size = chunk_size and _positive(chunk_size, "chunk_size")
+    rates = _of_adam("learning_rate", options, _LEARNING_RATE, count)
+    decays = _of_adam("weight_decay", options, 0.0, count)
+    patience = np.full(count, _patience(options.patience, validation), np.int32)
     if isinstance(validation, Corpus) and validation.lengths.ndim == 1:
         validation = [validation] * count
     if validation is not None and len(validation) != count:
@@ -122,12 +170,14 @@ def _train(
     parts = {"corpus": corpora} | ({} if validation is None else {"validation corpus": validation})
     parts = {name: _checked(part, name) for name, part in parts.items()}
     alphabet = _alphabet(parts["corpus"])
-    longest = functools.reduce(np.maximum, (_longest(part, width) for part in parts.values())).tolist()
-    trainers = [Trainer(config, checked_layout(config, each), alphabet, batch_size, optimizer) for each in longest]
-    text, *rest = (_texts(part, alphabet, max(longest)) for part in parts.values())
-    jobs = Job(seeds, text, rest[0] if rest else None, rates)
+    longest = functools.reduce(np.maximum, (_longest(part, options.width) for part in parts.values())).tolist()
+    trainers = [
+        Trainer(config, checked_layout(config, each), alphabet, batch_size, options.optimizer) for each in longest
+    ]
+    text, *held_out = (_texts(part, alphabet, max(longest)) for part in parts.values())
+    jobs = Job(seeds, text, held_out[0] if held_out else None, rates, decays, patience)  # type: ignore[arg-type]
     if is_concrete(jobs):
-        return fit_in_chunks(trainers, jax.device_get(jobs), epochs, mesh, chunk_size, progress)
+        return fit_in_chunks(trainers, jax.device_get(jobs), epochs, mesh, chunk_size, options.progress)
     return fit_traced(trainers[np.argmax(longest)], jobs, epochs, mesh, chunk_size)
 
 
@@ -147,16 +197,28 @@ def _positive(value: Any, name: str) -> int:
     return value
 
 
-def _rates(learning_rate: Any, optimizer: optax.GradientTransformation | None, count: int) -> Any:
-    if callable(learning_rate) or np.shape(learning_rate) not in ((), (count,)):
-        raise ValueError("learning_rate is a number, or one for each corpus; give a schedule through optimizer=")
-    if optimizer is not None and not (is_concrete(learning_rate) and np.all(learning_rate == _LEARNING_RATE)):
-        raise ValueError("optimizer= has its own learning rate, so learning_rate= would be ignored; give only one")
-    xp: Any = np if is_concrete(learning_rate) else jnp
-    rates = xp.broadcast_to(xp.asarray(learning_rate, np.float32), (count,))
-    if xp is np and not np.all(rates >= 0):
-        raise ValueError(f"learning_rate must not be negative or NaN, but is {learning_rate}")
-    return rates
+def _patience(patience: int | None, validation: Corpora | None) -> int:
+    if patience is None:
+        return _ENDLESS_PATIENCE
+    if validation is None:
+        raise ValueError("patience= counts epochs without a lower validation loss, so it needs a validation corpus")
+    if not is_concrete(patience):
+        raise ValueError("patience must be a static int, as epochs is")
+    return min(_positive(patience, "patience"), _ENDLESS_PATIENCE)
+
+
+def _of_adam(name: str, options: _Options, default: float, count: int) -> Any:
+    """A setting of the built-in optimizer, as a number for each model."""
+    value = getattr(options, name)
+    if callable(value) or np.shape(value) not in ((), (count,)):
+        raise ValueError(f"{name} is a number, or one for each corpus; give a schedule through optimizer=")
+    if options.optimizer is not None and not (is_concrete(value) and np.all(value == default)):
+        raise ValueError(f"optimizer= has its own {name.replace('_', ' ')}, so {name}= would be ignored; give only one")
+    xp: Any = np if is_concrete(value) else jnp
+    each = xp.broadcast_to(xp.asarray(value, np.float32), (count,))
+    if xp is np and not np.all(each >= 0):
+        raise ValueError(f"{name} must not be negative or NaN, but is {value}")
+    return each
 
 
 def _checked(corpora: Corpora, name: str) -> Corpora:

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+from typing import Literal
 
 import jax.numpy as jnp
 from flax import nnx
@@ -16,19 +17,24 @@ from jaxsemiring.neural.layers import Block, Features, embedding, linear, sinuso
 from jaxsemiring.numerics.staging import bucket
 
 _Cache = tuple[Float[Array, "layers rows width heads size"], Float[Array, "layers rows width heads size"]]
+_SHARPNESS = 6.0  # A place beside the favoured one starts with 1/64 of its attention. Saved models depend on it.
 
 
 @dataclasses.dataclass(frozen=True)
 class TransformerConfig(LayeredConfig):
-    """A pre-norm Transformer with ReLU and sinusoidal positions. Dropout is on embeddings and residual branches."""
+    """A pre-norm Transformer with ReLU. Dropout is on the embeddings and on the residual branches."""
 
     num_heads: int = 4
     feed_forward_size: int = 256
+    positions: Literal["sinusoidal", "relative"] = "sinusoidal"
+    """A code of each place is added to its embedding, or else each head favours its own distance back."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.hidden_size % self.num_heads:
             raise ValueError(f"hidden_size={self.hidden_size} must be a multiple of num_heads={self.num_heads}")
+        if self.positions not in ("sinusoidal", "relative"):
+            raise ValueError(f'positions must be "sinusoidal" or "relative", not {self.positions!r:.40}')
 
     def build(self, num_tokens: int, rngs: nnx.Rngs) -> "Transformer":
         return Transformer(self, num_tokens, rngs)
@@ -51,7 +57,8 @@ class Transformer(nnx.Module):
     def __call__(
         self, tokens: Int[Array, "rows width"], positions: Int[Array, "rows width"], dropout: Dropout
     ) -> Float[Array, "rows width tokens"]:
-        attend = functools.partial(packed_attention, positions=positions)
+        bias = own_distance if self.config.positions == "relative" else None
+        attend = functools.partial(packed_attention, positions=positions, bias=bias)
         x = dropout(self._inputs(tokens, positions), self.config.dropout)
         x, _ = through(self.layers, lambda block, index, x, _: (block(x, attend, dropout, index), None), x)
         return self.output(x, self.norm)
@@ -66,16 +73,29 @@ class Transformer(nnx.Module):
         self, cache: _Cache, tokens: Int[Array, " rows"], position: Int[Array, ""]
     ) -> tuple[_Cache, Float[Array, "rows tokens"]]:
         """Read one more token in each row."""
-        seen = (jnp.arange(cache[0].shape[2]) <= position)[None, None]
+        distances = (position - jnp.arange(cache[0].shape[2]))[None]
+        seen = (distances >= 0)[None]
+        bias = own_distance(distances, self.config.num_heads)[None] if self.config.positions == "relative" else 0.0
 
         def apply(block: Block, _: Array, x: Features, past: _Cache) -> tuple[Features, _Cache]:
             query, *new = block.project(x)
             keys, values = (lax.dynamic_update_slice_in_dim(*pair, position, 1) for pair in zip(past, new, strict=True))
-            return block.finish(x, masked_attention(query, keys, values, seen), Dropout()), (keys, values)
+            return block.finish(x, masked_attention(query, keys, values, seen, bias), Dropout()), (keys, values)
 
         x, cache = through(self.layers, apply, self._inputs(tokens[:, None], position[None, None]), cache)
         return cache, self.output(x[:, 0], self.norm)
 
     def _inputs(self, tokens: Int[Array, "rows width"], positions: Int[Array, "#rows width"]) -> Features:
         size = self.config.hidden_size
-        return self.embed(tokens) * math.sqrt(size) + sinusoids(positions, size)
+        embedded = self.embed(tokens) * math.sqrt(size)
+        return embedded + sinusoids(positions, size) if self.config.positions == "sinusoidal" else embedded
+
+
+def own_distance(distances: Int[Array, "queries keys"], heads: int) -> Float[Array, "heads queries keys"]:
+    """A bias on attention that peaks, for head `h` from 1, at the token `h` places back.
+
+    It is fixed, as in ALiBi (Press et al., 2022). But there every head favours the nearest token, while these heads
+    begin by reading the last few tokens apart and in order, which is what tells the states of most automata.
+    """
+    favoured = jnp.arange(1, heads + 1)[:, None, None]
+    return -_SHARPNESS * jnp.log1p(jnp.abs(distances[None] - favoured).astype(jnp.float32))

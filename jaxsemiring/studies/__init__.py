@@ -9,10 +9,23 @@ for _name in ("jinja2", "matplotlib", "pandas", "pydantic", "statsmodels", "subm
         raise ModuleNotFoundError(f"studies need {_name}; {_advice}", name=_name)
 
 from jaxsemiring.studies.analysis import curves, regressions, trends
+from jaxsemiring.studies.answers import count_needed, effects
 from jaxsemiring.studies.folder import load
 from jaxsemiring.studies.planning import Plan, plan
 from jaxsemiring.studies.reporting import report
 from jaxsemiring.studies.runner import run
 from jaxsemiring.studies.study import machines
 
-__all__ = ["Plan", "curves", "load", "machines", "plan", "regressions", "report", "run", "trends"]
+__all__ = [
+    "Plan",
+    "count_needed",
+    "curves",
+    "effects",
+    "load",
+    "machines",
+    "plan",
+    "regressions",
+    "report",
+    "run",
+    "trends",
+]

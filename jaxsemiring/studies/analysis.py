@@ -1,5 +1,7 @@
 """From results to curves, a trend for each machine, and the regression of those trends on the machines' properties."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 from scipy import stats
@@ -17,14 +19,15 @@ PREDICTORS = {
     ),
 }
 RESPONSES = ("intercept", "slope")
+_CELL = ("machine", "arm", "count", "learner")
 _SERIES = ["arm", "learner", "metric"]
 
 
 def curves(results: pd.DataFrame, bins: int = 10) -> pd.DataFrame:
     """The mean of each metric over machines at each count, with a 95% Student interval from `low` to `high`.
 
-    The ancestral arm is cut into at most `bins` groups of about equally many machines, at least three, by the count
-    that they gave. Its `count` is a group's mean.
+    Repeats are averaged first. The ancestral arm is cut into at most `bins` groups of about equally many machines, at
+    least three, by the count that they gave. Its `count` is a group's mean.
     """
     points = _points(results)
     points["group"] = points["count"]
@@ -62,8 +65,7 @@ def regressions(results: pd.DataFrame) -> pd.DataFrame:
     """
     names = "estimate", "stderr", "p_value", "robust_stderr", "vif", "adjusted_r2", "machines", "effective_machines"
     rows, kinds = [], results.kind.unique()
-    if len(kinds) > 1 or results.duplicated(["machine", "arm", "count", "learner"]).any():
-        raise ValueError("these are the results of several studies; analyse each by itself")
+    require_one_study(results)
     variables = results.groupby("machine")[list(PREDICTORS[kinds[0]] if len(kinds) else ())].first()
     for key, lines in trends(results).groupby(_SERIES, sort=False):
         for response in RESPONSES:
@@ -92,7 +94,24 @@ def _weighted_fit(response: np.ndarray, variables: pd.DataFrame, weights: np.nda
 
 
 def _points(results: pd.DataFrame) -> pd.DataFrame:
-    """A row for each finite value of each metric."""
-    done = results[results.status == "ok"].astype({"count": float, "tokens": float})
-    points = done.melt(["machine", "arm", "count", "learner", "tokens"], list(METRICS), "metric")
-    return points[np.isfinite(points.value.astype(float))].copy()
+    """A row for each finite value of each metric, with repeats averaged."""
+    points = by_machine(results, METRICS).melt([*_CELL, "tokens"], list(METRICS), "metric")
+    return points[np.isfinite(points.value)].copy()
+
+
+def by_machine(results: pd.DataFrame, columns: Sequence[str]) -> pd.DataFrame:
+    """The rows that have a result, averaged over repeats. Machines are the units that vary independently."""
+    numbers = list(dict.fromkeys(name for name in ("count", "tokens", *columns) if name in results))
+    done = results[results.status == "ok"].astype(dict.fromkeys(numbers, float)).reset_index(drop=True)
+    # In the ancestral arm a machine's repeats differ in their counts, which are averaged too.
+    cell = [done.machine, done.arm, done["count"].where(done.arm != "ancestral", -1), done.learner]
+    # Rows that agree in the repeat too are of different studies, whose machines only share a name.
+    study = done.groupby([*cell, done.get("repeat", 0 * done["count"])]).cumcount()
+    means = done.groupby([*cell, study], sort=False)[numbers].mean()
+    return means.reset_index(["machine", "arm", "learner"]).reset_index(drop=True)
+
+
+def require_one_study(results: pd.DataFrame) -> None:
+    has_kinds = "kind" in results and results.kind.nunique() > 1
+    if has_kinds or results.duplicated([name for name in (*_CELL, "repeat") if name in results]).any():
+        raise ValueError("these are the results of several studies; analyse each by itself")

@@ -7,17 +7,21 @@ from typing import Any
 
 import matplotlib
 import matplotlib.style
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import StrMethodFormatter
 
-from jaxsemiring.studies.rows import METRICS
+from jaxsemiring.studies.analysis import by_machine
+from jaxsemiring.studies.rows import METRICS, curve_of
 
-LABELS = {"kl": "KL, nats a string", "divergence": "divergence on the target", "log_ratio": "log-ratio on the target"}
+LABELS = {"kl": "KL, nats per string", "divergence": "divergence on the target", "log_ratio": "log-ratio on the target"}
 MOST_LINES = 20
+_PANEL = 4.4, 3.0  # Inches. At a phone's width its text can still be read.
 _ARMS = {"causal": "#0072B2", "lengths": "#009E73", "ancestral": "#D55E00"}
+_ARM_LABELS = {"causal": "count set", "lengths": "count set, lengths held"}
 _STYLE = {
     "text.parse_math": False,  # A name may hold dollar signs.
     "svg.fonttype": "none",  # The browser has fonts for more scripts than Matplotlib does.
@@ -36,6 +40,41 @@ def rendered(draw: Callable[..., Figure], *arguments: Any, format: str = "svg") 
         warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
         draw(*arguments).savefig(file, format=format, metadata={"Date": None} if format == "svg" else None)
     return file.getvalue()
+
+
+def paired(effects: pd.DataFrame, metric: str) -> Figure:
+    """One learner's paired effects."""
+    figure = Figure(_PANEL, layout="constrained")
+    draw_paired(figure.subplots(), effects, metric)
+    return figure
+
+
+def draw_paired(axes: Axes, effects: pd.DataFrame, metric: str) -> None:
+    """A line for each arm, on a logarithmic axis with a tick at each count."""
+    axes.axhline(0, color="0.4", linewidth=0.8)
+    for arm, curve in effects.groupby("arm"):
+        _band(axes, curve.rename(columns={"effect": "mean"}), _ARMS[arm], _ARM_LABELS[arm])
+    axes.set_xscale("function", functions=(lambda x: np.log1p(np.maximum(x, -0.99)), np.expm1))
+    counts = np.unique(effects["count"])
+    ticks = counts[:: len(counts) // 9 + 1]
+    axes.set_xticks(ticks, [f"{count:,}" for count in ticks])
+    axes.autoscale_view()
+    axes.set(xlabel="count of the target", ylabel=f"change in {LABELS[metric]}")
+    axes.legend(frameon=False)
+
+
+def learning(runs: pd.DataFrame, loss: str) -> Figure:
+    """The "train" or "validation" loss of some runs, with a dot at the epoch that each kept."""
+    figure = Figure(_PANEL, layout="constrained")
+    axes = figure.subplots()
+    for index, (text, kept) in enumerate(zip(runs[f"{loss}_curve"], runs.epoch, strict=True)):
+        curve = curve_of(text)
+        marked = [epoch == kept for epoch in curve]
+        axes.plot(list(curve), list(curve.values()), "o-", markevery=marked, **_thin(index, markersize=4))
+    axes.set_xscale("log", base=2)
+    axes.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
+    axes.set(xlabel="epoch", ylabel=f"{'training' if loss == 'train' else loss} loss, nats per token")
+    return figure
 
 
 def arms(curves: pd.DataFrame, learners: Sequence[str]) -> Figure:
@@ -74,12 +113,11 @@ def sizes(curves: pd.DataFrame) -> Figure:
 def trends(results: pd.DataFrame, learners: Sequence[str]) -> Figure:
     """A line for each of the first machines, in the causal arm."""
     figure, grid = _grid(learners)
-    causal = results[(results.arm == "causal") & (results.status == "ok")].astype({"count": float})
+    causal = by_machine(results[results.arm == "causal"], METRICS)
     for index, machine in enumerate(causal.machine.unique()[:MOST_LINES]):
         for learner, line in causal[causal.machine == machine].sort_values("count").groupby("learner"):
             for metric in METRICS:
-                style: Any = {"color": matplotlib.colormaps["tab20"](index), "linewidth": 1, "markersize": 2}
-                grid[learner, metric].plot(line["count"], line[metric], "o-", **style)
+                grid[learner, metric].plot(line["count"], line[metric], "o-", **_thin(index, markersize=2))
     for axes in grid.values():
         _logarithmic(axes, causal["count"])
     return figure
@@ -99,8 +137,13 @@ def _grid(titles: Sequence[str]) -> tuple[Figure, dict[tuple[str, str], Axes]]:
     return figure, grid
 
 
-def _band(axes: Axes, curve: pd.DataFrame, colour: str) -> None:
-    axes.plot(curve["count"], curve["mean"], "o-", color=colour, markersize=3, linewidth=1.4)
+def _thin(index: int, markersize: float) -> dict[str, Any]:
+    """The style of one machine's line among many."""
+    return {"color": matplotlib.colormaps["tab20"](index), "linewidth": 1, "markersize": markersize}
+
+
+def _band(axes: Axes, curve: pd.DataFrame, colour: str, label: str | None = None) -> None:
+    axes.plot(curve["count"], curve["mean"], "o-", color=colour, markersize=3, linewidth=1.4, label=label)
     axes.fill_between(curve["count"], curve.low, curve.high, color=colour, alpha=0.18, linewidth=0)
 
 

@@ -18,10 +18,11 @@ from jaxsemiring.cautions import warn
 from jaxsemiring.errors import FormatError
 from jaxsemiring.formats import json_text
 from jaxsemiring.formats.lines import PathLike
+from jaxsemiring.studies.parsing import from_version_1
 from jaxsemiring.studies.rows import Row, cell_of, read_csv, to_csv, to_frame
 from jaxsemiring.studies.study import Cell, Study
 
-FORMAT, VERSION = "jaxsemiring-study", 1
+FORMAT, VERSION = "jaxsemiring-study", 2
 Rows = dict[tuple[Cell, str], Row]
 
 
@@ -41,6 +42,7 @@ class Folder:
             raise ValueError(f"a study is already running in {self.path}; wait for it, or use another folder") from None
         with lock:
             record = self.require(study) if self.record.exists() else self._begun(study)
+            self._write(record)  # That of an older folder must have today's version before its results have.
             self._note(record, _packages())  # Not the back end, since this may be a login node that does no work.
             yield
 
@@ -57,7 +59,10 @@ class Folder:
             shared = noted[-1].keys() & versions.keys()
             old, new = ({name: each[name] for name in sorted(shared)} for each in (noted[-1], versions))
             warn(f"{self.path} was begun with other versions ({', '.join(_differences(old, new))}); both are noted")
-        write_atomically(self.record, json.dumps(record | {"versions": [*others, versions]}, indent=2) + "\n")
+        self._write(record | {"versions": [*others, versions]})
+
+    def _write(self, record: dict[str, Any]) -> None:
+        write_atomically(self.record, json.dumps(record, indent=2) + "\n")
 
     def _begun(self, study: Study) -> dict[str, Any]:
         is_own = self.spec.exists() and self.spec.read_text("utf-8-sig", "replace") == study.text
@@ -76,17 +81,16 @@ class Folder:
         return record
 
     def read_record(self) -> dict[str, Any]:
+        """In today's version, whatever that of the file."""
         if not self.record.is_file():
             raise ValueError(f"{self.path} is not a study's folder: it has no {self.record.name}")
         record = json_text.parse(self.record.read_text("utf-8-sig", "replace"), str(self.record))
         is_record = isinstance(record, dict) and record.get("format") == FORMAT
-        if is_record and record.get("version") != VERSION:
-            raise FormatError(
-                f"{self.record} is of version {record.get('version')}, not {VERSION}; upgrade jaxsemiring"
-            )
+        if is_record and (version := record.get("version")) not in range(1, VERSION + 1):
+            raise FormatError(f"{self.record} is of version {version}, not 1 to {VERSION}; upgrade jaxsemiring")
         if not is_record or {"spec", "files", "jax_enable_x64", "versions"} - record.keys():
             raise FormatError(f"{self.record} is not the record of a study")
-        return record
+        return record | {"version": VERSION, "spec": from_version_1(record["spec"])} if version == 1 else record
 
     def rows(self) -> Rows:
         """All that is finished. A file leaves the inbox only once it is in the results, so the inbox is read first."""
@@ -129,7 +133,17 @@ def unfinished(study: Study, cells: list[Cell], rows: Rows) -> list[Cell]:
 
 
 def load(folder: PathLike) -> pd.DataFrame:
-    """The results in a study's folder so far: a row for each machine, arm, count and learner."""
+    """The results in a study's folder so far. The study may still be running.
+
+    Args:
+        folder: One that `run` made, in this release or an earlier one.
+
+    Returns:
+        A row for each machine, arm, count, repeat and learner.
+
+    Raises:
+        ValueError: It is not a study's folder, or a file in it is damaged.
+    """
     opened = Folder(folder)
     opened.read_record()
     return to_frame(list(opened.rows().values()))

@@ -1,6 +1,5 @@
 """Every kind of learner, as a function from lessons to models."""
 
-import collections
 import functools
 import inspect
 import pkgutil
@@ -11,11 +10,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import PRNGKeyArray
-from submitit.core.utils import UncompletedJobError
 
 import jaxsemiring as js
-from jaxsemiring.studies.spec import Counting, Imported, Learner, Network
+from jaxsemiring.studies.attempts import attempt, in_batches
+from jaxsemiring.studies.spec import PATIENCE, Counting, Imported, Learner, Network, NGram
+
+_TRAINING = {"epochs", "patience", "learning_rate", "weight_decay", "batch_size"}
 
 
 class Lesson(NamedTuple):
@@ -25,29 +27,28 @@ class Lesson(NamedTuple):
     validation: js.Corpus | None
 
 
-Fit = Callable[[Sequence[Lesson]], list[Any]]
-"""For each lesson, a model that `kl` takes, or the exception that its training raised."""
+class Fitted(NamedTuple):
+    model: Any
+    """Anything that `kl` takes."""
+    record: dict[str, Any]
+    """The columns that tell how its training went."""
 
 
-def attempt(function: Callable, *arguments: Any) -> Any:
-    """The result, or the exception: one cell's failure must not end a study of thousands."""
-    try:
-        return function(*arguments)
-    except Exception as error:
-        if type(error) is UncompletedJobError:  # Submitit ends a job that is out of time so. No cell has failed.
-            raise
-        return error
+Fit = Callable[[Sequence[Lesson]], list[Fitted | Exception]]
+"""For each lesson a model, or the exception that its training raised."""
 
 
 def fitter(learner: Learner, base: Path) -> Fit:
     """Raises if the learner cannot be built, so that no work is done in vain."""
     if isinstance(learner, Network):
-        return functools.partial(_train_many, _trainer(learner))
-    fit = functools.partial(_count, learner) if isinstance(learner, Counting) else _imported(learner, base)
-    return lambda lessons: [attempt(fit, lesson) for lesson in lessons]
+        return functools.partial(in_batches, _trainer(learner), batch_of=lambda lesson: lesson.corpus.alphabet)
+    fit = _imported(learner, base) if isinstance(learner, Imported) else functools.partial(_count, learner)
+    return lambda lessons: [attempt(lambda lesson: Fitted(fit(lesson), {}), lesson) for lesson in lessons]
 
 
-def _count(learner: Counting, lesson: Lesson) -> js.Automaton:
+def _count(learner: Counting | NGram, lesson: Lesson) -> js.Automaton:
+    if isinstance(learner, NGram):
+        return js.fit_ngram(lesson.corpus, learner.order)
     if learner.kind == "unigram":
         return js.fit_unigram(lesson.corpus, learner.smoothing)
     return js.fit_counts(lesson.machine, lesson.corpus, learner.smoothing)
@@ -56,32 +57,40 @@ def _count(learner: Counting, lesson: Lesson) -> js.Automaton:
 def _trainer(learner: Network) -> Fit:
     from jaxsemiring import neural
 
-    options = learner.model_dump(include={"epochs", "learning_rate", "batch_size"})
+    options = learner.model_dump(include=_TRAINING)
     kind = neural.LSTMConfig if learner.kind == "lstm" else neural.TransformerConfig
     config = kind(**learner.model_dump(exclude={"kind", *options}))
 
-    def train(lessons: Sequence[Lesson]) -> list[Any]:
+    def fitted(model: neural.Model) -> Fitted:
+        return Fitted(model.check(), _record(model, learner.patience or PATIENCE))
+
+    def train(lessons: Sequence[Lesson]) -> list[Fitted | Exception]:
         keys, corpora, _, validation = map(list, zip(*lessons, strict=True))
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "the loss of models")  # Each such model gets a row that says so.
             held_out = None if validation[0] is None else validation
             models = neural.train_many(jnp.stack(keys), config, corpora, held_out, progress=False, **options)
-        return [attempt(model.check) for model in models]
+        return [attempt(fitted, model) for model in models]
 
     return train
 
 
-def _train_many(train: Fit, lessons: Sequence[Lesson]) -> list[Any]:
-    """One batch for each alphabet. If a batch raises, its members train alone, so that none fails for a neighbour."""
-    batches = collections.defaultdict(list)
-    models: dict[int, Any] = {}
-    for index, lesson in enumerate(lessons):
-        batches[lesson.corpus.alphabet].append(index)
-    for batch in batches.values():
-        if isinstance(trained := attempt(train, [lessons[index] for index in batch]), Exception):
-            trained = [_train_many(train, [lessons[index]])[0] for index in batch] if batch[1:] else [trained]
-        models |= dict(zip(batch, trained, strict=True))
-    return [models[index] for index in range(len(lessons))]
+def _record(model: Any, patience: int) -> dict[str, Any]:
+    """A network has converged if `patience` epochs followed the one that was kept, and none was better."""
+    kept, training = int(model.epoch), np.asarray(model.losses)
+    epochs_run = int(np.sum(~np.isnan(training)))
+    record = {"epoch": kept, "converged": epochs_run - kept >= patience}
+    for name, losses in {"train": training, "validation": model.validation_losses}.items():
+        if losses is not None:
+            losses = np.asarray(losses)
+            record |= {f"{name}_loss": losses[kept - 1], f"{name}_curve": _curve(losses, kept, epochs_run)}
+    return record
+
+
+def _curve(losses: np.ndarray, kept: int, epochs_run: int) -> dict[int, float]:
+    """The losses of about four epochs per doubling, which is enough for a logarithmic axis and keeps a row short."""
+    spaced = np.round(2 ** np.arange(0, np.log2(epochs_run), 0.25)).astype(int).tolist()
+    return {epoch: float(losses[epoch - 1]) for epoch in sorted({*spaced, kept, epochs_run})}
 
 
 def _imported(learner: Imported, base: Path) -> Callable[[Lesson], Any]:

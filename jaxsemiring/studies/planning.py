@@ -14,7 +14,8 @@ import numpy as np
 
 import jaxsemiring as js
 from jaxsemiring.formats.lines import PathLike
-from jaxsemiring.studies.cells import Drawn, draw, evaluate
+from jaxsemiring.studies.cells import evaluate
+from jaxsemiring.studies.corpora import Drawn, Undrawn, draw
 from jaxsemiring.studies.learners import fitter
 from jaxsemiring.studies.spec import Network
 from jaxsemiring.studies.study import Study
@@ -44,49 +45,61 @@ class Plan:
 
 
 def plan(spec: PathLike) -> Plan:
-    """Check a spec and estimate its cost. A learner that fails in the trial raises.
+    """Check a spec and estimate its cost from a trial.
 
-    The trial samples every corpus of a few machines. Each learner then takes the one of most typical size, a network
-    for one epoch, and the time is scaled by tokens. Everything runs twice, to tell compiling from work.
+    The trial samples the corpora of a few machines. Each learner then takes the one of most typical size, and the time
+    is scaled by tokens. A network trains until it stops if it has a patience, and otherwise for one epoch. Everything
+    runs twice, to tell compiling from work.
+
+    Args:
+        spec: The path of a TOML file, or "demo".
+
+    Returns:
+        The study's size and estimates, which print as a table.
+
+    Raises:
+        ValueError: The spec is malformed, no corpus can be drawn, or a learner fails in the trial.
     """
     study = Study.read(spec)
     cells, names = study.cells(), list(study.tables)
     tried = {names[index] for index in np.linspace(0, len(names) - 1, _MACHINES).astype(int)}
-    scale, errors = len(names) / len(tried), []
+    scale = study.spec.repeats * len(names) / len(tried)
 
-    def sample() -> list[Drawn]:
+    def sample() -> list[Drawn | Undrawn]:
         study.subject.cache_clear()
-        drawn = []
-        for cell in filter(lambda cell: cell.machine in tried, cells):
-            try:
-                drawn.append(draw(study, cell, {}))
-            except ValueError as error:
-                errors.append(error)
-        return drawn
+        return draw(study, [cell for cell in cells if cell.machine in tried and cell.repeat == 0])
 
-    drawn, sampling, compiling = _twice(sample)
-    if not drawn:
-        raise type(errors[0])(f"no corpus of the trial could be drawn: {errors[0]}")
+    outcomes, sampling, compiling = _twice(sample)
+    if not (drawn := [each for each in outcomes if isinstance(each, Drawn)]):
+        error = outcomes[0].error
+        kind = type(error) if isinstance(error, ValueError) else ValueError
+        raise kind(f"no corpus of the trial could be drawn: {error}") from error
     seconds = {"sampling": scale * sampling}
     sizes, tests = np.array([(_tokens(each.corpus), _tokens(each.subject.test)) for each in drawn]).T
     typical = drawn[np.abs(sizes - sizes.mean()).argmin()]
-    for name, learner in study.spec.learners.items():
-        subject, epochs = typical.subject, 1
-        if isinstance(learner, Network):
-            learner, epochs = learner.model_copy(update={"epochs": 1}), learner.epochs
-            size = min(_TEST_STRINGS, len(subject.test))
-            subject = subject._replace(test=js.sample(study.key("trial"), subject.machine, size))
-        fit, lesson = fitter(learner, study.path.absolute().parent), typical.lesson(study, name)
-        (model,), training, first = _twice(fit, [lesson])
-        if isinstance(model, Exception):
-            raise ValueError(f"learners.{name} failed in the trial: {type(model).__name__}: {model}") from model
-        _, evaluating, second = _twice(evaluate, subject, model)
-        work = training * epochs * sizes.sum() / _tokens(typical.corpus) + evaluating * tests.sum() / _tokens(
-            subject.test
-        )
-        seconds[f"learner {name}"], compiling = float(scale * work), compiling + first + second
+    for name in study.spec.learners:
+        training, evaluating, first_call = _seconds_per_token(study, name, typical)
+        seconds[f"learner {name}"] = float(scale * (training * sizes.sum() + evaluating * tests.sum()))
+        compiling += first_call
     seconds["compiling, at least"] = compiling
     return Plan(len(names), len(cells), len(cells) * len(study.fits), seconds, _peak_memory())
+
+
+def _seconds_per_token(study: Study, name: str, drawn: Drawn) -> tuple[float, float, float]:
+    """A learner's time per training token and per test token, and then its whole time to compile."""
+    learner, subject, lessons = study.spec.learners[name], drawn.subject, [drawn.lesson(study, name)]
+    brief = learner
+    if isinstance(learner, Network):
+        brief = learner.model_copy(update={"epochs": 1})
+        subject = subject._replace(test=subject.test[:_TEST_STRINGS])
+    models, training, compiling_training = _twice(fitter(brief, study.path.absolute().parent), lessons)
+    (outcome,), evaluating, compiling_evaluation = _twice(evaluate, [subject], models)
+    if isinstance(outcome, Exception):
+        raise ValueError(f"learners.{name} failed in the trial: {type(outcome).__name__}: {outcome}") from outcome
+    if isinstance(learner, Network):  # Only training tells when patience will end it.
+        training = _timed(study.fits[name], lessons)[1] if learner.patience else training * learner.epochs
+    compiling = compiling_training + compiling_evaluation
+    return training / _tokens(drawn.corpus), evaluating / _tokens(subject.test), compiling
 
 
 def _tokens(corpus: js.Corpus) -> int:
@@ -95,12 +108,15 @@ def _tokens(corpus: js.Corpus) -> int:
 
 def _twice(function: Callable, *arguments: Any) -> tuple[Any, float, float]:
     """The result, the seconds of a second call, and how much longer the first took."""
-    times = [time.perf_counter()]
-    for _ in range(2):
-        result = jax.block_until_ready(function(*arguments))
-        times.append(time.perf_counter())
-    first, second = np.diff(times).tolist()
+    _, first = _timed(function, *arguments)
+    result, second = _timed(function, *arguments)
     return result, second, max(first - second, 0)
+
+
+def _timed(function: Callable, *arguments: Any) -> tuple[Any, float]:
+    start = time.perf_counter()
+    result = jax.block_until_ready(function(*arguments))
+    return result, time.perf_counter() - start
 
 
 def _peak_memory() -> int:
@@ -121,10 +137,6 @@ def _duration(seconds: float) -> str:
     >>> _duration(42.4), _duration(600), _duration(9000)
     ('42 s', '10 min', '2.5 h')
     """
-    return (
-        f"{seconds:.0f} s"
-        if seconds < 120
-        else f"{seconds / 60:.0f} min"
-        if seconds < 7200
-        else f"{seconds / 3600:.1f} h"
-    )
+    if seconds < 120:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"

@@ -1,7 +1,6 @@
 """One HTML file, from a study's folder alone: it opens no machine, and imports no learner."""
 
 import base64
-import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -12,13 +11,28 @@ import pandas as pd
 
 from jaxsemiring.atomic import write_atomically
 from jaxsemiring.formats.lines import PathLike
-from jaxsemiring.studies import analysis, figures
+from jaxsemiring.studies import analysis, answers, figures
+from jaxsemiring.studies.findings import Findings, number
 from jaxsemiring.studies.folder import Folder, load
 from jaxsemiring.studies.rows import METRICS
 
 
-def report(folder: PathLike) -> Path:
-    """Draw `report.html` from the results so far, and return its path. The study may still be running."""
+def report(folder: PathLike, below: float | None = None) -> Path:
+    """Draw `report.html` from the results so far. The study may still be running.
+
+    Args:
+        folder: One that `run` made.
+        below: The divergence on the target for which the report gives the count needed. By default each learner has
+            its own, a quarter of its mean at the smallest count.
+
+    Returns:
+        The report's path.
+
+    Raises:
+        ValueError: It is not a study's folder, a file in it is damaged, or `below` is not a finite number.
+    """
+    if below is not None:
+        answers.require_level(below)
     place, results = Folder(folder), load(folder)
     record = place.read_record()
     spec, done = record["spec"], results[results.status == "ok"]
@@ -32,12 +46,16 @@ def report(folder: PathLike) -> Path:
         "sizes": (figures.sizes, curves),
         "trends": (figures.trends, results, learners),
     }
+    findings = Findings(results, spec["learners"], below)
     page = _template().render(
+        findings=findings,
+        paired=_paired_images(findings),
+        learning=_learning_images(done, learners),
         spec=spec,
         source=place.spec.read_text("utf-8-sig", "replace") if place.spec.is_file() else "",
         versions=record["versions"],
         machines=machines,
-        expected=machines * cells * len(spec["learners"]),
+        expected=machines * cells * spec["repeats"] * len(spec["learners"]),
         rows=len(results),
         learners=learners,
         metrics=METRICS,
@@ -55,21 +73,37 @@ def report(folder: PathLike) -> Path:
     return place.report
 
 
+def _paired_images(findings: Findings) -> dict[str, dict[str, str]]:
+    """By learner and metric. Each panel is an image of its own, so that a narrow page can stack them."""
+    return {
+        learner: {
+            metric: _image(figures.paired, table[table.learner == learner], metric)
+            for metric, table in findings.effects.items()
+        }
+        for learner in findings.learners
+        if learner in set(findings.effects["kl"].learner)
+    }
+
+
+def _learning_images(done: pd.DataFrame, learners: list[str]) -> dict[str, dict[str, str]]:
+    """By learner and kind of loss, for each machine's first run at its largest count."""
+    runs = done[(done.arm == "causal") & (done.train_curve != "")]
+    runs = runs.sort_values(["count", "repeat"], ascending=[False, True], kind="stable")
+    runs = runs.drop_duplicates(["machine", "learner"]).sort_index()
+    images: dict[str, dict[str, str]] = {}
+    for learner in learners:
+        own = runs[runs.learner == learner].head(figures.MOST_LINES)
+        for loss in ("train", "validation"):
+            if (own[f"{loss}_curve"] != "").any():
+                images.setdefault(learner, {})[loss] = _image(figures.learning, own, loss)
+    return images
+
+
 def _template() -> jinja2.Template:
     loader = jinja2.FileSystemLoader(Path(__file__).parent)
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    environment.filters |= {"number": _number, "whole": "{:,.0f}".format}
+    environment.filters |= {"number": number, "whole": "{:,.0f}".format}
     return environment.get_template("report.html")
-
-
-def _number(value: float, digits: int = 3) -> str:
-    """
-    >>> [_number(value) for value in (0.012345, 12345.6, 2.0, 1.5e-7, math.nan)]
-    ['0.0123', '12,346', '2.00', '1.50e-07', '']
-    """
-    if math.isnan(value):
-        return ""
-    return f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e9 else f"{value:#.{digits}g}".rstrip(".")
 
 
 def _image(draw: Callable, *arguments: Any) -> str:

@@ -33,7 +33,8 @@ def run(
     Args:
         spec: The path of a TOML file, or the name of the built-in spec.
         folder: Where the results go. It is made if it is not there.
-        chunk_size: The corpora that are trained on as a batch, and then saved. The rows do not depend on it.
+        chunk_size: The cells that are sampled, trained on and evaluated together, and then saved. The rows do not
+            depend on it.
         executor: One of submitit's, which gets the chunks as a job array.
         retry_failed: Whether to compute again the rows whose status is "failed".
         progress: Whether to show a bar on standard error, or if that is no terminal a line for each chunk.
@@ -51,10 +52,9 @@ def run(
     with place.claimed(study):
         delivered, cells = place.delivered(), study.cells()
         rows = {key: row for key, row in place.rows().items() if not (retry_failed and row["status"] == "failed")}
-        for machine, arm, count in {cell for cell, _ in rows} - set(cells):
-            raise ValueError(
-                f"{place.results} has a row that is not this study's: {machine}, {arm}, {count}; remove it"
-            )
+        for stray in {cell for cell, _ in rows} - set(cells):
+            named = f"{stray.machine}, {stray.arm}, {stray.total}, repeat {stray.repeat}"
+            raise ValueError(f"{place.results} has a row that is not this study's: {named}; remove it")
         place.save(study, rows)
         place.discard(delivered)
 

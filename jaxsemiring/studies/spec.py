@@ -1,20 +1,26 @@
-"""The spec file. Its defaults are part of the format, so they are spelt out here and not borrowed."""
+"""The tables of a spec. Their defaults are part of the format, so they are spelt out here and not borrowed."""
 
 import collections
-import difflib
-import re
-import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self
 
 import pydantic
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Discriminator, Field, Strict, Tag
 
-from jaxsemiring.errors import FormatError
 from jaxsemiring.formats.att import Side, Weights
 from jaxsemiring.formats.symbols import Labels
 
-VERSION = 1
+VERSION = 2
+PATIENCE = 8
+
+_SHARED = {"num_layers": 6, "hidden_size": 64, "dropout": 0.2, "init_std": 0.1}
+_SHARED |= {"learning_rate": 1e-3, "weight_decay": 0.0, "batch_size": 32}
+PAPER: dict[str, dict[str, Any]] = {
+    "lstm": _SHARED | {"epochs": 4, "patience": None},
+    "transformer": _SHARED
+    | {"epochs": 10, "patience": None, "num_heads": 4, "feed_forward_size": 256, "positions": "sinusoidal"},
+}
+"""Appendix J of the paper on causal learnability. These are also the defaults of version 1."""
 
 
 def _printable(name: str) -> str:
@@ -96,21 +102,36 @@ class Counting(_Table):
     smoothing: Annotated[float, Field(ge=0)] = 0.5
 
 
+class NGram(_Table):
+    kind: Literal["ngram"]
+    order: Positive = 3
+
+
 class Network(_Table):
     kind: Literal["lstm", "transformer"]
-    epochs: Positive = 4
-    learning_rate: Annotated[float, Field(gt=0)] = 1e-3
+    preset: Literal["paper"] | None = Field(None, exclude=True)  # It only stands for other keys' values.
+    epochs: Positive = 200
+    patience: Positive | None = PATIENCE
+    learning_rate: Annotated[float, Field(gt=0)] = 0.01
+    weight_decay: Annotated[float, Field(ge=0)] = 0.2
     batch_size: Positive = 32
-    num_layers: Positive = 6
+    num_layers: Positive = 1
     hidden_size: Positive = 64
-    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.2
+    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.1
     init_std: Annotated[float, Field(gt=0)] = 0.1
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _with_preset(cls, table: Any) -> Any:
+        return PAPER[table["kind"]] | table if isinstance(table, dict) and table.get("preset") == "paper" else table
 
 
 class Transformer(Network):
-    epochs: Positive = 10
+    num_layers: Positive = 2
+    hidden_size: Positive = 32
     num_heads: Positive = 4
-    feed_forward_size: Positive = 256
+    feed_forward_size: Positive = 128
+    positions: Literal["sinusoidal", "relative"] = "relative"
 
 
 class Imported(_Table):
@@ -128,7 +149,7 @@ def _kind(table: Any) -> str:
     return f"<{table.get('kind') if isinstance(table, dict) else getattr(table, 'kind', '')}>"
 
 
-def _with_kinds(learners: Any) -> Any:
+def with_kinds(learners: Any) -> Any:
     """A learner's name is also its kind, unless it says otherwise."""
     if not isinstance(learners, dict):
         return learners
@@ -149,10 +170,13 @@ Machines = Annotated[
 Learner = Annotated[
     Annotated[Counting, Tag("<counts>")]
     | Annotated[Counting, Tag("<unigram>")]
+    | Annotated[NGram, Tag("<ngram>")]
     | Annotated[Network, Tag("<lstm>")]
     | Annotated[Transformer, Tag("<transformer>")]
     | Annotated[Imported, Tag("<function>")],
-    _one_of(_kind, "should be a table with a function, or whose name or kind is transformer, lstm, counts or unigram"),
+    _one_of(
+        _kind, "should be a table with a function, or whose name or kind is transformer, lstm, ngram, counts or unigram"
+    ),
 ]
 
 
@@ -162,12 +186,19 @@ class Spec(_Table):
     seed: Annotated[int, Field(ge=0)] = 0
     strings: Positive = 500
     test_strings: Positive = 10_000
-    validation_strings: Natural = 0
+    validation_strings: Natural
+    validation: Literal["intervened", "ancestral"] = "intervened"
+    repeats: Annotated[int, Field(ge=1, le=10_000)] = 1
     counts: Annotated[list[Natural], Field(min_length=1), AfterValidator(_distinct)]
     controls: Annotated[list[Literal["lengths", "ancestral"]], AfterValidator(_distinct)] = []
     target: Target
     machines: Annotated[list[Machines], Field(min_length=1)]
-    learners: Annotated[dict[Name, Learner], Field(min_length=1), BeforeValidator(_with_kinds)]
+    learners: Annotated[dict[Name, Learner], Field(min_length=1), BeforeValidator(with_kinds)]
+
+    @property
+    def validates(self) -> bool:
+        """Whether any learner may read a validation corpus."""
+        return any(isinstance(learner, Network | Imported) for learner in self.learners.values())
 
     @pydantic.field_validator("machines")
     @classmethod
@@ -178,41 +209,17 @@ class Spec(_Table):
             raise ValueError(f"{error}; give each table its own name") from None
         return machines
 
-
-def parse(text: str, name: str) -> Spec:
-    """Raises a `FormatError` that names every key at fault."""
-    try:
-        table = tomllib.loads(text)
-    except tomllib.TOMLDecodeError as error:
-        raise FormatError(f"{name} is not TOML: {error}") from None
-    if isinstance(version := table.get("version"), int) and version != VERSION:
-        raise FormatError(f"{name} has version = {version}, and this jaxsemiring reads version {VERSION}; upgrade it")
-    try:
-        return Spec.model_validate(table)
-    except pydantic.ValidationError as error:
-        raise FormatError("\n  ".join([f"{name} is not a valid spec:", *map(_problem, error.errors()[:20])])) from None
-
-
-def _problem(error: Mapping[str, Any]) -> str:
-    steps = [step for step in error["loc"] if not re.fullmatch(r"<\w+>|\[key\]", str(step))]
-    place = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps).lstrip(".")
-    if error["type"] == "missing":
-        return f"{place} is missing" + (f"; begin with version = {VERSION}" if place == "version" else "")
-    if error["type"] == "extra_forbidden":
-        return f"{place} is not a key; {_advice(error['loc'])}"
-    if error["type"] == "value_error":
-        return f"{place}: {error['ctx']['error']}"
-    message = re.sub(r"^(Input|List|Dictionary|Tuple) | after validation.*", "", error["msg"])
-    message = re.sub(r"dictionary.*", "table", message).replace("string", "string, in quotes")
-    hint = "; write [[machines]]" if place == "machines" and isinstance(error["input"], dict) else ""
-    return f"{place} {message}, but is {error['input']!r:.80}{hint}"
-
-
-def _advice(path: tuple) -> str:
-    tables: dict[str, type[_Table]] = {"target": Target, "<random>": Random, "<named>": Named, "<file>": File}
-    tables |= {"<counts>": Counting, "<unigram>": Counting, "<lstm>": Network, "<transformer>": Transformer}
-    keys = list((tables.get(path[-2], Imported) if path[1:] else Spec).model_fields)
-    if path[-1] in Spec.model_fields:
-        return "move it above the first [table]"
-    close = difflib.get_close_matches(path[-1].lower(), keys, n=1)
-    return f"did you mean {close[0]}?" if close else f"the keys there are {', '.join(keys)}"
+    @pydantic.model_validator(mode="after")
+    def _can_validate(self) -> Self:
+        if self.validation == "intervened" and self.validation_strings > self.strings:
+            raise ValueError(
+                f"validation_strings = {self.validation_strings} is more than strings = {self.strings}, "
+                "but they are taken from a second corpus like the training one"
+            )
+        for name, learner in self.learners.items():
+            if isinstance(learner, Network) and learner.patience and not self.validation_strings:
+                raise ValueError(
+                    f"learners.{name} stops by its patience, which needs validation_strings above 0; "
+                    "to train for a fixed time, give it epochs and no patience"
+                )
+        return self

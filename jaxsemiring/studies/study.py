@@ -15,7 +15,8 @@ from jaxsemiring.formats.lines import PathLike
 from jaxsemiring.studies import subjects
 from jaxsemiring.studies.keys import key_for, number_for
 from jaxsemiring.studies.learners import fitter
-from jaxsemiring.studies.spec import File, Random, parse
+from jaxsemiring.studies.parsing import parse
+from jaxsemiring.studies.spec import File, Random
 from jaxsemiring.studies.subjects import Subject
 
 
@@ -26,6 +27,7 @@ class Cell(NamedTuple):
     arm: str
     total: int | None
     """The target's count, or None in the ancestral arm, which takes what comes."""
+    repeat: int = 0
 
 
 class Study:
@@ -77,7 +79,8 @@ class Study:
         arms = [arm for arm in ("causal", "lengths") if arm in ("causal", *self.spec.controls)]
         each: list[tuple[str, int | None]] = [(arm, count) for arm in arms for count in sorted(self.spec.counts)]
         each += [("ancestral", None)] * ("ancestral" in self.spec.controls)
-        return [Cell(name, *rest) for name in self.tables for rest in each]
+        repeats = range(self.spec.repeats)
+        return [Cell(name, arm, total, repeat) for name in self.tables for arm, total in each for repeat in repeats]
 
     def identity(self) -> dict[str, Any]:
         """All that decides the rows, beside the code. Layout, comments and spelt-out defaults are no part of it."""
@@ -88,6 +91,11 @@ class Study:
     def key(self, *identity: str | int | None) -> jax.Array:
         return key_for(self.spec.seed, *identity)
 
+    def cell_key(self, use: str, cell: Cell, *learner: str) -> jax.Array:
+        """The first repeat goes unnamed, so that it has the keys of a study without repeats."""
+        repeat = [cell.repeat] if cell.repeat else []
+        return self.key(use, cell.machine, cell.arm, cell.total, *learner, *repeat)
+
     def machine(self, name: str) -> js.Automaton:
         if not isinstance(table := self.tables[name], Random):
             return self._opened[name]
@@ -96,9 +104,9 @@ class Study:
     def _subject(self, name: str) -> Subject:
         spec, machine = self.spec, self.machine(name)
         event, variables = subjects.targeted(machine, spec.target, number_for(spec.seed, "target", name))
-        sizes = {"test": spec.test_strings, "validation": spec.validation_strings}
-        test, validation = (js.sample(self.key(use, name), machine, n) if n else None for use, n in sizes.items())
-        assert test is not None
+        test, validation = js.sample(self.key("test", name), machine, spec.test_strings), None
+        if spec.validation == "ancestral" and spec.validation_strings:
+            validation = js.sample(self.key("validation", name), machine, spec.validation_strings)
         return Subject(machine, event, variables, test, validation)
 
 

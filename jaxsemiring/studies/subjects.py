@@ -18,6 +18,7 @@ class Subject(NamedTuple):
     variables: dict[str, float]
     test: js.Corpus
     validation: js.Corpus | None
+    """The ancestral corpus that all its cells validate on, if the spec asks for one."""
 
 
 def opened(table: Named | File, base: Path) -> js.Automaton:

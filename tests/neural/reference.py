@@ -39,11 +39,15 @@ def transformer(config, params, tokens):
     length, size = len(tokens), config.hidden_size
     angles = np.outer(np.arange(length), 1e4 ** (-np.arange(0, size, 2) / size))
     code = np.stack([np.sin(angles), np.cos(angles)], -1).reshape(length, size).astype(np.float32)
+    bias = np.zeros((config.num_heads, length, length), np.float32)
+    if config.positions == "relative":
+        head, query, key = np.indices(bias.shape)
+        code, bias = 0, np.log((1.0 + abs(query - key - (head + 1))) ** -6).astype(np.float32)
     x = params["embed.embedding"][tokens] * size**0.5 + code
     for layer in layers(config, params):
         parts = jnp.split(affine(layer, "attention_in", norm(layer, "attention_norm", x)), 3, 1)
         q, k, v = (part.reshape(length, config.num_heads, -1) for part in parts)
-        scores = jnp.einsum("qhd,khd->hqk", q, k) / q.shape[-1] ** 0.5
+        scores = jnp.einsum("qhd,khd->hqk", q, k) / q.shape[-1] ** 0.5 + bias
         weights = jax.nn.softmax(jnp.where(np.tri(length, dtype=bool)[None], scores, -jnp.inf))
         x += affine(layer, "attention_out", jnp.einsum("hqk,khd->qhd", weights, v).reshape(length, size))
         x += affine(layer, "feed_out", jnp.maximum(affine(layer, "feed_in", norm(layer, "feed_norm", x)), 0))

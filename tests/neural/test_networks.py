@@ -17,8 +17,11 @@ from tests.neural.reference import padded_loss
 LENGTHS = [0, 255, 1, 63, 64, 130, 200, 0, 140, 150, 160, 170, 180, 190, 31, 32, 5]
 
 
-@pytest.fixture(params=BUILT_IN)
+@pytest.fixture(params=[*BUILT_IN, "relative"])
 def model(request):
+    if request.param == "relative":
+        sinusoidal = trained("transformer")
+        return dataclasses.replace(sinusoidal, config=dataclasses.replace(sinusoidal.config, positions="relative"))
     return trained(request.param)
 
 
@@ -111,13 +114,19 @@ def test_dropout_keeps_the_mean_and_is_independent_across_tokens_features_sites_
 def test_the_defaults_are_those_of_the_paper():
     shared = {"num_layers": 6, "hidden_size": 64, "dropout": 0.2, "init_std": 0.1}
     assert dataclasses.asdict(neural.LSTMConfig()) == shared
-    assert dataclasses.asdict(neural.TransformerConfig()) == shared | {"num_heads": 4, "feed_forward_size": 256}
+    own = {"num_heads": 4, "feed_forward_size": 256, "positions": "sinusoidal"}
+    assert dataclasses.asdict(neural.TransformerConfig()) == shared | own
     assert (neural.LSTMConfig.epochs, neural.TransformerConfig.epochs) == (4, 10)
 
 
 @pytest.mark.parametrize(
     ("sizes", "message"),
-    [({"num_layers": 0}, "num_layers"), ({"num_heads": 5}, "multiple"), ({"dropout": 1}, r"\[0, 1\)")],
+    [
+        ({"num_layers": 0}, "num_layers"),
+        ({"num_heads": 5}, "multiple"),
+        ({"dropout": 1}, r"\[0, 1\)"),
+        ({"positions": "rotary"}, "relative"),
+    ],
 )
 def test_bad_sizes_are_refused(sizes, message):
     with pytest.raises(ValueError, match=message):

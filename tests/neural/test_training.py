@@ -34,7 +34,8 @@ def batch_of(corpora, capacity=1024):
     return jax.tree.map(lambda *leaves: jax.device_put(np.stack(leaves)), *corpora)
 
 
-def test_a_full_batch_follows_adam_on_the_clipped_gradient_of_every_symbol():
+@pytest.mark.parametrize("decay", [0.0, 0.7])
+def test_a_full_batch_follows_adam_on_the_clipped_gradient_of_every_symbol(decay):
     corpus = corpora()[2]
     counts = np.zeros((4, 4))
     for string in corpus.strings():
@@ -48,9 +49,9 @@ def test_a_full_batch_follows_adam_on_the_clipped_gradient_of_every_symbol():
         gradient = (probs * counts.sum(1, keepdims=True) - counts) / counts.sum()
         gradient /= max(1, np.linalg.norm(gradient) / 0.25)
         mean, square = 0.9 * mean + 0.1 * gradient, 0.999 * square + 0.001 * gradient**2
-        table = table - 0.1 * mean / (1 - 0.9**step) / (np.sqrt(square / (1 - 0.999**step)) + 1e-8)
+        table = (1 - 0.1 * decay) * table - 0.1 * mean / (1 - 0.9**step) / (np.sqrt(square / (1 - 0.999**step)) + 1e-8)
 
-    model = neural.train(KEY, Bigram(), corpus, epochs=5, learning_rate=0.1)
+    model = neural.train(KEY, Bigram(), corpus, epochs=5, learning_rate=0.1, weight_decay=decay)
     np.testing.assert_allclose(model.losses, losses, rtol=1e-5)
     np.testing.assert_allclose(model.params["table"], table, atol=1e-4)
     assert (model.epoch, model.validation_losses) == (5, None)
@@ -82,6 +83,41 @@ def test_the_best_epoch_on_validation_is_kept():
     assert 1 < model.epoch == best < 12
     np.testing.assert_allclose(mean_loss(model, validation), np.min(np.asarray(model.validation_losses)), rtol=1e-5)
     assert_close(model.params, neural.train(KEY, Bigram(), corpus, epochs=best, learning_rate=0.2).params)
+
+
+@pytest.mark.parametrize("how", ["alone", "side by side", "under jit"])
+def test_patience_ends_each_model_by_itself_and_changes_nothing_before(how):
+    corpora = [js.Corpus.from_strings([["a"] * 9], ALPHABET)] * 3
+    validation = js.Corpus.from_strings([["a", "a", "a", "b"]] * 200, ["b", "a"])
+    train = functools.partial(neural.train_many, KEY, Bigram(), corpora, validation, 12)
+    rates = np.float32([0.2, 0.5, 0.001])
+    whole = train(rates)
+    hasty = functools.partial(train, patience=2, chunk_size=None if how == "alone" else 3)
+    models = (jax.jit(hasty) if how == "under jit" else hasty)(rates)
+
+    kept = np.asarray(whole.epoch)
+    assert kept[1] < kept[0] < 10 < kept[2]
+    was_run = np.arange(1, 13)[None] <= kept[:, None] + 2
+    for name in ("losses", "validation_losses"):
+        np.testing.assert_allclose(getattr(models, name), np.where(was_run, getattr(whole, name), np.nan), rtol=1e-5)
+    assert_close((models.params, models.epoch, models.failed), (whole.params, whole.epoch, whole.failed))
+
+
+@pytest.mark.parametrize("traced", [False, True])
+def test_a_model_that_has_stopped_makes_no_more_updates(traced):
+    updates = []
+
+    def count(gradient, state, params):
+        jax.debug.callback(lambda: updates.append(1))
+        return jax.tree.map(jnp.zeros_like, params), state
+
+    # Nothing changes, so no epoch is better than the first.
+    corpus, counting = corpora()[1], optax.GradientTransformation(lambda _: (), count)
+    train = functools.partial(neural.train, config=Bigram(), corpus=corpus, validation=corpus, optimizer=counting)
+    train = functools.partial(train, epochs=1000, patience=3)
+    model = (jax.jit(train) if traced else train)(KEY)
+    jax.effects_barrier()
+    assert (model.epoch, len(updates), model.losses.shape) == (1, 4, (1000,))
 
 
 def test_each_of_many_models_is_the_one_trained_alone():
@@ -126,7 +162,7 @@ def test_a_new_corpus_compiles_nothing_and_nothing_is_transferred_by_stealth(com
 
 def test_the_memory_that_sizes_an_accelerators_chunks_grows_with_the_rows():
     config, text = neural.TransformerConfig(), stacked_texts([Text.of(corpora()[0], corpora()[0].alphabet, 15)])
-    jobs = Job(np.zeros((1, 2), np.uint32), text, None, np.ones(1, np.float32))
+    jobs = Job(np.zeros((1, 2), np.uint32), text, None, *np.ones((2, 1), np.float32), np.ones(1, np.int32))
     short, long = (Trainer(config, config.layout(n), ALPHABET, 32, None).memory(jobs) for n in (255, 1023))
     feed_forward = 4 * config.num_layers * config.feed_forward_size
     assert short > 4 * 4 * 300_000  # The parameters, Adam's two moments and the best so far.
@@ -180,6 +216,10 @@ def test_a_corpus_that_was_never_drawn_is_an_error():
         (lambda c: neural.train(KEY, NOISY, c, learning_rate=-1.0), "negative"),
         (lambda c: neural.train(KEY, NOISY, c, learning_rate=abs), "through optimizer="),
         (lambda c: neural.train(KEY, NOISY, c, learning_rate=0.1, optimizer=optax.sgd(1)), "would be ignored"),
+        (lambda c: neural.train(KEY, NOISY, c, weight_decay=0.1, optimizer=optax.sgd(1)), "would be ignored"),
+        (lambda c: neural.train(KEY, NOISY, c, weight_decay=-1), "weight_decay must not be negative"),
+        (lambda c: neural.train(KEY, NOISY, c, patience=3), "needs a validation corpus"),
+        (lambda c: neural.train(KEY, NOISY, c, c, patience=0), "patience must be at least 1"),
         (lambda c: neural.train(KEY, NOISY, c, js.Corpus.from_strings([["a", "z"]])), "symbol 'z'"),
         (lambda c: jax.eval_shape(lambda c: neural.train(KEY, NOISY, c), c), "width="),
         (lambda c: neural.train_many(KEY, NOISY, c), "use train"),

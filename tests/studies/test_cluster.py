@@ -11,7 +11,7 @@ from submitit.core.utils import DelayedSubmission, FailedJobError, UncompletedJo
 import jaxsemiring as js
 from jaxsemiring import studies
 from jaxsemiring.studies import cluster, folder, runner
-from jaxsemiring.studies.learners import attempt
+from jaxsemiring.studies.attempts import attempt
 
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
 

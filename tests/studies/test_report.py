@@ -1,6 +1,7 @@
 import base64
 import csv
 import html.parser
+import itertools
 import json
 import shutil
 from pathlib import Path
@@ -11,7 +12,10 @@ import pytest
 import jaxsemiring as js
 from jaxsemiring import studies
 from jaxsemiring.cli import main
+from jaxsemiring.studies.findings import Findings
+from jaxsemiring.studies.folder import Folder
 from jaxsemiring.studies.rows import read_csv, row_of, to_csv, to_frame
+from jaxsemiring.studies.study import Study
 from tests.studies.test_analysis import planted
 
 ODD = "_<script>$\\x$ & 字"
@@ -50,11 +54,71 @@ def test_a_report_stands_alone_and_keeps_text_as_text(folder):
         main(["study", "report", str(folder)])
     constant = studies.regressions(results).estimate[0]
     page = Page(folder / "report.html")
-    assert (stop.value.code, "script" in page.tags, len(page.links)) == (0, False, 4)
+    assert (stop.value.code, "script" in page.tags, len(page.links)) == (0, False, 6)
     for words in (f"Coefficients for {ODD}", "<b>why</b>", "In 47 rows log_ratio is", f"{constant:#.3g}"):
         assert words in page.text
     images = [base64.b64decode(link.removeprefix("data:image/svg+xml;base64,"), validate=True) for link in page.links]
-    assert ODD in "".join(ElementTree.fromstring(images[0]).itertext())
+    assert ODD in "".join(ElementTree.fromstring(images[2]).itertext())
+
+
+def findings_of(share, gain, held_gain, **columns):
+    """A network whose divergence falls by about `gain` from 4 nats, and whose KL is `share` of the unigram's."""
+    rows = []
+    for machine, arm, count in itertools.product(range(5), ["causal", "lengths"], [0, 99]):
+        divergence = 4 - (count > 0) * ({"causal": gain, "lengths": held_gain}[arm] + (machine - 2) / 10)
+        kl = 10 * (machine + 1) + divergence
+        row = {"machine": machine, "arm": arm, "count": count, "learner": "net", "status": "ok", "repeat": 0}
+        row |= {"kl": kl, "unigram_kl": kl / share, "divergence": divergence, "validation_loss": 1, "converged": True}
+        rows.append(row_of(row | columns))
+    findings = Findings(to_frame(rows), {"net": {"kind": "lstm"}}, below=3.0)
+    return list(findings.warnings()), list(findings.sentences("net"))
+
+
+def test_the_findings_of_a_network_that_learnt():
+    assert findings_of(0.2, 2.0, 1.0) == (
+        [],
+        [
+            "Its KL ended at 0.20 times that of a unigram model (0.20 to 0.20).",
+            "Raising the count from 0 to 99 lowered its KL by 2.0 nats per string (1.8 to 2.2) and lowered its "
+            "divergence on the target by 2.0 (1.8 to 2.2).",
+            "With the lengths held, the effect on the target remains: going from 0 to 99 lowered its KL by 1.0 nats "
+            "per string (0.80 to 1.2) and lowered its divergence on the target by 1.0 (0.80 to 1.2).",
+            "It takes 9 occurrences (8 to 12) to bring its mean divergence on the target to 3.0 nats per string.",
+        ],
+    )
+
+
+def test_the_findings_claim_no_more_than_the_intervals_allow():
+    _, (_, effect, held, needed) = findings_of(0.2, -0.5, 0.1)
+    assert "raised its KL by 0.50 nats per string (0.30 to 0.70)" in effect
+    assert (
+        "is not clear: going from 0 to 99 made no clear difference to its KL (-0.10 nats per string; -0.30 to" in held
+    )
+    assert needed.startswith("No count that was tested brings")
+
+
+@pytest.mark.parametrize(
+    ("share", "columns", "warning"),
+    [
+        (0.97, {}, "net learnt little or nothing: its KL is 0.97 times"),
+        (0.2, {"converged": False}, "net did not converge in 20 of 20 runs"),
+        (0.2, {"converged": None, "validation_loss": None}, "net may not have converged"),
+    ],
+)
+def test_a_learner_that_cannot_be_trusted_gets_a_warning(share, columns, warning):
+    (found,), _ = findings_of(share, 2.0, 1.0, **columns)
+    assert found.startswith(warning)
+
+
+def test_a_folder_of_version_2_opens_and_its_report_begins_with_the_findings(tmp_path):
+    folder = shutil.copytree(Path(__file__).with_name("saved-2"), tmp_path / "out")
+    Folder(folder).require(Study.read(folder / "spec.toml"))
+    results = studies.load(folder)
+    assert set(results.repeat) == {0, 1}
+    assert results.converged.notna().tolist() == (results.learner == "lstm").tolist()
+    text = Page(studies.report(folder, below=0.125)).text
+    parts = ["Findings", "to 0.12 nats per string", "The paired effect", "Learning curves", "Means", "The spec"]
+    assert sorted(parts, key=text.index) == parts
 
 
 def test_a_study_with_no_rows_yet(folder):
@@ -77,7 +141,7 @@ def test_text_stays_text_in_the_csv(tmp_path, text):
         ("results.csv", ",", ";", "line 1: these are not a study's columns"),
         ("results.csv", ",ok,", ",", r"line \d: there are 24 fields, not 25"),
         ("results.csv", ",ok,", ",ok,x", r"line \d: invalid literal"),
-        ("study.json", '"version": 1', '"version": 2', "of version 2, not 1; upgrade"),
+        ("study.json", '"version": 1', '"version": 3', "of version 3, not 1 to 2; upgrade"),
         ("study.json", '"spec"', '"spek"', "not the record of a study"),
     ],
 )

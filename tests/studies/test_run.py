@@ -15,7 +15,7 @@ from scipy import special
 import jaxsemiring as js
 from jaxsemiring import studies
 from jaxsemiring.cli import main
-from jaxsemiring.studies import cells, cluster, runner
+from jaxsemiring.studies import cluster, corpora, runner
 from jaxsemiring.studies.folder import Folder
 from jaxsemiring.studies.spec import Target
 from jaxsemiring.studies.study import Study
@@ -72,8 +72,8 @@ def copy(finished, tmp_path):
 @pytest.fixture
 def worked(monkeypatch):
     """The cells that this process draws."""
-    seen, draw = [], cells.draw
-    monkeypatch.setattr(cells, "draw", lambda study, cell, facts: (seen.append(cell), draw(study, cell, facts))[1])
+    seen, draw = [], corpora.draw
+    monkeypatch.setattr(corpora, "draw", lambda study, cells: (seen.extend(cells), draw(study, cells))[1])
     return seen
 
 
@@ -103,7 +103,7 @@ def test_the_evidence_is_negative_binomial(results):
 
 def test_the_divergences_are_those_of_the_cells_corpus(results, finished):
     study = Study.read(finished / "study.toml")
-    drawn = cells.draw(study, next(c for c in study.cells() if c[:2] == ("loops.json", "ancestral")), {})
+    (drawn,) = corpora.draw(study, [cell for cell in study.cells() if cell[:2] == ("loops.json", "ancestral")])
     train, test = drawn.corpus.strings(), drawn.subject.test.strings()
     counts = np.array([sum(s.count("0") for s in train), sum(s.count("1") for s in train), 10])
     p, r = np.array([0.5, 0.25, 0.25]), (counts + 0.5) / (counts.sum() + 1.5)
@@ -111,6 +111,7 @@ def test_the_divergences_are_those_of_the_cells_corpus(results, finished):
     row = results.query("machine == 'loops.json' and arm == 'ancestral' and learner == 'unigram'").iloc[0]
     assert (row["count"], row.tokens) == (counts[1], counts[:2].sum())
     assert (row.kl, row.divergence, row.log_ratio) == pytest.approx((sums.sum(), sums[1], np.log(p / r)[1]), abs=1e-5)
+    assert set(results.query("machine == 'loops.json' and arm == 'ancestral'").unigram_kl) == {row.kl}
 
 
 def test_the_explanatory_variables():
@@ -159,7 +160,7 @@ def test_only_what_is_missing_is_computed(copy, results, worked):
     (out / "results.csv").write_text("".join(lines[:-3]))
     spec.write_text(f"# A comment and a default change nothing.\nvalidation_strings = 0\n{SPEC}")
     assert_same_rows(studies.run(spec, out), results)
-    assert worked == [("loops.json", "causal", 14), ("loops.json", "ancestral", None)]
+    assert worked == [("loops.json", "causal", 14, 0), ("loops.json", "ancestral", None, 0)]
     assert (out / "results.csv").read_text().startswith("".join(lines[:-3]))
 
 
@@ -233,6 +234,9 @@ def test_a_folder_of_version_1_keeps_its_rows_and_resumes_with_a_warning(tmp_pat
         resumed = studies.run(out / "spec.toml", out)
     kept = ["count", "tokens", "kl", "divergence"]
     assert resumed[kept][:2].equals(saved[kept][:2])
+    assert resumed.unigram_kl.notna().tolist() == [False, False, True, True]
+    assert json.loads((out / "study.json").read_text())["version"] == 2
+    assert_same_rows(studies.run(out / "spec.toml", out), resumed)
     # A key draws other corpora than in the release that wrote the folder. Nothing else may differ.
     assert resumed[["arm", "status", "target"]].equals(saved[["arm", "status", "target"]])
     assert resumed["count"][2] == saved["count"][2]
@@ -307,7 +311,10 @@ def test_networks_learn_and_do_not_depend_on_their_batch(tmp_path):
 @pytest.mark.thorough
 @pytest.mark.optimised
 def test_the_demo(tmp_path):
-    curves = studies.curves(studies.run("demo", tmp_path)).query("arm == 'causal' and metric == 'log_ratio'")
-    means = curves.pivot(index="count", columns="learner", values="mean")
-    assert means.shape == (5, 4)
-    assert (means.loc[0] > means.loc[250] + 1).all()
+    results = studies.run("demo", tmp_path)
+    networks = results.query("learner in ('lstm', 'transformer')")
+    assert (networks.kl / networks.unigram_kl).groupby(networks.learner).mean().max() < 0.4
+    assert networks.converged.all()
+    effects = studies.effects(networks, "divergence").query("count == count.max()")
+    assert len(effects) >= 2
+    assert (effects.high < 0).all()

@@ -1,3 +1,4 @@
+import dataclasses
 import re
 import sys
 from pathlib import Path
@@ -5,9 +6,9 @@ from pathlib import Path
 import pytest
 
 import jaxsemiring as js
-from jaxsemiring import studies
+from jaxsemiring import neural, studies
 from jaxsemiring.cli import main
-from jaxsemiring.studies.spec import parse
+from jaxsemiring.studies.parsing import parse
 from jaxsemiring.studies.study import Study
 from tests.studies.examples import SPEC, write_spec
 
@@ -16,8 +17,14 @@ from tests.studies.examples import SPEC, write_spec
     ("old", "new", "message"),
     [
         ("test_strings", "test_string", "test_string is not a key; did you mean test_strings?"),
-        ("version = 1", "", "version is missing; begin with version = 1"),
-        ("version = 1", "version = 2", "has version = 2, and this jaxsemiring reads version 1"),
+        ("version = 1", "", "version is missing; begin with version = 2"),
+        ("version = 1", "version = 3", "has version = 3, and this jaxsemiring reads 1 to 2; upgrade it"),
+        ("seed = 7", "repeats = 2", "repeats needs version = 2"),
+        ("[learners.counts]", "[learners.ngram]", "learners.ngram, an n-gram model, needs version = 2"),
+        ("[learners.counts]", "[learners.lstm]\npatience = 3", "learners.lstm.patience needs version = 2"),
+        ("version = 1", "version = 2\nrepeats = 0", "repeats should be greater than or equal to 1"),
+        ("version = 1", 'version = 2\nvalidation = "test"', "validation should be 'intervened' or 'ancestral'"),
+        ("version = 1", "version = 2\nvalidation_strings = 11", "validation_strings = 11 is more than strings = 10"),
         ("version = 1", "version = true", "version should be a valid integer"),
         ("seed = 7", 'seed = "7"', "seed should be a valid integer, but is '7'"),
         ("seed = 7", "seed = 7\nseed = 8", "is not TOML: Cannot overwrite a value (at line 3"),
@@ -53,6 +60,43 @@ def test_a_fault_is_named_before_any_work(tmp_path, capsys, old, new, message):
         main(["study", "run", str(write_spec(tmp_path, SPEC.replace(old, new))), "-o", str(tmp_path / "out")])
     assert message in capsys.readouterr().err
     assert (stop.value.code, (tmp_path / "out").exists()) == (2, False)
+
+
+def version_2(learners, top=""):
+    return parse(top + SPEC.replace("version = 1", "version = 2").replace("[learners.counts]", learners), "spec")
+
+
+@pytest.mark.parametrize(
+    ("top", "learner", "message"),
+    [
+        ("", '[learners.lstm]\npreset = "papers"', "learners.lstm.preset should be 'paper'"),
+        ("", "[learners.lstm]\npatience = 0", "patience should be greater than or equal to 1"),
+        ("", "[learners.lstm]\nweight_decay = -0.1", "weight_decay should be greater than or equal to 0"),
+        ("", '[learners.lstm]\npositions = "relative"', "learners.lstm.positions is not a key"),
+        ("", "[learners.ngram]\noder = 2", "did you mean order"),
+        ("", "[learners.x]\nkind = [1]", "learners.x should be a table with a function"),
+        ("validation_strings = 0\n", "[learners.lstm]", "learners.lstm stops by its patience, which needs validation"),
+        ("validation_strings = 0\n", "[learners.lstm]\nepochs = 9\npatience = 2", "which needs validation_strings"),
+    ],
+)
+def test_faults_in_the_keys_of_version_2(top, learner, message):
+    with pytest.raises(js.FormatError, match=re.escape(message)):
+        version_2(learner, top)
+
+
+@pytest.mark.parametrize(("kind", "config"), [("lstm", neural.LSTMConfig), ("transformer", neural.TransformerConfig)])
+def test_version_1_and_the_preset_have_the_papers_networks(kind, config):
+    paper = dataclasses.asdict(config()) | {"kind": kind, "epochs": config.epochs, "learning_rate": 0.001}
+    paper |= {"batch_size": 32, "patience": None, "weight_decay": 0}
+    old = parse(SPEC.replace("counts]", f"{kind}]"), "spec")
+    assert (old.learners[kind].model_dump(), old.validation_strings, old.validation) == (paper, 0, "ancestral")
+    new = version_2(f'[learners.{kind}]\npreset = "paper"\nhidden_size = 8')
+    assert (new.learners[kind].model_dump(), new.validation_strings) == (paper | {"hidden_size": 8}, 2)
+
+
+def test_without_validation_a_network_trains_for_the_epochs_that_it_is_given():
+    learner = version_2("[learners.lstm]\nepochs = 9", "validation_strings = 0\n").learners["lstm"]
+    assert (learner.epochs, learner.patience) == (9, None)
 
 
 def test_all_faults_are_named_at_once():

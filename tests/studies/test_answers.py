@@ -1,0 +1,103 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import optimize, stats
+
+from jaxsemiring import studies
+from jaxsemiring.studies import answers
+
+COUNTS = np.array([0, 3, 15, 63, 255])  # Evenly spaced in log(1 + count).
+
+
+def frame(values, counts=COUNTS, **columns):
+    """Results from an array of machines by counts by repeats."""
+    machine, count, repeat = np.indices(np.shape(values)).reshape(3, -1)
+    cells = {"machine": machine, "count": np.asarray(counts)[count], "repeat": repeat, "kl": np.ravel(values)}
+    return pd.DataFrame(cells).assign(**{"arm": "causal", "learner": "lstm", "status": "ok"} | columns)
+
+
+def simulated(random, machines):
+    """Machines differ in level and in slope, and repeats are noisy. The mean is 6 less 1 for each step in the count."""
+    level, slope = random.normal(6, 1, (machines, 1, 1)), random.normal(1, 0.2, (machines, 1, 1))
+    return level - slope * np.arange(5)[None, :, None] + random.normal(0, 0.3, (machines, 5, 2))
+
+
+def test_an_effect_is_a_paired_t_interval_over_machines():
+    values = simulated(np.random.default_rng(0), 7)
+    ancestral = frame(values + 9, arm="ancestral")
+    table = studies.effects(pd.concat([frame(values), ancestral]).sample(frac=1, random_state=0))
+    assert list(table) == ["arm", "learner", "count", "effect", "low", "high"]
+    assert table.iloc[0].tolist() == ["causal", "lstm", 0, 0, 0, 0]
+    means = values.mean(2)
+    right = stats.ttest_rel(means[:, 1:], means[:, :1]).confidence_interval()
+    np.testing.assert_allclose(table[["effect", "low", "high"]][1:].T, [(means - means[:, :1]).mean(0)[1:], *right])
+
+
+def test_a_machine_that_drops_out_makes_no_effect():
+    results = frame(np.array([100.0, 1, 2, 3])[:, None, None] * np.ones((4, 5, 2)))
+    results.loc[(results.machine == 0) & (results["count"] == 255), "status"] = "infeasible"
+    results.loc[(results.machine == 0) & (results["count"] == 63) & (results["repeat"] == 1), "kl"] = np.inf
+    assert (studies.effects(results).effect == 0).all()
+    assert answers.paired(results, "kl").machines.tolist() == [4, 4, 4, 3, 3]
+    assert studies.count_needed(results, 1.9, "kl")["count"].tolist() == [np.inf]
+
+
+@pytest.mark.parametrize(
+    ("means", "below", "count"),
+    [
+        ([6, 5, 4, 3, 2], 4, 15),
+        ([6, 5, 4, 3, 2], 3.5, 31),
+        ([6, 5, 4, 3, 2], 7, 0),
+        ([6, 5, 4, 3, 2], 1, np.inf),
+        ([6, 2, 6, 3, 2], 3.5, 31),  # The dip and the rise are pooled at 4.
+        ([6, 1, 1, 7, 7], 3, np.inf),
+        ([np.inf, 1, 1, 1, 1], 3, 3),
+    ],
+)
+def test_the_count_needed(means, below, count):
+    table = studies.count_needed(frame(np.tile(np.float64(means)[None, :, None], (3, 1, 1))), below, "kl")
+    assert list(table) == ["arm", "learner", "count", "low", "high"]
+    np.testing.assert_allclose(table[["count", "low", "high"]], [[count] * 3])
+
+
+def test_the_fit_is_scipys_isotonic_regression():
+    means = np.random.default_rng(0).normal(-np.arange(7) / 3, 1, (50, 7))
+    right = [optimize.isotonic_regression(curve, increasing=False).x for curve in means]
+    np.testing.assert_allclose(answers._never_rising(means), right)
+
+
+def test_one_machine_has_no_interval():
+    results = frame(simulated(np.random.default_rng(0), 1))
+    for table in studies.effects(results), studies.count_needed(results, 3.5, "kl"):
+        assert table.drop(columns=["low", "high"]).notna().all(axis=None)
+        assert table[["low", "high"]].isna().all(axis=None)
+
+
+@pytest.mark.parametrize("machines", [6, 20])
+def test_the_intervals_cover_the_truth_95_times_in_100(machines):
+    random, studies_each = np.random.default_rng(machines), 400
+    results = pd.concat(frame(simulated(random, machines), learner=str(index)) for index in range(studies_each))
+    effects = studies.effects(results[results["count"].isin([0, 255])]).query("count == 255")
+    needed = studies.count_needed(results, 3.5, "kl")
+    assert len(effects) == len(needed) == studies_each
+    for table, truth in (effects, -4), (needed, 31):
+        coverage = ((table.low <= truth) & (truth <= table.high)).mean()
+        assert abs(coverage - 0.95) < 0.03  # Nearly three standard errors.
+
+
+def test_repeats_are_not_taken_for_machines():
+    values = simulated(np.random.default_rng(0), 6)
+    others = {"kind": "symbol", "tokens": 1, "divergence": np.nan, "log_ratio": np.nan}
+    for table in studies.curves, studies.trends:
+        pd.testing.assert_frame_equal(*(table(frame(x, **others)) for x in (values, values.mean(2, keepdims=True))))
+
+
+def test_bad_questions_are_refused():
+    results = frame(np.ones((3, 5, 1)))
+    with pytest.raises(ValueError, match="'KL' is not a metric of these results, which have kl"):
+        studies.effects(results, "KL")
+    with pytest.raises(ValueError, match="below must be one finite number"):
+        studies.count_needed(results, "kl")
+    with pytest.raises(ValueError, match="several studies"):
+        studies.effects(pd.concat([results, results]))
+    assert studies.effects(results[:0]).empty
