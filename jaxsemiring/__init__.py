@@ -1,6 +1,7 @@
 """Differentiable semirings and weighted automata in JAX, with exact count-controlled sampling."""
 
 from jaxsemiring.automata import source as _source  # noqa: F401  It registers machines with the sampler.
+from jaxsemiring.automata import verbs as _verbs  # noqa: F401  It registers them with pathsum and its kin.
 from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.automata.backoff.remove import remove_backoff
 from jaxsemiring.automata.best import best_path
@@ -18,17 +19,9 @@ from jaxsemiring.automata.normalise import push, uniform
 from jaxsemiring.automata.occurrences import occurrences
 from jaxsemiring.automata.random import random_pdfa
 from jaxsemiring.automata.regex import regex
-from jaxsemiring.automata.scores import log_prob, string_weight
 from jaxsemiring.automata.stack import stack
-from jaxsemiring.automata.statistics import (
-    entropy,
-    entropy_pathsum,
-    expected_count,
-    expected_length,
-    expected_visits,
-    state_entropy,
-)
-from jaxsemiring.automata.sums import backward, forward, pathsum
+from jaxsemiring.automata.statistics import entropy_pathsum, expected_visits, state_entropy
+from jaxsemiring.automata.sums import backward, forward
 from jaxsemiring.cache import enable_cache
 from jaxsemiring.counts.constraints import Constraint, Containing, Each, Total
 from jaxsemiring.errors import (
@@ -67,6 +60,7 @@ from jaxsemiring.strings.status import Status
 from jaxsemiring.transducers.compose import compose
 from jaxsemiring.transducers.rational import concat, repeat, union
 from jaxsemiring.transducers.transducer import Transducer, invert, project
+from jaxsemiring.verbs import entropy, expected_count, expected_length, log_prob, pathsum, string_weight
 
 __all__ = [
     "BACKOFF",

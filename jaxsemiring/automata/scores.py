@@ -31,27 +31,7 @@ Strings = Corpus | Iterable[Iterable[str]]
 def string_weight(
     machine: Automaton, strings: Strings, *, width: int | None = None, unknown: str | None = None
 ) -> Element:
-    """For each string, the sum of the paths that read it, in the machine's semiring.
-
-    A symbol costs O(1) if the machine is concrete and deterministic, and as much again for each back-off arc in a row.
-    Otherwise it costs O(states + arcs) and an epsilon closure.
-
-    Args:
-        machine: One machine, over any semiring.
-        strings: A `Corpus`, or lists of symbols.
-        width: A bound on the lengths of a traced corpus, so that many strings are read at once. A longer one is NaN.
-        unknown: The symbol to read for each one that the alphabet lacks, such as `"<unk>"`. Without it such a symbol
-            gives its string the weight zero, with a warning.
-
-    Returns:
-        An element for each string.
-
-    Raises:
-        ValueError: A weight is invalid, or `unknown` is not in the alphabet.
-
-    >>> string_weight(Automaton.from_arcs([(0, 0, "a", 0.5)], {0: 1.0}, {0: 2.0}), [["a"], []]).tolist()
-    [1.0, 2.0]
-    """
+    """`jaxsemiring.string_weight`, for an automaton."""
     shared, invalid, route = readable(machine, whole=False)
     corpus = _as_corpus(strings, machine.alphabet, unknown)
     text, width = text_of(corpus, machine.alphabet, width)
@@ -66,11 +46,7 @@ def string_weight(
 def log_prob(
     machine: Automaton, strings: Strings, *, width: int | None = None, unknown: str | None = None
 ) -> Float[Array, " strings"]:
-    """The natural logarithm of each string's weight over the pathsum. See `string_weight` for the arguments.
-
-    >>> log_prob(Automaton.from_arcs([(0, 0, "a", 0.5)], {0: 1.0}, {0: 2.0}), [["a"]]).tolist()
-    [-1.386...]
-    """
+    """`jaxsemiring.log_prob`, for an automaton."""
     shared, _, route = readable(machine, whole=True)
     machine.semiring.require(Law.PROBABILISTIC, "log_prob")
     corpus = _as_corpus(strings, machine.alphabet, unknown)

@@ -13,7 +13,7 @@ from jaxsemiring.automata.backoff.remove import carried_over, origins, remove_ba
 from jaxsemiring.automata.backoff.trees import longest_detour
 from jaxsemiring.automata.distribution import Distribution, distribution, is_resolved, probabilistic
 from jaxsemiring.automata.sums import START, certified, event_mask
-from jaxsemiring.events.events import AnySymbol, Event, checked_event
+from jaxsemiring.events.events import Event, checked_event
 from jaxsemiring.linalg.graph import Graph
 from jaxsemiring.linalg.solve import prepare, rounding_of
 from jaxsemiring.linalg.system import System, solution
@@ -47,19 +47,7 @@ def expected_visits(machine: Automaton) -> Float[Array, " states"]:
 
 
 def expected_count(machine: Automaton, event: Event) -> Float[Array, ""]:
-    """How often an event occurs in one string, on average.
-
-    Args:
-        machine: A machine over a probabilistic semiring.
-        event: The arcs to count.
-
-    Returns:
-        The mean count. Failures are as in `expected_visits`.
-
-    >>> from jaxsemiring import Symbol, named
-    >>> round(float(expected_count(named("parity"), Symbol("1"))), 4)
-    3.0
-    """
+    """`jaxsemiring.expected_count`, for an automaton."""
     return _averages(machine, "expected_count", checked_event(event)).occurrences
 
 
@@ -70,16 +58,8 @@ def arc_counts(machine: Automaton) -> Float[Array, " arcs"]:
     return jax.ops.segment_sum(counts, origin, len(machine.source)) if machine.has_backoff else counts
 
 
-def expected_length(machine: Automaton) -> Float[Array, ""]:
-    """The mean number of symbols in a string. Epsilons do not count. See `expected_count`."""
-    return expected_count(machine, AnySymbol())
-
-
 def entropy(machine: Automaton) -> Float[Array, ""]:
-    """The entropy of the distribution over paths, in nats. It is that over strings if the machine is unambiguous.
-
-    Failures are as in `expected_visits`.
-    """
+    """`jaxsemiring.entropy`, for an automaton."""
     return _averages(machine, "entropy").entropy
 
 

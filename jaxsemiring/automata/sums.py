@@ -33,22 +33,7 @@ SHARED_STATES, _SHARED_ARCS = 128, 1024  # Eager calls on all machines up to thi
 
 
 def pathsum(machine: Automaton) -> Element:
-    """The sum of the weights of all paths. Costs one closure, O(states^3), or iteration on a large machine.
-
-    Args:
-        machine: One machine, over any semiring.
-
-    Returns:
-        An element of its semiring, which is infinite if the sum diverges. A cycle of several states whose weight is
-        within the dtype's rounding of 1 counts as divergent. Under a trace, NaN stands for the errors below.
-
-    Raises:
-        ValueError: A weight is outside the semiring.
-        TooLargeError: Iteration on a large machine could not certify the sum.
-
-    >>> float(pathsum(Automaton.from_arcs([(0, 0, "a", 0.5)], {0: 1.0}, {0: 0.25})))
-    0.5
-    """
+    """`jaxsemiring.pathsum`, for an automaton."""
     plain = remove_backoff(machine)
     total, _ = _sums(plain)
     return certified(plain, total)
