@@ -3,15 +3,20 @@
 Each kind of model registers its own `Verbs` here, so that neither has to import the other.
 """
 
+import dataclasses
 import functools
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from jaxsemiring.counts.source import no_automaton
 from jaxsemiring.events.events import AnySymbol, Event
+from jaxsemiring.numerics.staging import is_concrete
 from jaxsemiring.semirings.elements import Element
+from jaxsemiring.strings.alphabet import Alphabet, listed, translation
 from jaxsemiring.strings.corpus import Corpus
 
 
@@ -177,3 +182,16 @@ def entropy(machine: Any) -> Float[Array, ""]:
     0.6931
     """
     return _verbs_of(machine, "entropy").entropy(machine)
+
+
+def as_corpus(strings: Corpus | Iterable[Iterable[str]], alphabet: Alphabet, unknown: str | None) -> Corpus:
+    """The strings, with `unknown` for each symbol that the alphabet lacks."""
+    corpus = strings if isinstance(strings, Corpus) else Corpus.from_strings(strings)
+    if unknown is None:
+        return corpus
+    if unknown not in alphabet.ids:
+        raise ValueError(f"unknown={unknown!r:.40} must be a symbol of the machine, which has {listed(alphabet)}")
+    labels = translation(corpus.alphabet, alphabet)
+    labels = np.where(labels < 0, np.int32(alphabet.ids[unknown]), labels)
+    xp: Any = np if is_concrete(corpus.symbols) else jnp
+    return dataclasses.replace(corpus, symbols=xp.asarray(labels)[xp.asarray(corpus.symbols)], alphabet=alphabet)

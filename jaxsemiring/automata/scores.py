@@ -1,12 +1,9 @@
 """The weights and log-probabilities of strings."""
 
-import dataclasses
 from collections.abc import Iterable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxsemiring.automata.automaton import Automaton
@@ -16,14 +13,14 @@ from jaxsemiring.automata.sums import certified, in_logs
 from jaxsemiring.linalg.solve import rounding_of
 from jaxsemiring.numerics import logspace
 from jaxsemiring.numerics.double import double, narrowed, widened
-from jaxsemiring.numerics.staging import head, is_concrete
+from jaxsemiring.numerics.staging import head
 from jaxsemiring.semirings import elements
 from jaxsemiring.semirings.base import Law, Semiring
 from jaxsemiring.semirings.elements import Element
-from jaxsemiring.strings.alphabet import Alphabet, listed, translation
 from jaxsemiring.strings.corpus import Corpus
 from jaxsemiring.strings.status import require_distribution
 from jaxsemiring.strings.text import Text, text_of
+from jaxsemiring.verbs import as_corpus
 
 Strings = Corpus | Iterable[Iterable[str]]
 
@@ -33,7 +30,7 @@ def string_weight(
 ) -> Element:
     """`jaxsemiring.string_weight`, for an automaton."""
     shared, invalid, route = readable(machine, whole=False)
-    corpus = _as_corpus(strings, machine.alphabet, unknown)
+    corpus = as_corpus(strings, machine.alphabet, unknown)
     text, width = text_of(corpus, machine.alphabet, width)
     if Law.PROBABILISTIC in machine.semiring.laws:
         weights = _string_weight(shared, route, text, width=width)
@@ -49,24 +46,11 @@ def log_prob(
     """`jaxsemiring.log_prob`, for an automaton."""
     shared, _, route = readable(machine, whole=True)
     machine.semiring.require(Law.PROBABILISTIC, "log_prob")
-    corpus = _as_corpus(strings, machine.alphabet, unknown)
+    corpus = as_corpus(strings, machine.alphabet, unknown)
     text, width = text_of(corpus, machine.alphabet, width)
     logs, status = _log_prob(shared, route, text, width=width)
     require_distribution(status, strings if isinstance(strings, Corpus) else None)
     return head(certified(shared, logs), len(corpus))
-
-
-def _as_corpus(strings: Strings, alphabet: Alphabet, unknown: str | None) -> Corpus:
-    """The strings, with `unknown` for each symbol that the alphabet lacks."""
-    corpus = strings if isinstance(strings, Corpus) else Corpus.from_strings(strings)
-    if unknown is None:
-        return corpus
-    if unknown not in alphabet.ids:
-        raise ValueError(f"unknown={unknown!r:.40} must be a symbol of the machine, which has {listed(alphabet)}")
-    labels = translation(corpus.alphabet, alphabet)
-    labels = np.where(labels < 0, np.int32(alphabet.ids[unknown]), labels)
-    xp: Any = np if is_concrete(corpus.symbols) else jnp
-    return dataclasses.replace(corpus, symbols=xp.asarray(labels)[xp.asarray(corpus.symbols)], alphabet=alphabet)
 
 
 _in_logs, _widened = jax.jit(in_logs), jax.jit(widened)
