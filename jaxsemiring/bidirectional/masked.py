@@ -1,6 +1,5 @@
 """Training a masked model, and measuring it against a machine's exact conditionals."""
 
-import dataclasses
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
@@ -15,8 +14,8 @@ from jaxsemiring.bidirectional.corpora import as_corpus
 from jaxsemiring.bidirectional.masks import marginals
 from jaxsemiring.bidirectional.templates import MASK
 from jaxsemiring.errors import InfeasibleError
-from jaxsemiring.evaluation.models import chunks, translated
-from jaxsemiring.evaluation.table import checked_corpus
+from jaxsemiring.evaluation.arguments import checked_corpus, translated
+from jaxsemiring.evaluation.parts import chunks, rows_of
 from jaxsemiring.numerics.staging import is_concrete
 from jaxsemiring.strings.alphabet import UNKNOWN, Alphabet, translation
 
@@ -72,8 +71,9 @@ def mask_kl(key: PRNGKeyArray, machine: Automaton, test: Strings, model: Any, ma
     if not flags.any():
         raise ValueError("no symbol was masked; give more test strings, or raise mask_rate")
     sums, counts = np.zeros((2, len(test)))
-    for places, corpus, rows in chunks(translated(test, alphabet), alphabet, max(len(alphabet), len(own))):
-        rows = np.where(rows < len(alphabet), rows, -1)[: len(places), :-1]
+    for chunk in chunks(translated(test, alphabet), max(len(alphabet), len(own))):
+        places, rows = chunk.places, rows_of(chunk.strings, min(chunk.width, lengths.max()))
+        rows = np.where(rows < len(alphabet), rows, -1)[:, :-1]
         string, position = np.nonzero(rows >= 0)
         masked = np.zeros(rows.shape, bool)
         masked[string, position] = flags[starts[places[string]] + position]
@@ -83,8 +83,7 @@ def mask_kl(key: PRNGKeyArray, machine: Automaton, test: Strings, model: Any, ma
         if isinstance(model, Automaton):
             log_r, _ = _exact(model, translation(alphabet, own)[rows], masked)
         else:
-            corpus = jax.device_put(dataclasses.replace(corpus, lengths=corpus.lengths[: len(places)]))
-            log_r = _normalised(predict(corpus, masked), masked, own)
+            log_r = _normalised(predict(jax.device_put(chunk.strings), masked), masked, own)
         terms = _divergences(log_p, log_r, translation(alphabet, own)[:-1])
         sums[places], counts[places] = np.bincount(np.nonzero(masked)[0], terms, len(rows)), masked.sum(1)
     total, stderr = sums.sum() / counts.sum(), np.nan

@@ -14,8 +14,8 @@ from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.bidirectional import encoders
 from jaxsemiring.bidirectional.corpora import as_corpus, require_known
 from jaxsemiring.bidirectional.latent import Codebook, tagged
-from jaxsemiring.evaluation.models import chunks
-from jaxsemiring.evaluation.prediction import rows_of, width_of
+from jaxsemiring.evaluation.arguments import width_of
+from jaxsemiring.evaluation.parts import chunks, rows_of
 from jaxsemiring.neural.config import require_config
 from jaxsemiring.numerics.staging import is_concrete
 from jaxsemiring.strings.corpus import Corpus
@@ -32,8 +32,8 @@ class NeuralGenerator:
         if not is_concrete(self, codes):
             return self._at_once(codes, width_of(codes, width))
         totals = np.zeros(len(codes), np.float32)
-        for chunk in chunks(codes, codes.alphabet, len(codes.alphabet) + 1):
-            totals[chunk.places] = self._at_once(chunk.corpus, chunk.rows.shape[1] - 1)[: len(chunk.places)]
+        for chunk in chunks(codes, len(codes.alphabet) + 1):
+            totals[chunk.places] = self._at_once(chunk.corpus, chunk.width)[: len(chunk.places)]
         return jax.device_put(totals)
 
     def sample(self, key: PRNGKeyArray, num_strings: int, **options: Any) -> Corpus:
@@ -41,7 +41,7 @@ class NeuralGenerator:
 
     def _at_once(self, codes: Corpus, width: int) -> Any:
         xp: Any = np if is_concrete(self, codes) else jnp
-        log_probs, rows = xp.asarray(self.model.next_log_probs(codes, width)), rows_of(codes, codes.alphabet, width)
+        log_probs, rows = xp.asarray(self.model.next_log_probs(codes, width)), rows_of(codes, width)
         totals = xp.take_along_axis(log_probs, xp.maximum(rows, 0)[..., None], 2).sum((1, 2))
         return xp.where(xp.sum(rows == len(codes.alphabet), 1) > 1, -np.inf, totals)  # A -1 reads as one more end.
 

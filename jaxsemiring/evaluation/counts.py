@@ -13,12 +13,14 @@ from jaxtyping import Array, ArrayLike, Bool, Int
 from jaxsemiring.automata.automaton import Automaton, Params
 from jaxsemiring.automata.normalise import from_real, uniform
 from jaxsemiring.automata.sums import canonical, checked_machine
-from jaxsemiring.evaluation.table import Table, checked_corpus, ended, labels_of, require_possible, tabulate, walk
+from jaxsemiring.evaluation.arguments import cannot_produce, checked_corpus
+from jaxsemiring.evaluation.table import Table, moves_of, read, tabulate
 from jaxsemiring.numerics.double import double, widened
 from jaxsemiring.numerics.staging import bucket, is_concrete, known_true, padded
-from jaxsemiring.strings.alphabet import EPSILON, Alphabet
+from jaxsemiring.strings.alphabet import EPSILON, Alphabet, translation
 from jaxsemiring.strings.corpus import Corpus
 from jaxsemiring.strings.status import Status
+from jaxsemiring.strings.tokens import tokens_of
 
 
 def fit_counts(machine: Automaton, corpus: Corpus, smoothing: ArrayLike = 0.5) -> Automaton:
@@ -70,14 +72,16 @@ def _table(machine: Automaton, end: int) -> Table:
 
 def _by_symbols(table: Table, corpus: Corpus, alphabet: Alphabet) -> tuple[Params, Any]:
     """The counts of a deterministic machine, and whether it can produce the corpus."""
-    moves, size = walk(table, ended(corpus, alphabet)), len(table.target)
+    tokens = tokens_of(corpus, alphabet)
+    moves, size = moves_of(table, read(table, tokens), tokens), len(table.target)
+    counts: Any
     if is_concrete(moves):
-        counts, valid = np.bincount(moves, minlength=size).astype(np.int32), np.True_
-        require_possible(corpus, table, moves, counts)
+        counts, impossible = np.bincount(moves, minlength=size).astype(np.int32), np.asarray(table.log_prob) == -np.inf
+        if not (valid := ~counts[impossible].any()):
+            raise cannot_produce(corpus, impossible[moves].argmax())
     else:
-        real = jnp.arange(len(moves)) < corpus.lengths.sum() + len(corpus)
-        counts = jnp.zeros(size, jnp.int32).at[moves].add(real.astype(jnp.int32))  # type: ignore[assignment]
-        valid = ~jnp.any((counts > 0) & (table.log_prob == -jnp.inf))  # type: ignore[assignment]
+        counts = jnp.zeros(size, jnp.int32).at[moves].add(jnp.asarray(tokens >= 0, jnp.int32))
+        valid = ~jnp.any((counts > 0) & (table.log_prob == -jnp.inf))
     arcs = table.forbidden(0) - table.num_states
     stops = counts[arcs : arcs + table.num_states - 1]
     return Params(counts[:arcs], 0 * stops, stops), valid
@@ -89,7 +93,7 @@ def _by_arcs(shared: Automaton, machine: Automaton, corpus: Corpus) -> tuple[Par
     if corpus.arcs is None or corpus.path_lengths is None:
         raise ValueError(f"{advice}; determinize it to count other strings")
     xp: Any = np if is_concrete(corpus) else jnp
-    labels = xp.asarray(labels_of(corpus, machine.alphabet))[xp.asarray(corpus.symbols)]
+    labels = xp.asarray(translation(corpus.alphabet, machine.alphabet))[xp.asarray(corpus.symbols)]
     size = bucket(max(len(corpus.arcs), len(labels)) + 1, 64)
     arcs, labels = padded(corpus.arcs, size, -1), padded(labels, size, 0)
     lengths = padded(corpus.path_lengths, bucket(len(corpus), 16), -1)

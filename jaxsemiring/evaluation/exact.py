@@ -7,14 +7,17 @@ from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.automata.constructions.graphs import Floats, Ids, Index, require_room
 from jaxsemiring.automata.statistics import expected_visits
 from jaxsemiring.automata.sums import checked_machine
-from jaxsemiring.evaluation.models import united
-from jaxsemiring.evaluation.pairs import Side, pair_sums
+from jaxsemiring.evaluation.arguments import over, united
+from jaxsemiring.evaluation.pairs import add_pairs, laws_of
 from jaxsemiring.evaluation.prediction import predictor
 from jaxsemiring.evaluation.result import KL, result
-from jaxsemiring.evaluation.table import over
+from jaxsemiring.evaluation.table import Table
+from jaxsemiring.evaluation.terms import height_for
 from jaxsemiring.numerics.staging import bucket, is_concrete, padded
 from jaxsemiring.semirings.log import Log
 from jaxsemiring.strings.alphabet import Alphabet
+
+_TINY = np.finfo(float).tiny
 
 
 def exact_kl(machine: Automaton, other: Automaton) -> KL:
@@ -37,27 +40,36 @@ def exact_kl(machine: Automaton, other: Automaton) -> KL:
             f"exact_kl needs two deterministic machines, but the {'second' if first.deterministic else 'first'} has "
             "epsilons, several initial states or a choice of arcs for a symbol; determinize it, or use kl"
         )
-    p, r = Side(first.table), Side(second.table)
+    p, r = first.table, second.table
     pairs, visits = _visits(p, r)
-    sums, by_pair = pair_sums(p, r, pairs, visits)
-    return result(machine, first.table, sums, (visits * by_pair).sum(), 0.0)
+
+    def expected_counts(some: slice) -> Floats:
+        log_p = laws_of(p, pairs[some] // r.num_states, height_for(p, r)).log_probs.astype(float)
+        # However rarely something happens, an infinite term there makes the sum infinite.
+        return np.where(log_p > -np.inf, np.maximum(visits[some, None] * np.exp(log_p), _TINY), 0)
+
+    ledger, terms = add_pairs(p, r, pairs, expected_counts)
+    return result(machine, p, ledger.sums, ledger.states, (np.maximum(visits, _TINY) * terms.divergence).sum(), 0.0)
 
 
-def _visits(p: Side, r: Side) -> tuple[Ids, Floats]:
+def _visits(p: Table, r: Table) -> tuple[Ids, Floats]:
     """The pairs of states that a string of p's can reach, and how often it does on average."""
-    size = r.table.num_states
-    frontier = np.array([int(p.table.start) * size + int(r.table.start)])
-    seen, layers, found, num_moves = set(frontier.tolist()), [], [], 0
-    while len(frontier):
-        at, moves = p.leaving(frontier // size)
-        require_room(num_moves := num_moves + len(moves))
-        target = p.target[moves] * size + r.target[r.reading(frontier[at] % size, p.label[moves])]
-        target = np.where(p.label[moves] == p.table.end, -1, target)
-        layers.append(frontier)
-        found.append((frontier[at], target, p.log_prob[moves]))
-        frontier = np.array(sorted(set(target[target >= 0].tolist()) - seen), int)
-        seen.update(frontier.tolist())
-    pairs, (source, target, logs) = np.concatenate(layers), map(np.concatenate, zip(*found, strict=True))
+    size, height = r.num_states, height_for(p, r)
+    p_target, r_target = np.asarray(p.target, int), np.asarray(r.target, int)
+    queue = [int(p.start) * size + int(r.start)]
+    seen, found, done, num_moves = set(queue), [], 0, 0
+    while done < len(queue):
+        frontier = np.array(queue[done : done + height])
+        ours, theirs = laws_of(p, frontier // size, height), laws_of(r, frontier % size, height)
+        cells = at, label = np.nonzero(ours.log_probs > -np.inf)
+        require_room(num_moves := num_moves + len(at))
+        target = np.where(label == p.end, -1, p_target[ours.moves[cells]] * size + r_target[theirs.moves[cells]])
+        found.append((frontier[at], target, ours.log_probs[cells]))
+        new = sorted(set(target[target >= 0].tolist()) - seen)
+        seen.update(new)
+        queue += new
+        done += len(frontier)
+    pairs, (source, target, logs) = np.array(queue), map(np.concatenate, zip(*found, strict=True))
     number, reads = Index(pairs), target >= 0
     source, target = number.find(source)[1], number.find(target[reads])[1]
     # With the state that a solve adds, the sizes are powers of two, so that programs are reused.
@@ -65,8 +77,7 @@ def _visits(p: Side, r: Side) -> tuple[Ids, Floats]:
     initial, final = np.full((2, num_states), -np.inf)
     initial[0], final[source[~reads]] = 0, logs[~reads]
     ids = [padded(part.astype(np.int32), num_arcs, 0) for part in (source[reads], target, 0 * target)]
-    weights = [part.astype(p.table.log_prob.dtype) for part in (padded(logs[reads], num_arcs, 0), initial, final)]
+    weights = [part.astype(p.log_prob.dtype) for part in (padded(logs[reads], num_arcs, 0), initial, final)]
     fields = jax.device_put([*ids, np.arange(num_arcs) < len(target), *weights])
     visits = expected_visits(Automaton(*fields, Alphabet("a"), num_states, False, Log()))  # type: ignore[call-arg]
-    # However rarely a pair is reached, an infinite term there makes the sum infinite.
-    return pairs, np.maximum(np.asarray(visits, float)[: len(pairs)], np.finfo(float).tiny)
+    return pairs, np.asarray(visits, float)[: len(pairs)]

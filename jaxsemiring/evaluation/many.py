@@ -1,14 +1,123 @@
 """The KL divergences of many models, as a study needs them."""
 
-from collections.abc import Sequence
-from typing import Any
+import collections
+import dataclasses
+import functools
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
 
 from jaxsemiring.automata.automaton import Automaton
-from jaxsemiring.evaluation.kl import kl
+from jaxsemiring.automata.stack import stack_machines
+from jaxsemiring.automata.sums import checked_machine
+from jaxsemiring.evaluation.arguments import checked_corpus, over, translated, united, width_of
+from jaxsemiring.evaluation.kl import estimate, kl
+from jaxsemiring.evaluation.models import reads_tokens
+from jaxsemiring.evaluation.prediction import predictor
 from jaxsemiring.evaluation.result import KL
+from jaxsemiring.numerics import device
+from jaxsemiring.numerics.staging import bucket, on_host, padded
 from jaxsemiring.strings.corpus import Corpus
+
+_BYTES_PER_ENTRY = 64  # Two laws, their moves and the terms, mostly in float64.
+_BYTES_PER_TOKEN = 128
+_MOST_MEMBERS = 16  # Each network takes a 64th of the memory for its own work.
+
+
+class _Member(NamedTuple):
+    machine: Automaton
+    test: Corpus
+    model: Any
 
 
 def kl_many(machines: Sequence[Automaton], tests: Sequence[Corpus], models: Sequence[Any]) -> list[KL]:
-    """`kl` of each machine, test corpus and model. It raises if any of them does."""
-    return [kl(*each) for each in zip(machines, tests, models, strict=True)]
+    """`kl` of each machine, test corpus and model. It raises if any of them does.
+
+    On a CPU they are taken one by one, so no result depends on the others. On an accelerator, networks of one kind over
+    one alphabet are evaluated side by side, in one program for as many as the memory holds.
+    """
+    members = [_Member(*each) for each in zip(machines, tests, models, strict=True)]
+    results: dict[int, KL] = {}
+    for group in [] if device.is_cpu() else _groups(members):
+        results |= zip(group, _side_by_side([members[index] for index in group]), strict=True)
+    # Where the program gave NaN, `kl` names the cause.
+    sound = {index: each for index, each in results.items() if not np.isnan(each.total)}
+    return [sound[index] if index in sound else kl(*member) for index, member in enumerate(members)]
+
+
+def _groups(members: list[_Member]) -> Iterator[list[int]]:
+    """The places of members that can share a program, as many at a time as take half of the memory."""
+    groups = collections.defaultdict(list)
+    for index, member in enumerate(members):
+        groups[_kind(member)].append(index)
+    groups.pop(None, None)
+    for group in groups.values():
+        tokens = _capacity([members[index].test for index in group]) + len(members[group[0]].test)
+        columns = len(members[group[0]].model.alphabet) + 1
+        most = device.memory() // 2 // (tokens * (_BYTES_PER_TOKEN + _BYTES_PER_ENTRY * columns))
+        if most > 1:
+            yield from (part.tolist() for part in np.array_split(group, -(-len(group) // min(most, _MOST_MEMBERS))))
+
+
+def _kind(member: _Member) -> Hashable:
+    """What members must have in common to be stacked, or None for one that is evaluated alone."""
+    machine, test, model = (
+        checked_machine(member.machine, backoff=True),
+        checked_corpus(member.test, "kl"),
+        member.model,
+    )
+    alphabet = united(machine.alphabet, getattr(model, "alphabet", ()))
+    if machine.has_backoff or not len(test) or not reads_tokens(model, alphabet, width_of(test, None)):
+        return None
+    leaves, structure = jax.tree.flatten(model)
+    dtypes = tuple(leaf.dtype for leaf in jax.tree.leaves(machine.params))
+    return alphabet, machine.semiring, dtypes, len(test), structure, tuple(map(np.shape, leaves))
+
+
+def _capacity(tests: list[Corpus]) -> int:
+    return bucket(max(int(np.asarray(test.lengths).sum()) for test in tests), 1 << 12)
+
+
+def _side_by_side(members: list[_Member]) -> list[KL]:
+    machines, tests, models = zip(*members, strict=True)
+    alphabet, capacity = united(machines[0].alphabet, models[0].alphabet), _capacity(list(tests))
+    machines = tuple(over(machine, alphabet) for machine in machines)
+    width = bucket(max(width_of(test, None) for test in tests) + 1, 16) - 1
+
+    def roomy(test: Corpus) -> Corpus:
+        test = on_host(translated(test, alphabet))
+        return Corpus(padded(test.symbols[: test.lengths.sum()], capacity, -1), test.lengths, alphabet, test.status)
+
+    corpora = jax.tree.map(lambda *leaves: np.stack(leaves), *map(roomy, tests))
+    # The first machine's sizes are raised to round ones, and with them the stack's, so that programs are reused.
+    sizes = (
+        bucket(max(each.num_states for each in machines) + 1, 8) - 1,
+        bucket(max(len(each.source) for each in machines), 32),
+    )
+    stacked = stack_machines([machines[0].padded(*sizes), *machines[1:]])
+    found = on_host(_program(stacked, corpora, models, width, all(map(_has_no_choice, machines))))
+    results = (jax.tree.map(lambda leaf, place=place: leaf[place], found) for place in range(len(members)))
+    return [
+        dataclasses.replace(each, total=jnp.asarray(each.total), stderr=jnp.asarray(each.stderr), _machine=machine)
+        for each, machine in zip(results, machines, strict=True)
+    ]
+
+
+def _has_no_choice(machine: Automaton) -> bool:
+    """Whether it is deterministic whatever its weights are, so that no program is needed for the other case."""
+    source, label, present, initial = on_host((machine.source, machine.label, machine.present, machine.initial))
+    cells = source[present].astype(int) * len(machine.alphabet) + label[present]
+    starts = np.count_nonzero(~np.asarray(machine.semiring.is_zero(initial)))
+    return not machine.has_epsilon and starts == 1 and len(np.unique(cells)) == len(cells)
+
+
+@functools.partial(jax.jit, static_argnames=("width", "deterministic"))
+def _program(machines: Automaton, tests: Corpus, models: Sequence[Any], width: int, deterministic: bool) -> KL:
+    def one(machine: Automaton, test: Corpus, model: Any) -> KL:
+        truth = dataclasses.replace(predictor(machine, "kl"), deterministic=deterministic or None)
+        return estimate(machine, truth, test, model, width)
+
+    return jax.vmap(one)(machines, tests, jax.tree.map(lambda *leaves: jnp.stack(leaves), *models))

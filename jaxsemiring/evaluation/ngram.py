@@ -7,10 +7,11 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jaxsemiring.automata.automaton import Automaton
-from jaxsemiring.evaluation.table import checked_corpus, ended
+from jaxsemiring.evaluation.arguments import checked_corpus
 from jaxsemiring.numerics.staging import is_concrete, whole_number
 from jaxsemiring.semirings.real import Real
 from jaxsemiring.strings.corpus import Corpus
+from jaxsemiring.strings.tokens import tokens_of
 
 
 class _Grams(NamedTuple):
@@ -54,8 +55,8 @@ def fit_ngram(corpus: Corpus, order: int = 3) -> Automaton:
     if (order := whole_number(order, "order")) < 1:
         raise ValueError(f"order must be at least 1, but is {order}")
     end = len(corpus.alphabet)
-    text = ended(corpus, corpus.alphabet).astype(int)
-    if np.count_nonzero(text == end) != len(corpus):
+    text = tokens_of(corpus, corpus.alphabet).astype(int)
+    if np.any(text > end):
         raise ValueError("a string of the corpus has a symbol of -1, which stands for one outside its alphabet")
     orders = _counted(text, end, order)
     start = 1 if len(orders) > 1 else 0

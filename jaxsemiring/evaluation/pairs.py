@@ -1,113 +1,79 @@
-"""Between two deterministic machines, the divergence at a position depends only on the pair of their states."""
+"""Two deterministic machines predict alike wherever they are in the same pair of states, so a pair is one context."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import numpy as np
 import scipy
-from jaxtyping import Float
 
-from jaxsemiring.automata.automaton import Automaton
-from jaxsemiring.automata.constructions.graphs import Floats, Ids, Index
-from jaxsemiring.evaluation.result import KL, MOST_CELLS, Sums, sampled
-from jaxsemiring.evaluation.table import Table, ended, require_possible, walk
-from jaxsemiring.evaluation.terms import divergence_terms
-from jaxsemiring.strings.corpus import Corpus
-
-_MOVES_AT_ONCE = 1 << 20
+from jaxsemiring.automata.constructions.graphs import Floats, Ids
+from jaxsemiring.evaluation.table import Laws, Table, read
+from jaxsemiring.evaluation.terms import Contexts, Ledger, Terms, height_for
+from jaxsemiring.numerics.staging import padded
+from jaxsemiring.strings.tokens import Tokens
 
 
-class Side:
-    """A table on the host, with its moves of nonzero probability by state and label."""
+def add_pairs(table: Table, model: Table, pairs: Ids, counts: Callable[[slice], Floats]) -> tuple[Ledger, Terms]:
+    """The sums and terms of some pairs, each `the machine's state * the model's states + the model's state`.
 
-    def __init__(self, table: Table) -> None:
-        self.table, self.log_prob = table, np.asarray(table.log_prob, float)
-        self.source, self.label, self.target = (np.asarray(ids, int) for ids in (*table.moves[:2], table.target))
-        self.live = np.flatnonzero(self.log_prob > -np.inf)
-        self.columns = table.end + 1
-        self.index = Index(self.source[self.live] * self.columns + self.label[self.live])
-
-    def leaving(self, states: Ids) -> tuple[Ids, Ids]:
-        """Every move out of some states, with the place of its state among them."""
-        at, found = self.index.find(states * self.columns, self.columns)
-        return at, self.live[found]
-
-    def reading(self, states: Ids, labels: Ids) -> Ids:
-        moves = self.table.forbidden(labels)
-        at, found = self.index.find(states * self.columns + labels)
-        moves[at] = self.live[found]
-        return moves
+    `counts` gives, for a slice of them, how often each symbol and the end came next.
+    """
+    ours, theirs = np.int32(np.divmod(pairs, model.num_states))
+    ledger, height, found = Ledger(table, ours), height_for(table, model), []
+    for first in range(0, len(pairs), height):
+        some = slice(first, first + height)
+        outcomes, log_r = counts(some), laws_of(model, theirs[some], height).log_probs
+        labels = np.broadcast_to(np.arange(model.end + 1, dtype=np.int32), outcomes.shape)
+        found.append(ledger.add(Contexts(ours[some], labels, outcomes, log_r)))
+    return ledger, Terms(*map(np.concatenate, zip(*found, strict=True)))
 
 
-class PairSums(NamedTuple):
-    sums: Sums
-    """Its counts and log-ratios are the expected ones."""
-    by_pair: Floats
+def laws_of(table: Table, states: Ids, height: int) -> Laws:
+    """`table.laws` on the host, by the one program for up to `height` states."""
+    laws = _laws(table, padded(states.astype(np.int32), height, 0))
+    return Laws(*(np.asarray(part)[: len(states)] for part in laws))
 
 
-def pair_sums(p: Side, r: Side, pairs: Ids, visits: Floats) -> PairSums:
-    """The sums of so many visits to each pair, `p state * r states + r state`. Costs O(arcs of its p state) a pair."""
-    left, right = np.divmod(pairs, r.table.num_states)
-    states, rows = np.unique(left, return_inverse=True)
-    by_state = len(states) * p.columns <= MOST_CELLS
-    rows, height = (rows, len(states)) if by_state else (0 * rows, 1)
-    shape = r.table.num_states, r.columns
-    law = scipy.sparse.csr_array((np.exp(r.log_prob[r.live]), (r.source[r.live], r.label[r.live])), shape)
-    # Where p is 0 a term is r. So begin with all of r, and exchange it for the true term on each of p's moves.
-    spare: Float[np.ndarray, " cells"] = (
-        scipy.sparse.csr_array((visits, (rows, right)), (height, shape[0])) @ law
-    ).toarray()
-    spare, spare_by_pair, by_pair = spare.ravel(), law.sum(1)[right], np.zeros(len(pairs))
-    size = len(p.target)
-    on_moves, counts, log_ratios = np.zeros((3, size))
-    cell_of = np.zeros(size, int)
-    work = p.index.count(left * p.columns, p.columns).cumsum() // _MOVES_AT_ONCE
-    for some in np.split(np.arange(len(pairs)), np.flatnonzero(np.diff(work)) + 1):
-        at, moves = p.leaving(left[some])
-        at = some[at]
-        log_p, log_r = p.log_prob[moves], r.log_prob[r.reading(right[at], p.label[moves])]
-        terms, cell_of[moves] = divergence_terms(log_p, log_r, np), rows[at] * p.columns + p.label[moves]
-        taken = np.maximum(visits[at] * np.exp(log_p), np.finfo(float).tiny)
-        np.subtract.at(spare, cell_of[moves], visits[at] * np.exp(log_r))
-        spare_by_pair -= np.bincount(at, np.exp(log_r), len(pairs))
-        by_pair += np.bincount(at, terms, len(pairs))
-        on_moves += np.bincount(moves, visits[at] * terms, size)
-        counts += np.bincount(moves, taken, size)
-        log_ratios += np.bincount(moves, taken * (log_p - log_r), size)
-    divergence = np.maximum(spare, 0, out=spare)
-    np.add.at(divergence, cell_of, on_moves)
-    sums = Sums(states if by_state else None, divergence.reshape(height, -1), counts, log_ratios)
-    return PairSums(sums, by_pair + np.maximum(spare_by_pair, 0))
+_laws = jax.jit(Table.laws)
 
 
-def by_pairs(machine: Automaton, table: Table, model: Table, test: Corpus) -> KL:
-    """`kl`, from a walk of the corpus through each table. Costs O(1) a token."""
-    p, r, text = Side(table), Side(model), ended(test, machine.alphabet)
-    moves, size = walk(table, text), len(p.target)
-    counts = np.bincount(moves, minlength=size)
-    require_possible(test, table, moves, counts)
-    taken = np.flatnonzero(counts)
-    # A step is a move of the machine's, with the state that the model is in. `kinds` gives each token's.
-    if _in_step(p, r, taken):
-        steps, kinds, repeats = np.arange(size) * model.num_states + p.source, moves, counts
-    else:
-        kinds = moves * model.num_states + np.roll(r.target.take(walk(model, text)), 1)
-        if size * model.num_states <= 4 * len(text):
-            steps = np.arange(size * model.num_states)
-        else:
-            steps, kinds = np.unique(kinds, return_inverse=True)
-        repeats = np.bincount(kinds, minlength=len(steps))
-    seen, by_step = repeats > 0, np.zeros(len(steps))
-    ours, right = np.divmod(steps[seen], model.num_states)
-    pairs, pair_of = np.unique(p.source[ours] * model.num_states + right, return_inverse=True)
-    sums, by_pair = pair_sums(p, r, pairs, np.bincount(pair_of, repeats[seen]))
-    ratios = p.log_prob[ours] - r.log_prob[r.reading(right, p.label[ours])]
-    sums = sums._replace(counts=counts, log_ratios=np.bincount(ours, repeats[seen] * ratios, size))
-    by_step[seen], tokens = by_pair[pair_of], np.asarray(test.lengths, int) + 1
-    return sampled(machine, table, sums, np.add.reduceat(by_step.take(kinds), tokens.cumsum() - tokens))
+class Pairs(NamedTuple):
+    """The pairs of states that a text meets."""
+
+    keys: Ids
+    counts: "scipy.sparse.csr_array"
+    """How often each symbol, and the end, came next in each."""
+    spread: Callable[[Floats], Floats]
+    """From a value for each pair, to that of each token."""
 
 
-def _in_step(p: Side, r: Side, moves: Ids) -> bool:
-    """Whether these moves keep both machines in states of one number, as after `fit_counts`. That spares a walk."""
-    if p.table.num_states != r.table.num_states or int(p.table.start) != int(r.table.start):
-        return False
-    return np.array_equal(r.target[r.reading(p.source[moves], p.label[moves])], p.target[moves])
+def pairs_in(table: Table, model: Table, tokens: Tokens) -> Pairs:
+    """Costs a reading of the text by each table, or by one alone if they are in step."""
+    in_step, columns, size = _in_step(table, model), table.end + 1, table.num_states
+    # A step is a pair of states with the token that follows. The text is long, so they are made in place.
+    steps = read(table, tokens)
+    if not in_step:
+        steps *= model.num_states
+        steps += read(model, tokens)
+        size *= model.num_states
+    steps *= columns
+    steps += tokens
+    # Where steps are of few kinds, they are their own numbers, and need no sort.
+    few = size * columns <= 4 * len(tokens)
+    kinds, kind_of = (np.arange(size * columns), steps) if few else np.unique(steps, return_inverse=True)
+    repeats = np.bincount(kind_of, minlength=len(kinds))
+    seen = np.flatnonzero(repeats)
+    keys, pair = np.unique(kinds[seen] // columns, return_inverse=True)
+    counts = scipy.sparse.csr_array((repeats[seen].astype(float), (pair, kinds[seen] % columns)), (len(keys), columns))
+
+    def spread(by_pair: Floats) -> Floats:
+        return np.bincount(seen, by_pair[pair], len(kinds)).take(kind_of)
+
+    return Pairs(keys * (model.num_states + 1) if in_step else keys, counts, spread)
+
+
+def _in_step(table: Table, other: Table) -> bool:
+    """Whether the two have the same moves, as after `fit_counts`, and so are always in states of the same number."""
+    ours, theirs = (jax.tree.leaves((each.start, each.moves, each.target)) for each in (table, other))
+    return all(map(np.array_equal, ours, theirs))

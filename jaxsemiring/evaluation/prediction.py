@@ -16,19 +16,23 @@ from jaxsemiring.automata.distribution import probabilistic
 from jaxsemiring.automata.normalise import push_to
 from jaxsemiring.automata.reading import epsilon_chains
 from jaxsemiring.errors import TooLargeError
-from jaxsemiring.evaluation.table import Table, checked_corpus, labels_of, tabulate
+from jaxsemiring.evaluation.arguments import checked_corpus, width_of
+from jaxsemiring.evaluation.parts import in_stretches
+from jaxsemiring.evaluation.table import Table, read, tabulate
 from jaxsemiring.linalg.graph import Graph
 from jaxsemiring.linalg.solve import rounding_of, solver
-from jaxsemiring.numerics import device, logspace
+from jaxsemiring.numerics import logspace
 from jaxsemiring.numerics.double import double, widened
-from jaxsemiring.numerics.staging import bucket, fast_unless, is_concrete, whole_number
+from jaxsemiring.numerics.staging import bucket, fast_unless, is_concrete
 from jaxsemiring.semirings import elements
 from jaxsemiring.semirings.log import Log
-from jaxsemiring.strings.alphabet import EPSILON, Alphabet
+from jaxsemiring.strings.alphabet import EPSILON
 from jaxsemiring.strings.corpus import Corpus
 from jaxsemiring.strings.status import Status, require_distribution
+from jaxsemiring.strings.text import lanes_for
+from jaxsemiring.strings.tokens import Tokens, places_of, tokens_of
 
-_STEP_BUDGET = 1 << 18  # Arcs in one step over all strings, so that it stays in cache.
+_STEP_BUDGET = 1 << 18  # Arcs in one step over all lanes, so that it stays in cache.
 _MOST_ENTRIES = 1 << 30
 
 
@@ -87,92 +91,69 @@ def next_log_probs(
     [[[1.0, 0.0], [0.5, 0.5]]]
     """
     model = predictor(machine, "next_log_probs", checked_corpus(corpus, "next_log_probs"))
-    width = width_of(corpus, width)
-    if (entries := len(corpus) * (width + 1) * (len(machine.alphabet) + 1)) > _MOST_ENTRIES:
+    width, columns = width_of(corpus, width), len(machine.alphabet) + 1
+    if (entries := len(corpus) * (width + 1) * columns) > _MOST_ENTRIES:
         raise TooLargeError(f"the result would hold {entries:,} numbers; pass fewer strings at a time, as kl does")
+    tokens, (string, position) = tokens_of(corpus, machine.alphabet), places_of(corpus)
+    shape = len(corpus), width + 1, columns
     if not is_concrete(corpus, model):
-        logs = predict(model, rows_of(corpus, machine.alphabet, width))
+        found = predict(model, tokens, width)
+        logs = jnp.zeros(shape, found.dtype).at[string, position].set(found, mode="drop") + model.poison
         failed = (corpus.lengths > width) | (corpus.status != Status.OK.value)
         return jnp.where(failed[:, None, None], jnp.nan, logs)
-    rows = rows_of(corpus, machine.alphabet, bucket(width, 16))
-    blank, logs = np.full((1, rows.shape[1]), -1, np.int32), []
-    height = min(bucket(len(rows), 16), bucket((1 << 22) // (rows.shape[1] * (len(machine.alphabet) + 1)), 1))
-    for first in range(0, max(len(rows), 1), height):
-        part = rows[first : first + height]
-        whole = np.concatenate([part, blank.repeat(height - len(part), 0)])
-        logs.append(np.asarray(predict(model, whole))[: len(part), : width + 1].copy())
-    return jax.device_put(np.concatenate(logs))
+    rows = np.zeros(shape, model.poison.dtype)
+    for part in in_stretches(functools.partial(predict, model), corpus, tokens, columns):
+        rows[string[part.tokens], position[part.tokens]] = part.log_probs
+    return jax.device_put(rows)
 
 
-def width_of(corpus: Corpus, width: int | None) -> int:
-    """The stated width, checked if it can be, or else the longest string's length."""
-    if width is not None and (not is_concrete(width) or (width := whole_number(width, "width")) < 0):
-        raise ValueError(f"width sets the shape of arrays, so it must be static and not negative, but is {width}")
-    if not is_concrete(corpus.lengths):
-        if width is None:
-            raise ValueError("under jit or vmap the longest string is not known, so pass width=")
-        return width
-    longest = int(np.asarray(corpus.lengths).max(initial=0))
-    if width is not None and width < longest:
-        raise ValueError(f"width={width} would cut a string of {longest} symbols")
-    return longest if width is None else width
-
-
-def rows_of(corpus: Corpus, alphabet: Alphabet, width: int) -> Int[Any, "strings positions"]:
-    """A row of a table's labels for each string: its symbols, `end`, and then -1."""
-    xp: Any = np if is_concrete(corpus) else jnp
-    lengths, places = xp.asarray(corpus.lengths)[:, None], xp.arange(width + 1)[None]
-    at = xp.where(places < lengths, lengths.cumsum(0) - lengths + places, -1)
-    labels = xp.asarray(labels_of(corpus, alphabet))[xp.append(corpus.symbols, -1)[at]]
-    return xp.where(places > lengths, -1, labels)
+def predict(model: Predictor, tokens: Tokens, width: int) -> Float[Array, "tokens columns"]:
+    """The law of each token given those before it in its string, of which there are at most `width`."""
+    if model.deterministic:
+        return _looked_up(model, tokens)
+    width = bucket(width, 16)
+    if model.deterministic is None:
+        return fast_unless(
+            ~model.table.deterministic, _looked_up, functools.partial(_filter, width=width), model, tokens
+        )
+    return _filter(model, tokens, width=width)
 
 
 @jax.jit
-def predict(model: Predictor, rows: Int[Array, "strings positions"]) -> Float[Array, "strings positions symbols"]:
-    """`next_log_probs`, as one program."""
-    if model.deterministic is None:
-        logs = fast_unless(~model.table.deterministic, _looked_up, _filtered, model, rows)
-    else:
-        logs = (_looked_up if model.deterministic else _filtered)(model, rows)
-    return jnp.where(rows[..., None] < 0, 0, logs) + model.poison
+def _looked_up(model: Predictor, tokens: Tokens) -> Float[Array, "tokens columns"]:
+    return model.table.laws(read(model.table, tokens)).log_probs + model.poison
 
 
-def states_of(table: Table, rows: Int[Array, "strings positions"]) -> Int[Array, "strings positions"]:
-    """The state before each position."""
-
-    def step(states: Array, labels: Array) -> tuple[Array, Array]:
-        return table.target[table.find(states, jnp.where(labels < 0, table.end, labels))], states
-
-    return lax.scan(step, jnp.full(len(rows), table.start), rows.T)[1].T
-
-
-def _looked_up(model: Predictor, rows: Array) -> Array:
-    table = model.table
-    states = states_of(table, rows)
-    if table.index.ndim == 2 and table.num_states < rows.size:  # Whole rows are copied faster than single numbers.
-        return table.log_prob[table.index[:, :-1]][states]
-    return table.log_prob[table.find(states[..., None], jnp.arange(table.end + 1, dtype=jnp.int32)[None, None])]
+@functools.partial(jax.jit, static_argnames="width")
+def _filter(model: Predictor, tokens: Tokens, width: int) -> Float[Array, "tokens columns"]:
+    return _filtered(model, tokens, width=width)
 
 
 @double
-def _filtered(model: Predictor, rows: Array, *, differentiable: bool) -> Array:
+def _filtered(model: Predictor, tokens: Tokens, *, width: int, differentiable: bool) -> Float[Array, "tokens columns"]:
     """Carry the weight of each state given the prefix. In logarithms, a branch that is far behind can still win."""
     dtype, rounding, model = model.final.dtype, rounding_of(model.final), widened(model)
     (source, target, weights), size, end = model.graph, len(model.final), model.table.end
     label = model.table.moves.label[: len(source)]
     after_epsilons = _epsilon_closure(model, label, rounding, differentiable)
 
-    def step(belief: Array, read: Array) -> tuple[Array, Array]:
+    def step(belief: Array, token: Array) -> tuple[Array, Array]:
         belief = after_epsilons(belief)
         flow = jnp.where(label == EPSILON, -jnp.inf, belief[source] + weights)
         by_symbol = logspace.segment_logsumexp(flow, jnp.maximum(label, 0), end + 1)
         row = by_symbol.at[end].set(logspace.logsumexp(belief + model.final, 0))
         total = logspace.logsumexp(row, 0)
-        belief = logspace.segment_logsumexp(jnp.where(label == read, flow, -jnp.inf), target, size)
-        return logspace.over(belief, total), logspace.over(row, total).astype(dtype)
+        belief = logspace.segment_logsumexp(jnp.where(label == token, flow, -jnp.inf), target, size)
+        belief = jnp.where(token == end, model.initial, logspace.over(belief, total))
+        return belief, (logspace.over(row, total) + model.poison).astype(dtype)
 
-    together = max(1, min(bucket(device.room(_STEP_BUDGET) // (len(source) + size), 1), len(rows)))
-    return lax.map(lambda row: lax.scan(step, model.initial, row)[1], rows, batch_size=together)
+    # The text is cut into lanes that are read side by side. Each begins early enough to meet the end of a string.
+    lanes = lanes_for(len(tokens), width + 1, max(_STEP_BUDGET // (len(source) + size), 1))
+    span, run_up = -(-len(tokens) // lanes), width + 1 if lanes > 1 else 0
+    places = span * jnp.arange(lanes)[:, None] + jnp.arange(-run_up, span)[None]
+    texts = jnp.asarray(tokens).at[places].get(mode="fill", fill_value=end, wrap_negative_indices=False)
+    rows = jax.vmap(lambda text: lax.scan(step, model.initial, text)[1])(texts)
+    return lax.collapse(rows[:, run_up:], 0, 2)[: len(tokens)]
 
 
 def _epsilon_closure(model: Predictor, label: Array, rounding: float, differentiable: bool) -> Callable[[Array], Array]:

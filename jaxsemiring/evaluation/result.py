@@ -12,7 +12,7 @@ from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.errors import TooLargeError
 from jaxsemiring.evaluation.table import Table
 from jaxsemiring.events.events import Event, Moves, checked_event
-from jaxsemiring.numerics.staging import is_concrete, known_true
+from jaxsemiring.numerics.staging import is_concrete, known_true, on_host
 
 MOST_CELLS = 1 << 25
 
@@ -20,11 +20,11 @@ MOST_CELLS = 1 << 25
 class Sums(NamedTuple):
     """What a corpus adds up to, or one string on average. Concrete sums are kept on the host, in float64."""
 
-    states: Int[Any, " rows"] | None
-    """The state of each row of `divergence`, or None if all share one row."""
-    divergence: Float[Any, "rows symbols"]
     counts: Float[Any, " moves"]
     log_ratios: Float[Any, " moves"]
+    divergence: Float[Any, " moves"]
+    forbidden: Float[Any, "rows columns"]
+    """The rest of the divergence: what the model gave to symbols that the machine forbids, and so to no move."""
 
 
 @jax.tree_util.register_dataclass
@@ -38,8 +38,9 @@ class KL:
     """The standard error of that mean: 0 if it is exact, and NaN if it is infinite or there is only one string."""
     _machine: Automaton
     _sums: Sums
-    _cells: Moves
     _moves: Moves
+    _states: Int[Any, " rows"] | None
+    """The state of each row of `Sums.forbidden`, or None if all share one row."""
     _deterministic: Bool[Array, ""]
 
     def divergence(self, event: Event) -> Float[Array, ""]:
@@ -47,8 +48,16 @@ class KL:
 
         It is never negative, and adds over disjoint events: those of `e`, `~e` and `Stop()` make `total`.
         """
-        (divergence,) = self._within(event, self._cells, self._sums.divergence)
-        return _scalar(divergence, self.total.dtype)
+        (on_moves,) = self._within(event, self._moves, self._sums.divergence)
+        if event.names_states and self._states is None:
+            raise TooLargeError(
+                f"{event} names states, and the divergence is kept by state only up to {MOST_CELLS:,} states times "
+                "symbols; use an event of symbols, or log_ratio"
+            )
+        states = np.zeros(1, int) if self._states is None else self._states
+        cells = Moves(states[:, None], np.arange(self._sums.forbidden.shape[1])[None], np.full((1, 1), -1))
+        (forbidden,) = self._within(event, cells, self._sums.forbidden)
+        return _scalar(on_moves + forbidden, self.total.dtype)
 
     def log_ratio(self, event: Event) -> Float[Array, ""]:
         """The mean of log(p / r) over the event's occurrences, or NaN if it has none.
@@ -69,11 +78,6 @@ class KL:
                 f"{event} names states, and in a nondeterministic machine a prefix does not tell the state; "
                 "use an event of symbols, or determinize the machine"
             )
-        if names_states and moves is self._cells and self._sums.states is None:
-            raise TooLargeError(
-                f"{event} names states, and the divergence is kept by state only up to {MOST_CELLS:,} states times "
-                "symbols; use an event of symbols, or log_ratio"
-            )
         included = xp.asarray(event.includes(self._machine, moves))
         failed = xp.isnan(self.total) | (names_states & xp.logical_not(self._deterministic))
         return [xp.where(failed, xp.nan, xp.where(included, part, 0).sum()) for part in parts]
@@ -82,36 +86,10 @@ class KL:
         return f"KL(total={self.total!s}, stderr={self.stderr!s})"
 
 
-def result(machine: Automaton, table: Table, sums: Sums, total: Any, stderr: Any) -> KL:
-    """The result, given the sums of one string on average."""
-    concrete = is_concrete(table, sums)
-    moves = jax.device_get(table.moves) if concrete else table.moves
-    cells = _cells(table, moves, sums.states) if concrete else _all_cells(table, sums.states)
-    dtype = table.log_prob.dtype
-    return KL(_scalar(total, dtype), _scalar(stderr, dtype), machine, sums, cells, moves, table.deterministic)
-
-
-def sampled(machine: Automaton, table: Table, sums: Sums, by_string: Float[Any, " strings"]) -> KL:
-    """The result, given the sums of a corpus and each string's divergence."""
-    count = len(by_string)
-    with np.errstate(invalid="ignore"):
-        total = by_string.mean()
-        stderr = (((by_string - total) ** 2).sum() / float(count * (count - 1))) ** 0.5
-    return result(machine, table, Sums(sums.states, *(part / count for part in sums[1:])), total, stderr)
-
-
-def _cells(table: Table, moves: Moves, states: Int[np.ndarray, " rows"] | None) -> Moves:
-    states = np.zeros(1, int) if states is None else states
-    arcs = np.full((len(states), table.end + 1), -1, np.int32)
-    kept = (moves.arc >= 0) & np.isin(moves.source, states)
-    arcs[states.searchsorted(moves.source[kept]), moves.label[kept]] = moves.arc[kept]
-    return Moves(states[:, None], np.arange(table.end + 1)[None], arcs)
-
-
-def _all_cells(table: Table, states: Int[Array, " rows"] | None) -> Moves:
-    source = jnp.zeros((1, 1), jnp.int32) if states is None else jnp.asarray(states)[:, None]
-    label = jnp.arange(table.end + 1, dtype=jnp.int32)[None]
-    return Moves(source, label, table.moves.arc[table.find(source, label)])
+def result(machine: Automaton, table: Table, sums: Sums, states: Any, total: Any, stderr: Any) -> KL:
+    """The result, given the sums of one string on average and the states of their rows."""
+    total, stderr = (_scalar(value, table.log_prob.dtype) for value in (total, stderr))
+    return KL(total, stderr, machine, sums, on_host(table.moves), states, table.deterministic)
 
 
 def _scalar(value: Any, dtype: Any) -> Array:

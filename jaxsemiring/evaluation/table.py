@@ -1,8 +1,8 @@
-"""A machine as a table from (state, symbol) to its move, and the walk of a corpus through it."""
+"""A machine as a table from (state, symbol) to its move, and the reading of a text with it."""
 
 import dataclasses
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,12 +10,12 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxsemiring.automata.automaton import Automaton, Params
-from jaxsemiring.errors import InfeasibleError
+from jaxsemiring.automata.automaton import Params
 from jaxsemiring.events.events import Moves
-from jaxsemiring.numerics.staging import batch_max, is_concrete, padded
-from jaxsemiring.strings.alphabet import EPSILON, UNKNOWN, Alphabet, translation
-from jaxsemiring.strings.corpus import Corpus
+from jaxsemiring.numerics import device
+from jaxsemiring.numerics.staging import batch_max, bucket, is_concrete, is_eager, on_host, padded
+from jaxsemiring.strings.alphabet import EPSILON
+from jaxsemiring.strings.tokens import Tokens
 
 _MOST_DENSE_CELLS = 1 << 22
 _LANES, _SPAN = 128, 512
@@ -60,6 +60,30 @@ class Table:
         place = lax.fori_loop(0, last.bit_length(), bisect, jnp.zeros_like(state))
         return jnp.where((source[place] == state) & (labels[place] == label), self.index[place], self.forbidden(label))
 
+    def laws(self, states: Int[Array, " rows"]) -> "Laws":
+        """What may follow in each of some states. Costs O(symbols) for each, and in a large table O(arcs) for all."""
+        if self.index.ndim == 2:
+            moves = self.index[states, :-1]
+        else:
+            # One pass over the arcs fills a row for each distinct state, where a search would cost log(arcs) a cell.
+            row_of = jnp.full(self.num_states + 1, -1).at[states].set(jnp.arange(len(states)))
+            moves = _index(row_of[self.moves.source], self.moves.label, len(states), self.end)[row_of[states], :-1]
+        return Laws(moves, self.log_prob[moves])
+
+
+class Laws(NamedTuple):
+    """For some states, the move that would read each symbol or stop, and its log-probability."""
+
+    moves: Int[Array, "rows columns"]
+    log_probs: Float[Array, "rows columns"]
+
+
+def _index(row: Int[Array, " moves"], label: Int[Array, " moves"], rows: int, end: int) -> Int[Array, "rows labels"]:
+    """Each move at its row and label, unless that row is -1, and the forbidden moves wherever there is no other."""
+    ids = jnp.arange(len(row), dtype=jnp.int32)
+    forbidden = jnp.tile(ids[-(end + 2) :], (rows, 1))
+    return forbidden.at[row, label].set(ids, mode="drop", wrap_negative_indices=False)
+
 
 @functools.partial(jax.jit, static_argnames="end")
 def tabulate(source: Array, target: Array, label: Array, logs: Params, end: int) -> Table:
@@ -73,8 +97,7 @@ def tabulate(source: Array, target: Array, label: Array, logs: Params, end: int)
     log_prob = jnp.concatenate([logs.weights, logs.final, jnp.full(end + 3, -jnp.inf, logs.final.dtype)])
     ids = jnp.arange(len(source), dtype=jnp.int32)
     if len(states) * len(labels) <= _MOST_DENSE_CELLS:
-        index = jnp.tile(ids[-len(labels) :], (len(states), 1))
-        index = index.at[source, label].set(ids, mode="drop", wrap_negative_indices=False)
+        index = _index(source, label, len(states), end)
     else:
         index = jnp.lexsort((label, source)).astype(jnp.int32)
     moves = Moves(source, label, jnp.where((source >= 0) & (label < end), ids, -1))
@@ -85,92 +108,46 @@ def tabulate(source: Array, target: Array, label: Array, logs: Params, end: int)
     )
 
 
-def over(machine: Automaton, alphabet: Alphabet) -> Automaton:
-    """The machine with an alphabet that includes its own."""
-    if machine.alphabet == alphabet:
-        return machine
-    label = jnp.asarray(translation(machine.alphabet, alphabet))[machine.label]
-    return dataclasses.replace(machine, label=label, alphabet=alphabet)
-
-
-def labels_of(corpus: Corpus, alphabet: Alphabet) -> Int[np.ndarray, " symbols_and_end"]:
-    """A table's label for each of the corpus's symbols. Its filling, -1, becomes `end`."""
-    labels = translation(corpus.alphabet, alphabet)
-    return np.select([labels == UNKNOWN, labels == EPSILON], [len(alphabet) + 1, len(alphabet)], labels).astype(
-        np.int32
-    )
-
-
-def checked_corpus(corpus: Corpus, purpose: str) -> Corpus:
-    """The argument, if it is one corpus that was drawn without failure."""
-    if not isinstance(corpus, Corpus):
-        raise ValueError(f"{purpose} needs a Corpus, but got {corpus!r:.60}; see Corpus.from_strings")
-    corpus.require_single(purpose)
-    return corpus.check() if is_concrete(corpus) else corpus
-
-
-def cannot_produce(corpus: Corpus, string: int, position: int) -> InfeasibleError:
-    symbols = corpus[string]
-    fault = f"read {symbols[position]!r:.40}" if position < len(symbols) else "stop"
-    return InfeasibleError(
-        f"the machine cannot produce string {string} of the corpus, counting from 0: after {position} symbols it "
-        f"cannot {fault}; use a corpus that was sampled from this machine"
-    )
-
-
-def ended(corpus: Corpus, alphabet: Alphabet) -> Int[Any, " tokens"]:
-    """The corpus as one text of labels, with `end` after each string. If it is traced, more of them fill its room."""
-    labels = labels_of(corpus, alphabet)
-    if is_concrete(corpus):
-        lengths = np.asarray(corpus.lengths)
-        return np.insert(labels.take(np.asarray(corpus.symbols)[: lengths.sum()]), lengths.cumsum(), len(alphabet))
-    size = len(corpus.symbols) + len(corpus)
-    reads = jnp.ones(size, bool).at[jnp.cumsum(corpus.lengths + 1) - 1].set(False)
-    symbols = jnp.append(corpus.symbols, -1)[jnp.where(reads, jnp.cumsum(reads) - 1, -1)]
-    return jnp.asarray(labels)[symbols]
-
-
-def walk(table: Table, text: Int[Any, " tokens"]) -> Int[Any, " tokens"]:
-    """The move that reads each token. Blocks of one size let one program read any text."""
-    concrete = is_concrete(table, text)
-    lanes = _LANES if concrete else min(_LANES, len(text) // _SPAN + 1)
-    size = (len(text) // (lanes * _SPAN) + 1) * lanes * _SPAN
-    blocks = padded(text, size, table.end).reshape(-1, lanes, _SPAN)
-    if not concrete:
-        return lax.scan(functools.partial(_walk_block, table), table.start, blocks)[1].ravel()[: len(text)]
+def read(table: Table, tokens: Tokens) -> Int[Any, " tokens"]:
+    """The state before each token, at one `find` for each. Blocks of one size let one program read any text."""
+    eager = is_eager(table, tokens)
+    lanes = device.room(_LANES) if eager else min(device.room(_LANES), len(tokens) // _SPAN + 1)
+    size = (len(tokens) // (lanes * _SPAN) + 1) * lanes * _SPAN
+    blocks = padded(tokens, size, -1).reshape(-1, lanes, _SPAN)
+    if not eager:
+        return lax.scan(functools.partial(_read_block, table), table.start, blocks)[1].ravel()[: len(tokens)]
     state, found = table.start, []
     for block in blocks:
-        state, moves = _walk_block(table, state, block)
-        found.append(moves)
-    return np.concatenate(found, None, dtype=np.intp)[: len(text)]
+        state, states = _read_block(table, state, block)
+        found.append(states)
+    return np.concatenate(found, None, dtype=int)[: len(tokens)]
+
+
+def moves_of(table: Table, states: Int[Any, " tokens"], tokens: Tokens) -> Int[Any, " tokens"]:
+    """The move that reads each token in its state."""
+    size = bucket(len(tokens), _LANES * _SPAN) if is_concrete(states, tokens) else len(tokens)
+    return on_host(_find(table, padded(states, size, 0), padded(tokens.clip(0), size, 0)))[: len(tokens)]
+
+
+_find = jax.jit(Table.find)
 
 
 @jax.jit
-def _walk_block(table: Table, state: Array, block: Int[Array, "lanes span"]) -> tuple[Array, Int[Array, "lanes span"]]:
+def _read_block(table: Table, state: Array, block: Int[Array, "lanes span"]) -> tuple[Array, Int[Array, "lanes span"]]:
     """Lanes are read side by side from a guessed state, and again until each begins where the one before it ended.
 
-    A lane forgets its guess at the first `end`, so two passes are usually enough.
+    A lane forgets its guess at the first end of a string, so two passes are usually enough.
     """
+    labels = jnp.where(block < 0, table.end, block).T
 
     def step(states: Array, labels: Array) -> tuple[Array, Array]:
-        moves = table.find(states, labels)
-        return table.target[moves], moves
+        return table.target[table.find(states, labels)], states
 
-    def read(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        ends, moves = lax.scan(step, carry[0][:-1], labels)
+    def again(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        ends, states = lax.scan(step, carry[0][:-1], labels)
         bounds = jnp.concatenate([state[None], ends])
-        return bounds, moves, batch_max(jnp.any(bounds[:-1] != carry[0][:-1]))
+        return bounds, states, batch_max(jnp.any(bounds[:-1] != carry[0][:-1]))
 
-    labels = block.T
-    guess = jnp.full(len(block) + 1, state), jnp.zeros_like(labels), jnp.bool(True)
-    bounds, moves, _ = lax.while_loop(lambda carry: carry[2], read, guess)
-    return bounds[-1], moves.T
-
-
-def require_possible(corpus: Corpus, table: Table, moves: Int[np.ndarray, " tokens"], counts: np.ndarray) -> None:
-    """Raise if the corpus, which took each move so many times, took one of probability zero."""
-    impossible = np.asarray(table.log_prob) == -np.inf
-    if counts[impossible].any():
-        token, starts = np.argmax(impossible[moves]), np.cumulative_sum(np.add(corpus.lengths, 1), include_initial=True)
-        string = int(starts.searchsorted(token, "right")) - 1
-        raise cannot_produce(corpus, string, int(token - starts[string]))
+    guess = jnp.full(len(block) + 1, state), jnp.zeros(labels.shape, jnp.int32), jnp.bool(True)
+    bounds, states, _ = lax.while_loop(lambda carry: carry[2], again, guess)
+    return bounds[-1], states.T

@@ -1,110 +1,154 @@
-"""The numeric core: a chunk of strings and a model's predictions for it, reduced to the sums of a KL divergence."""
+"""The numeric core: the two laws of the next symbol in some contexts, reduced to the sums of a KL divergence."""
 
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import lax
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxsemiring.evaluation.prediction import Predictor, predict, states_of
 from jaxsemiring.evaluation.result import MOST_CELLS, Sums
-from jaxsemiring.numerics.double import double, widened
-from jaxsemiring.numerics.logspace import logsumexp
-from jaxsemiring.numerics.staging import is_concrete
+from jaxsemiring.evaluation.table import Table
+from jaxsemiring.numerics import device, logspace
+from jaxsemiring.numerics.double import double, narrowed, widened
+from jaxsemiring.numerics.staging import bucket, is_concrete, on_host
+
+_ENTRIES_AT_ONCE = 1 << 15
+_FEW = 256  # So few contexts get smaller blocks, which is most of the time that two small machines take.
+
+
+class Contexts(NamedTuple):
+    """Places at which the machine and the model both predict: a token, or all that find them in one pair of states."""
+
+    states: Int[Any, " contexts"]
+    """The machine's."""
+    labels: Int[Any, "contexts outcomes"]
+    counts: Float[Any, "contexts outcomes"]
+    """What came next, and how often."""
+    log_r: Float[Any, "contexts columns"]
+    log_p: Float[Any, "contexts columns"] | None = None
+    """The machine's law, if its state does not tell it."""
 
 
 class Terms(NamedTuple):
-    sums: Sums
-    divergence: Float[Any, "strings positions"]
-    impossible: Bool[Any, "strings positions"]
-    """Where the machine cannot produce what comes next."""
-    log_mass: Float[Any, "strings positions"]
-    """The logarithm of the sum of each of the model's rows, which should be 0."""
+    """What is found of each context."""
+
+    divergence: Float[Any, " contexts"]
+    """That of one visit."""
+    log_mass: Float[Any, " contexts"]
+    """The logarithm of the sum of the model's law, which should be 0."""
+    impossible: Bool[Any, " contexts"]
+    """Whether something came next to which the machine gave no probability."""
+    missed: Bool[Any, " contexts"]
+    """The same for the model."""
 
 
-class _Tokens(NamedTuple):
-    real: Bool[Array, " tokens"]
-    labels: Int[Array, " tokens"]
-    states: Int[Array, " tokens"]
-    excused: Bool[Array, " tokens"]
-    """After a prefix that it gave no probability, a model need not have an opinion."""
-    log_p: Float[Array, "tokens symbols"]
-    log_r: Float[Array, "tokens symbols"]
+class Ledger:
+    """The sums of one KL divergence, to which contexts are added. Each costs O(symbols)."""
+
+    def __init__(self, table: Table, states: Int[Any, " contexts"]) -> None:
+        """For contexts that find the machine in these states."""
+        self.table, columns = table, table.end + 1
+        kept = np.ones(table.num_states, bool)
+        if is_concrete(states):
+            kept = np.bincount(states, minlength=table.num_states) > 0
+        self.states = np.flatnonzero(kept) if kept.sum() * columns <= MOST_CELLS else None
+        self.row_of = np.zeros(len(kept), np.int32) if self.states is None else kept.cumsum(dtype=np.int32) - 1
+        self.sums = Sums(*np.zeros((3, len(table.target))), np.zeros((self.row_of[-1] + 1, columns)))
+        self.height = height_for(table) if len(states) > _FEW else min(height_for(table), _FEW)
+
+    def add(self, contexts: Contexts) -> Terms:
+        """Concrete contexts go in blocks of one size, so that one program serves them all."""
+        size = len(contexts.states)
+        if not is_concrete(self.table, contexts):
+            return self._add(contexts)
+        blocks = (_block(contexts, first, self.height) for first in range(0, size, self.height))
+        return jax.tree.map(lambda *parts: np.concatenate(parts)[:size], *map(self._add, blocks))
+
+    def _add(self, contexts: Contexts) -> Terms:
+        sums, rows, terms = _reduce(self.table, self.row_of, contexts)
+        by_move = (total + part for total, part in zip(self.sums[:-1], sums[:-1], strict=True))
+        self.sums = Sums(*by_move, added(self.sums.forbidden, rows, sums.forbidden))
+        return terms
 
 
-def divergence_terms(log_p: Float[Any, "*shape"], log_r: Float[Any, "*shape"], xp: Any = jnp) -> Float[Any, "*shape"]:
-    """p log(p / r) - p + r, which keeps its digits when r is near p. It is r where p is 0, and else inf where r is."""
-    forbidden, missed = log_p == -xp.inf, log_r == -xp.inf
-    gap = xp.where(forbidden | missed, 0, log_r) - xp.where(forbidden | missed, 0, log_p)
-    p, r, small = xp.exp(log_p), xp.exp(log_r), xp.clip(gap, -0.1, 0.1)
-    series = 1.0
-    for order in range(10 if gap.dtype.itemsize > 4 else 6, 2, -1):
-        series = 1 + small / order * series
-    terms = xp.where(abs(gap) < 0.1, p * small**2 / 2 * series, r - p - p * gap)
-    return xp.where(forbidden, r, xp.where(missed, xp.inf, terms))
+def height_for(*tables: Table) -> int:
+    """How many contexts to take at once: enough that a pass over a table's moves is the smaller cost."""
+    entries = max(device.room(_ENTRIES_AT_ONCE), *(len(table.target) for table in tables))
+    return bucket(entries // (tables[0].end + 1), 1)
 
 
-def keeps_states(machine: Predictor) -> bool:
-    return machine.deterministic is not False and machine.table.num_states * (machine.table.end + 1) <= MOST_CELLS
+def _block(arrays: Any, first: int, height: int) -> Any:
+    """So many rows of each concrete array, with zeros for those past its last."""
+
+    def cut(array: Any) -> np.ndarray:
+        rows = np.asarray(array)[first : first + height]
+        return rows if len(rows) == height else np.pad(rows, [(0, height - len(rows))] + [(0, 0)] * (rows.ndim - 1))
+
+    return jax.tree.map(cut, arrays)
 
 
-def chunk_terms(
-    machine: Predictor, rows: Int[Array, "strings positions"], log_r: Float[Array, "strings positions symbols"]
-) -> Terms:
-    """Pure, and of fixed shapes. A position costs O(symbols), beside the machine's own prediction.
-
-    A concrete result is on the host.
-    """
-    terms = _reduced(machine, _flattened(machine, rows, log_r))
-    sums, *by_token = jax.device_get(terms) if is_concrete(terms) else terms
-    return Terms(sums, *(part[: rows.size].reshape(rows.shape) for part in by_token))
-
-
-def _taken(logs: Float[Array, "*shape symbols"], labels: Int[Array, "*shape"]) -> Float[Array, "*shape"]:
-    return jnp.take_along_axis(logs, labels[..., None], -1, mode="fill", fill_value=-jnp.inf)[..., 0]
-
-
-@jax.jit
-def _flattened(machine: Predictor, rows: Array, log_r: Array) -> _Tokens:
-    """Chunks of one area come out in one size, whatever their width from 16 up, and so share the costly program."""
-    real, log_p, (height, positions) = rows >= 0, predict(machine, rows), rows.shape
-    labels, log_r = jnp.where(real, rows, machine.table.end), log_r.astype(log_p.dtype)
-    places = jnp.arange(positions)[None]
-    excused = places > jnp.where(_taken(log_r, labels) == -jnp.inf, places, positions).min(1, keepdims=True)
-    spare = max(height * (positions - 1) // 16 - height, 0)
-
-    def flat(leaf: Array) -> Array:
-        return jnp.pad(lax.collapse(leaf, 0, 2), [(0, spare)] + [(0, 0)] * (leaf.ndim - 2))
-
-    return jax.tree.map(flat, _Tokens(real, labels, states_of(machine.table, rows), excused, log_p, log_r))
-
-
-@jax.jit
-def _reduced(machine: Predictor, tokens: _Tokens) -> Terms:
-    table, (real, labels, states, excused, log_p, log_r) = machine.table, tokens
-    log_r = jnp.where(real[:, None], log_r, 0)
-    log_mass = logsumexp(log_r, -1)
-    silent = excused & ~jnp.isfinite(log_mass)
-    log_mass = jnp.where(real & ~silent, log_mass, 0)
-    log_r = jnp.where(silent[:, None], -jnp.inf, log_r - log_mass[:, None])
-    terms = jnp.where(real[:, None], divergence_terms(log_p, log_r), 0)
-
-    moves, size = table.find(states, labels), len(table.target)
-    counts = jax.ops.segment_sum(real.astype(jnp.int32), moves, size).astype(terms.dtype)
-    log_ratios = _segment_sum(jnp.where(real, _taken(log_p, labels) - _taken(log_r, labels), 0), moves, size=size)
-    if not keeps_states(machine):
-        visited, divergence = None, terms.sum(0, keepdims=True)
-    else:
-        visited = jnp.arange(table.num_states, dtype=jnp.int32)
-        if table.num_states > len(states):
-            visited, states = jnp.unique(states, return_inverse=True, size=len(states), fill_value=len(visited) - 1)
-        divergence = _segment_sum(terms, states, size=len(visited))
-    impossible = real & (_taken(log_p, labels) == -jnp.inf)
-    return Terms(Sums(visited, divergence, counts, log_ratios), terms.sum(1), impossible, log_mass)
+def added(total: Any, places: Any, part: Any) -> Any:
+    """`total` with a part added at distinct places, in place if it can be. Places past its end are dropped."""
+    if not is_concrete(total, places, part):
+        return jnp.asarray(total, part.dtype).at[places].add(part, mode="drop")
+    total[places[places < len(total)]] += part[places < len(total)]
+    return total
 
 
 @double
-def _segment_sum(terms: Float[Array, "terms ..."], ids: Int[Array, " terms"], *, size: int) -> Float[Array, "size ..."]:
-    """A segment sum without the bias of adding thousands of float32 terms in turn."""
-    return jax.ops.segment_sum(widened(terms), ids, size).astype(terms.dtype)
+def _reduce(table: Table, row_of: Int[Array, " states"], contexts: Contexts) -> tuple[Sums, Int[Any, " rows"], Terms]:
+    return on_host(_reduced(table, row_of, contexts))
+
+
+@jax.jit
+def _reduced(table: Table, row_of: Array, contexts: Contexts) -> tuple[Sums, Int[Array, " rows"], Terms]:
+    """The sums, the numbers of the rows that they hold, and the terms, all in the dtype of the counts.
+
+    Terms are worked out in the machine's dtype, but added in float64: thousands of float32 in turn have a bias.
+    """
+    states, labels, counts, log_r, log_p = contexts
+    moves, by_state = table.laws(states)
+    visits = widened(counts).sum(1, keepdims=True)
+    # Rounding leaves each law's sum a little off 1, which would show where the two are close.
+    p, log_p, _ = _normalised(by_state if log_p is None else log_p, visits > 0)
+    r, log_r, log_mass = _normalised(log_r.astype(log_p.dtype), visits > 0)
+    terms = _divergences(p, log_p, r, log_r)
+
+    rows, row = jnp.arange(table.num_states, dtype=jnp.int32), row_of[states]
+    if table.num_states > len(states):
+        rows, row = jnp.unique(row, return_inverse=True, size=len(states), fill_value=table.num_states)
+    # The cells of forbidden symbols are numbered after the moves, so that one pass adds up both.
+    size, columns = len(table.target), table.end + 1
+    cells = jnp.where(log_p == -jnp.inf, size + row[:, None] * columns + jnp.arange(columns)[None], moves)
+    by_cell = jnp.zeros(size + len(rows) * columns).at[cells].add(visits * terms)
+
+    taken, taken_p, taken_r = (jnp.take_along_axis(each, labels, 1) for each in (moves, log_p, log_r))
+    impossible, missed = (counts > 0) & ~(taken_p > -jnp.inf), (counts > 0) & (taken_r == -jnp.inf)
+    ratios = jnp.where((counts > 0) & ~impossible & ~missed, taken_p - taken_r, 0)
+    by_move = (jnp.zeros(size).at[taken].add(part) for part in (counts, jnp.where(missed, jnp.inf, counts * ratios)))
+    sums = Sums(*by_move, by_cell[:size], by_cell[size:].reshape(-1, columns))
+    return narrowed((sums, rows, Terms(terms.sum(1), log_mass, impossible.any(1), missed.any(1))), counts.dtype)
+
+
+def _normalised(logs: Float[Array, "rows columns"], used: Bool[Array, "rows 1"]) -> tuple[Array, Array, Array]:
+    """Each row over its sum, the logarithms of that, and those of the sums. A row without a finite sum becomes zero."""
+    logs = jnp.where(used, logs, -jnp.inf)
+    plain = jnp.exp(logs)
+    mass = plain.sum(1, keepdims=True)
+    is_law = (mass > 0) & (mass < jnp.inf)
+    scale = jnp.where(is_law, mass, 1)
+    log_mass = jnp.where(used, logspace.log(mass), 0)
+    return jnp.where(is_law, plain / scale, 0), jnp.where(is_law, logs - jnp.log(scale), -jnp.inf), log_mass[:, 0]
+
+
+def _divergences(p: Array, log_p: Array, r: Array, log_r: Array) -> Array:
+    """p log(p / r) - p + r, which keeps its digits when r is near p. It is r where p is 0, and else inf where r is."""
+    forbidden, missed = log_p == -jnp.inf, log_r == -jnp.inf
+    gap = jnp.where(forbidden | missed, 0, log_r) - jnp.where(forbidden | missed, 0, log_p)
+    # The formula is p (e^gap - 1 - gap), whose first terms cancel, so near 0 it is summed as a series.
+    small, series = jnp.clip(gap, -0.5, 0.5), 1.0
+    for order in range(16 if gap.dtype.itemsize > 4 else 9, 2, -1):
+        series = 1 + small * (1 / order) * series
+    terms = jnp.where(abs(gap) < 0.5, p * small**2 / 2 * series, r - p - p * gap)
+    return jnp.where(forbidden, r, jnp.where(missed, jnp.inf, terms))

@@ -12,15 +12,16 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxsemiring.errors import InfeasibleError
-from jaxsemiring.neural.config import Config, Params, checked_layout, network
+from jaxsemiring.neural.config import Config, Params, network
 from jaxsemiring.neural.generate import draw
-from jaxsemiring.neural.packing import Text, longest_string
-from jaxsemiring.neural.predict import flat_log_probs
+from jaxsemiring.neural.packing import Text, coarse, longest_string
+from jaxsemiring.neural.predict import token_log_probs
 from jaxsemiring.numerics import device
-from jaxsemiring.numerics.staging import is_concrete, whole_number
+from jaxsemiring.numerics.staging import is_concrete, padded, whole_number
 from jaxsemiring.strings.alphabet import Alphabet
 from jaxsemiring.strings.corpus import Corpus
 from jaxsemiring.strings.status import Status, first_failure
+from jaxsemiring.strings.tokens import Tokens, places_of, tokens_of
 
 
 @jax.tree_util.register_dataclass
@@ -32,8 +33,10 @@ class Model:
     config: Config = dataclasses.field(metadata={"static": True})
     alphabet: Alphabet = dataclasses.field(metadata={"static": True})
     losses: Float[Array, " epochs"]
-    """Nats a token on the training corpus in each epoch, with dropout on."""
+    """Nats per token on the training corpus in each epoch, with dropout on. An epoch that was not run, because
+    `patience` had stopped the training or it had failed, is NaN."""
     validation_losses: Float[Array, " epochs"] | None
+    """The same on the validation corpus after each epoch, without dropout."""
     epoch: Int[Array, ""]
     """How many epochs `params` had been trained for."""
     failed: Bool[Array, ""]
@@ -62,15 +65,31 @@ class Model:
         width = longest_string(corpus, width)
         longest = longest_string(corpus, None) if is_concrete(corpus) else width
         text, marker = Text.of(corpus, self.alphabet, width), len(self.alphabet)
-        roomy = jax.device_put(text.roomy((1 << 20) // max(marker, 16)))
-        table = flat_log_probs(self.config, checked_layout(self.config, longest), marker, self.params, roomy)
+        readable = Corpus(text.symbols, text.lengths, self.alphabet, corpus.status)
+        tokens, places = tokens_of(readable, self.alphabet), places_of(readable)
+        shape = len(corpus), width + 1, marker + 1
+        # A symbol of -1 has no embedding. It is read as the marker, so that it does no harm to the strings in its row.
+        tokens = tokens.clip(max=marker)
+        if is_concrete(tokens):
+            tokens = padded(tokens, coarse(len(tokens), (1 << 20) // max(marker, 16)), -1)
+        table = self.token_log_probs(tokens, longest)
+        if not is_concrete(table):
+            result = jnp.zeros(shape, table.dtype).at[places].set(table[: len(places[0])], mode="drop")
+            return jnp.where(text.usable, result, jnp.nan)
 
         # On the host, the shape of the result compiles nothing.
-        xp: Any = np if is_concrete(table) else jnp
-        table = jax.device_get(table)[: text.sizes.sum() + 1] if xp is np else table
-        table = xp.where(text.usable, xp.pad(table, ((0, 1), (0, 0))), np.nan)
-        places, sizes = xp.arange(width + 1, dtype=np.int32)[None], text.sizes[:, None]
-        return jax.device_put(table[xp.where(places < sizes, xp.cumsum(sizes, 0, np.int32) - sizes + places, -1)])
+        rows = np.zeros(shape, table.dtype)
+        rows[places] = jax.device_get(table)[: len(places[0])]
+        return jax.device_put(rows)
+
+    def packs(self, width: int) -> bool:
+        """Whether strings of up to `width` symbols may share a row. If so, `kl` calls `token_log_probs`."""
+        return self.config.layout(width).packed
+
+    def token_log_probs(self, tokens: Tokens, width: int) -> Float[Array, "tokens symbols+1"]:
+        """The rows of `next_log_probs` end to end, for the tokens of strings of up to `width` symbols."""
+        self._require_usable("a prediction")
+        return token_log_probs(self.config, len(self.alphabet), self.params, jax.device_put(tokens), width)
 
     def sample(self, key: PRNGKeyArray, num_strings: int, max_length: int = 256) -> Corpus:
         """Strings from the model's distribution, given that they have at most `max_length` symbols. None is cut.

@@ -14,6 +14,7 @@ from jaxsemiring.numerics.staging import batch_max, bucket, is_concrete, padded,
 from jaxsemiring.strings.alphabet import UNKNOWN, Alphabet, translation
 from jaxsemiring.strings.corpus import Corpus
 from jaxsemiring.strings.status import Status
+from jaxsemiring.strings.tokens import Tokens
 
 Carry = TypeVar("Carry")
 _CAPACITY, _STRINGS = 1 << 16, 1 << 10
@@ -47,7 +48,7 @@ class Text(NamedTuple):
 
     def roomy(self, capacity: int = _CAPACITY, strings: int = _STRINGS) -> "Text":
         """With at least that much room, in a power of 4: room costs little, and each new size compiles."""
-        capacity, strings = _coarse(len(self.symbols), capacity), _coarse(len(self.lengths), strings)
+        capacity, strings = coarse(len(self.symbols), capacity), coarse(len(self.lengths), strings)
         return Text(padded(self.symbols, capacity, -1), padded(self.lengths, strings, -1), self.usable)
 
     @property
@@ -64,7 +65,7 @@ class Text(NamedTuple):
         return self.sizes.at[chosen].get(mode="fill", fill_value=0)
 
 
-def _coarse(size: int, least: int) -> int:
+def coarse(size: int, least: int) -> int:
     return 4 ** (bucket(size, least).bit_length() // 2)
 
 
@@ -143,3 +144,46 @@ def fold_rows(
         return jnp.where(starts < 0, waiting, 0), visit(carry, jax.tree.map(lambda x: x.reshape(-1, room), rows))
 
     return lax.while_loop(lambda state: batch_max(state[0].max()) > 0, turn, (sizes, carry))[1]
+
+
+def fold_tokens(
+    visit: Callable[[Carry, Rows], Carry], carry: Carry, tokens: Tokens, longest: int, layout: Layout, marker: int
+) -> Carry:
+    """Visit all strings of a text, each once and whole, in their own order. None may have over `longest` symbols.
+
+    A row takes strings for as long as the next one fits. Unlike in `fold_rows`, no step is taken for each string, so a
+    turn may have thousands of rows.
+    """
+    places, total = jnp.arange(len(tokens) + 1, dtype=jnp.int32), jnp.sum(tokens >= 0, dtype=jnp.int32)
+    before = jnp.append(jnp.int32(marker), tokens)
+    starts = lax.cummax(jnp.where(before == marker, places, 0))
+    if layout.packed:
+        # A short text is spread over all rows of a turn, since a network may skip the padding at their ends.
+        room = jnp.minimum(layout.width, longest + 1 + total // layout.rows)
+        next_row = starts[jnp.minimum(places + room, total)]
+        most_rows = 2 * len(tokens) // layout.width + layout.rows + 1  # Any two rows together are more than full.
+    else:
+        next_row = lax.cummin(jnp.where(jnp.append(tokens, -1) == marker, places + 1, total), reverse=True)
+        most_rows = len(tokens)
+    bounds = _orbit(next_row, (most_rows // layout.rows + 1) * layout.rows + 1)
+    turns = -(-jnp.sum(bounds[:-1] < bounds[1:], dtype=jnp.int32) // layout.rows)
+
+    def turn(index: Array, carry: Carry) -> Carry:
+        edges = lax.dynamic_slice_in_dim(bounds, index * layout.rows, layout.rows + 1)
+        ids = edges[:-1, None] + jnp.arange(layout.width, dtype=jnp.int32)[None]
+        used = ids < edges[1:, None]
+        inputs, targets = (jnp.where(used, each[ids], marker) for each in (before, jnp.asarray(tokens)))
+        return visit(carry, Rows(inputs, targets, jnp.where(used, ids - starts[ids], -1), jnp.where(used, ids, -1)))
+
+    return lax.fori_loop(jnp.int32(0), batch_max(turns), turn, carry)
+
+
+def _orbit(step: Int[Array, " places"], count: int) -> Int[Array, " count"]:
+    """0, step[0], step[step[0]] and so on, in log(count) rounds, by pointer jumping (Hillis and Steele, 1986)."""
+    wanted = jnp.arange(count, dtype=jnp.int32)
+
+    def jump(bit: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        reached, stride = state
+        return jnp.where(wanted >> bit & 1, stride[reached], reached), stride[stride]
+
+    return lax.fori_loop(0, count.bit_length(), jump, (jnp.zeros_like(wanted), step))[0]

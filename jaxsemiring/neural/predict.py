@@ -1,20 +1,25 @@
 """What a network predicts on a text."""
 
 import functools
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Iterator
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
+from jax.extend.core import Jaxpr, jaxprs_in_params
 from jaxtyping import Array, Float
 
-from jaxsemiring.neural.config import Config, Layout, Params, network
+from jaxsemiring.neural.config import Config, Layout, Params, checked_layout, network, param_shapes
 from jaxsemiring.neural.dropout import Dropout
-from jaxsemiring.neural.packing import Carry, Rows, Text, fold_rows
+from jaxsemiring.neural.packing import Rows, Text, fold_rows, fold_tokens
+from jaxsemiring.numerics import device
 from jaxsemiring.numerics.staging import batch_max
+from jaxsemiring.strings.tokens import Tokens
 
 _STRINGS_AT_ONCE = 128
+_TURN_BYTES = 1 << 24  # Of each gibibyte, so that sixteen networks side by side take a quarter of the memory.
+_ARRAYS_AT_ONCE = 6
 
 
 def log_probs(
@@ -36,32 +41,57 @@ def summed_loss(config: Config, marker: int, params: Params, rows: Rows, dropout
 
 
 def mean_loss(config: Config, layout: Layout, marker: int, params: Params, text: Text) -> Float[Array, ""]:
-    """Nats a token, without dropout."""
+    """Nats per token, without dropout. A text of no strings gives NaN, at no cost."""
 
     def add(total: Array, rows: Rows) -> Array:
         return total + summed_loss(config, marker, params, rows, Dropout())
 
-    return _fold_text(add, jnp.float32(0), text, layout, marker) / text.sizes.sum()
+    def batch(index: Array, total: Array) -> Array:
+        chosen = index * _STRINGS_AT_ONCE + jnp.arange(_STRINGS_AT_ONCE, dtype=jnp.int32)
+        return fold_rows(add, total, text, chosen, layout, marker)
+
+    with jax.default_matmul_precision("highest"):
+        total = lax.fori_loop(jnp.int32(0), batch_max(-(-text.num_strings // _STRINGS_AT_ONCE)), batch, jnp.float32(0))
+    return total / text.sizes.sum()
+
+
+def token_log_probs(
+    config: Config, marker: int, params: Params, tokens: Tokens, longest: int
+) -> Float[Array, "places tokens"]:
+    """The law of each token given those before it in its string. Rows of unused room are 0."""
+    layout = checked_layout(config, longest)
+    if not device.is_cpu():
+        # A config's layout suits a minibatch. An accelerator takes as many rows as fit, or as the text can fill.
+        fitting = device.room(_TURN_BYTES) // _row_bytes(config, marker, layout.width)
+        needed = len(tokens) * 5 // (4 * layout.width) + 1
+        layout = layout._replace(rows=max(layout.rows, min(fitting, needed)))
+    return _token_log_probs(config, layout, marker, params, tokens, jax.device_put(np.int32(longest)))
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
-def flat_log_probs(
-    config: Config, layout: Layout, marker: int, params: Params, text: Text
-) -> Float[Array, "places tokens"]:
-    """A row for each symbol and each end of a string, in the order of the text."""
-
+def _token_log_probs(
+    config: Config, layout: Layout, marker: int, params: Params, tokens: Tokens, longest: Array
+) -> Array:
     def write(table: Array, rows: Rows) -> Array:
         values = log_probs(config, marker, params, rows, Dropout())
         return table.at[rows.ids].set(values, mode="drop", wrap_negative_indices=False)
 
-    table = jnp.zeros((len(text.symbols) + len(text.lengths), marker + 1), jnp.float32)
-    return _fold_text(write, table, text, layout, marker)
-
-
-def _fold_text(visit: Callable[[Carry, Rows], Carry], carry: Carry, text: Text, layout: Layout, marker: int) -> Carry:
-    def batch(index: Array, carry: Carry) -> Any:
-        chosen = index * _STRINGS_AT_ONCE + jnp.arange(_STRINGS_AT_ONCE, dtype=jnp.int32)
-        return fold_rows(visit, carry, text, chosen, layout, marker)
-
+    table = jnp.zeros((len(tokens), marker + 1), jnp.float32)
     with jax.default_matmul_precision("highest"):
-        return lax.fori_loop(jnp.int32(0), batch_max(-(-text.num_strings // _STRINGS_AT_ONCE)), batch, carry)
+        return fold_tokens(write, table, tokens, longest, layout, marker)
+
+
+@functools.lru_cache(maxsize=64)
+def _row_bytes(config: Config, marker: int, width: int) -> int:
+    """About how much memory each row takes: a few arrays as large as the largest that the network makes of it."""
+    ids = jax.ShapeDtypeStruct((1024, width), jnp.int32)  # With so many rows, the largest is not one of parameters.
+    read = functools.partial(log_probs, config, marker, dropout=Dropout())
+    program = jax.make_jaxpr(read)(param_shapes(config, marker + 1), Rows(ids, ids, ids, ids))
+    return _ARRAYS_AT_ONCE * 4 * max(_sizes(program.jaxpr)) // len(ids)
+
+
+def _sizes(jaxpr: Jaxpr) -> Iterator[int]:
+    for equation in jaxpr.eqns:
+        yield from (getattr(result.aval, "size", 0) for result in equation.outvars)
+        for inner in jaxprs_in_params(equation.params):
+            yield from _sizes(inner)

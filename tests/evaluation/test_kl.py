@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import jaxsemiring as js
-from jaxsemiring.evaluation import pairs
-from jaxsemiring.evaluation.models import chunks
+from jaxsemiring.evaluation import terms
+from jaxsemiring.evaluation.parts import chunks
 from tests.evaluation import reference
 from tests.evaluation.reference import as_function, other, truth
 from tests.machines import loop, machine, tangle
@@ -91,8 +91,7 @@ def test_nondeterministic_machines_on_either_side():
 
 
 def test_past_the_limit_on_cells_only_symbols_are_kept(monkeypatch):
-    monkeypatch.setattr(pairs, "MOST_CELLS", 4)
-    monkeypatch.setattr(pairs, "_MOVES_AT_ONCE", 4)
+    monkeypatch.setattr(terms, "MOST_CELLS", 4)
     result = js.kl(truth(), corpus(), other())
     check(result, truth(), corpus(), other(), OF_SYMBOLS)
     with pytest.raises(js.TooLargeError, match="names states"):
@@ -204,11 +203,12 @@ def test_chunks_are_few_in_shape_and_little_padded():
     lengths = np.append(np.random.default_rng(0).geometric(0.02, 10_000) - 1, 1000).astype(np.int32)
     test = js.Corpus(np.zeros(lengths.sum(), np.int32), lengths, loop().alphabet, np.int32(0))
     for columns in (11, 5000):
-        found = list(chunks(test, test.alphabet, columns))
+        found = list(chunks(test, columns))
         assert sorted(np.concatenate([chunk.places for chunk in found])) == list(range(len(test)))
-        assert len({chunk.rows.shape for chunk in found}) <= 7
-        assert sum(chunk.rows.size for chunk in found) < 1.6 * lengths.sum()
-        assert max(chunk.rows.size for chunk in found) * columns < 6e6
+        shapes = [(len(chunk.corpus), chunk.width + 1) for chunk in found]
+        assert len(set(shapes)) <= 7
+        assert np.prod(shapes, 1).sum() < 1.6 * lengths.sum()
+        assert np.prod(shapes, 1).max() * columns < 6e6
 
 
 def test_a_new_corpus_or_symbol_compiles_nothing(compilations):

@@ -1,0 +1,76 @@
+"""Checking the arguments of evaluation, and bringing them to one alphabet."""
+
+import dataclasses
+from collections.abc import Iterable
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxsemiring.automata.automaton import Automaton
+from jaxsemiring.errors import InfeasibleError
+from jaxsemiring.numerics.staging import is_concrete, whole_number
+from jaxsemiring.strings.alphabet import UNKNOWN, Alphabet, translation
+from jaxsemiring.strings.corpus import Corpus
+from jaxsemiring.strings.status import Status
+from jaxsemiring.strings.tokens import place_of, tokens_of
+
+
+def checked_corpus(corpus: Corpus, purpose: str) -> Corpus:
+    """The argument, if it is one corpus that was drawn without failure."""
+    if not isinstance(corpus, Corpus):
+        raise ValueError(f"{purpose} needs a Corpus, but got {corpus!r:.60}; see Corpus.from_strings")
+    corpus.require_single(purpose)
+    return corpus.check() if is_concrete(corpus) else corpus
+
+
+def width_of(corpus: Corpus, width: int | None) -> int:
+    """The stated width, checked if it can be, or else the longest string's length."""
+    if width is not None and (not is_concrete(width) or (width := whole_number(width, "width")) < 0):
+        raise ValueError(f"width sets the shape of arrays, so it must be static and not negative, but is {width}")
+    if not is_concrete(corpus.lengths):
+        if width is None:
+            raise ValueError("under jit or vmap the longest string is not known, so pass width=")
+        return width
+    longest = int(np.asarray(corpus.lengths).max(initial=0))
+    if width is not None and width < longest:
+        raise ValueError(f"width={width} would cut a string of {longest} symbols")
+    return longest if width is None else width
+
+
+def united(alphabet: Alphabet, more: Iterable[str]) -> Alphabet:
+    """The alphabet, then the symbols that it lacks."""
+    extra = [symbol for symbol in more if symbol not in alphabet.ids]
+    return Alphabet([*alphabet, *extra]) if extra else alphabet
+
+
+def over(machine: Automaton, alphabet: Alphabet) -> Automaton:
+    """The machine with an alphabet that includes its own."""
+    if machine.alphabet == alphabet:
+        return machine
+    label = jnp.asarray(translation(machine.alphabet, alphabet))[machine.label]
+    return dataclasses.replace(machine, label=label, alphabet=alphabet)
+
+
+def translated(corpus: Corpus, alphabet: Alphabet) -> Corpus:
+    """The same strings over another alphabet. A symbol outside it raises, or under a trace sets the status."""
+    if corpus.alphabet == alphabet:
+        return corpus
+    xp: Any = np if is_concrete(corpus) else jnp
+    symbols = xp.asarray(translation(corpus.alphabet, alphabet))[xp.asarray(corpus.symbols)]
+    unknown = xp.any(symbols == UNKNOWN)
+    if is_concrete(corpus) and unknown:
+        raise cannot_produce(corpus, tokens_of(corpus, alphabet).argmax())
+    status = xp.where(unknown, Status.INFEASIBLE.value, corpus.status)
+    return Corpus(xp.maximum(symbols, -1), corpus.lengths, alphabet, status)
+
+
+def cannot_produce(corpus: Corpus, token: Any) -> InfeasibleError:
+    """The error for a token of probability zero."""
+    string, position = place_of(corpus, token)
+    symbols = corpus[string]
+    fault = f"read {symbols[position]!r:.40}" if position < len(symbols) else "stop"
+    return InfeasibleError(
+        f"the machine cannot produce string {string} of the corpus, counting from 0: after {position} symbols it "
+        f"cannot {fault}; use a corpus that was sampled from this machine"
+    )
