@@ -1,8 +1,14 @@
-"""Models as safetensors files, which hold no code."""
+"""Models as safetensors files, which hold no code.
+
+A file has the arrays, and in its metadata a JSON header with a version. Version 2 added the Transformer's `positions`.
+A model that does not use them is still written as version 1, so that earlier releases can read it.
+"""
 
 import dataclasses
 import json
 import os
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -17,36 +23,86 @@ from jaxsemiring.neural.model import Model
 from jaxsemiring.neural.transformer import TransformerConfig
 from jaxsemiring.strings.alphabet import Alphabet
 
-_KEY, _VERSION = "jaxsemiring.neural", 1
+Header = dict[str, Any]
+Arrays = dict[str, Any]
+_Stored = TypeVar("_Stored")
+
+_KEY, _NEWEST = "jaxsemiring.neural", 2
 _BUILT_IN: dict[str, type[Config]] = {"lstm": LSTMConfig, "transformer": TransformerConfig}
 _RECORD = ("losses", "validation_losses", "epoch", "failed")
 
 
 def save(path: str | os.PathLike[str], model: Model) -> None:
-    """Write a model or a batch of models. The file is replaced all at once, so a failure leaves what was there."""
-    arrays = {f"params.{name}": array for name, array in model.params.items()}
-    arrays |= {name: getattr(model, name) for name in _RECORD if getattr(model, name) is not None}
-    header = {"version": _VERSION, "alphabet": model.alphabet, **_described(model.config)}
-    tensors = {name: np.asarray(array, order="C") for name, array in jax.device_get(arrays).items()}
-    write_atomically(path, safetensors.numpy.save(tensors, {_KEY: json.dumps(header)}))
+    """Write a model, or a batch of models, as one safetensors file.
+
+    Args:
+        path: Where to write. A file that is there is replaced all at once, so a failure leaves it as it was.
+        model: What `train` or `train_many` gave. Its config, alphabet and losses are saved with its parameters.
+
+    Raises:
+        ValueError: The model is not a `Model`.
+        OSError: The file cannot be written.
+    """
+    if not isinstance(model, Model):
+        raise ValueError(f"neural.save takes a path and then a neural.Model, but got {model!r:.60}")
+    write_file(path, _KEY, *taken_apart(model))
 
 
 def load(path: str | os.PathLike[str], config: Config | None = None) -> Model:
-    """Read what `save` wrote. A network of your own needs the `config` that it was trained with."""
+    """Read what `save` wrote. No code is run from the file.
+
+    Args:
+        path: The file.
+        config: For a network of your own, the config that it was trained with. A built-in one needs none.
+
+    Returns:
+        The model, or the batch of models.
+
+    Raises:
+        FormatError: The file is damaged, is of a later version, or holds another network than `config` describes.
+        OSError: The file cannot be read.
+    """
+    return read_file(path, _KEY, _NEWEST, "neural.save", lambda header, arrays: assembled(header, arrays, config))
+
+
+def write_file(path: str | os.PathLike[str], key: str, header: Header, arrays: Arrays) -> None:
+    """Write the arrays, with the header as JSON under `key` in the metadata."""
+    tensors = {name: np.asarray(array, order="C") for name, array in jax.device_get(arrays).items()}
+    write_atomically(path, safetensors.numpy.save(tensors, {key: json.dumps(header)}))
+
+
+def read_file(
+    path: str | os.PathLike[str], key: str, newest: int, writer: str, build: Callable[[Header, Arrays], _Stored]
+) -> _Stored:
+    """What `build` makes of a file from `write_file`. Whatever it finds missing or wrong becomes a `FormatError`."""
     try:
         with safetensors.safe_open(path, "numpy") as file:
-            header = json.loads((file.metadata() or {})[_KEY])
+            header = json.loads((file.metadata() or {})[key])
             arrays = {name: file.get_tensor(name) for name in file.offset_keys()}
-        if header["version"] != _VERSION:
-            raise FormatError(f"it has version {header['version']}, not {_VERSION}; upgrade jaxsemiring")
-        return jax.device_put(_assembled(header, arrays, config))
+        _require_version(header, newest)
+        return build(header, arrays)
     except (safetensors.SafetensorError, KeyError, TypeError, json.JSONDecodeError) as error:
-        raise FormatError(f"{path} is damaged, or was not written by neural.save: {error!r}") from None
+        raise FormatError(f"{path} is damaged, or was not written by {writer}: {error!r}") from None
     except ValueError as error:
         raise FormatError(f"{path}: {error}") from None
 
 
-def _assembled(header: dict, arrays: dict, config: Config | None) -> Model:
+def _require_version(header: Header, newest: int) -> None:
+    if header["version"] not in range(1, newest + 1):
+        raise FormatError(f"it has version {header['version']}, but the newest known is {newest}; upgrade jaxsemiring")
+
+
+def taken_apart(model: Model) -> tuple[Header, Arrays]:
+    """A model as a file holds it."""
+    arrays = {f"params.{name}": array for name, array in model.params.items()}
+    arrays |= {name: getattr(model, name) for name in _RECORD if getattr(model, name) is not None}
+    is_relative = isinstance(model.config, TransformerConfig) and model.config.positions == "relative"
+    return {"version": 2 if is_relative else 1, "alphabet": model.alphabet, **_described(model.config)}, arrays
+
+
+def assembled(header: Header, arrays: Arrays, config: Config | None) -> Model:
+    """The inverse of `taken_apart`."""
+    _require_version(header, _NEWEST)  # A file of another kind may hold a network, whose version is its own.
     saved = {name: header[name] for name in ("network", "config")}
     if config is None:
         if saved["network"] not in _BUILT_IN:
@@ -61,11 +117,14 @@ def _assembled(header: dict, arrays: dict, config: Config | None) -> Model:
     if differing := shapes.items() ^ {name: array.shape for name, array in params.items()}.items():
         raise FormatError(f"its parameters do not fit {config}, starting with {min(differing)[0]}")
     record = arrays["losses"], arrays.get("validation_losses"), arrays["epoch"], arrays["failed"]
-    return Model(params, config, alphabet, *record)
+    return jax.device_put(Model(params, config, alphabet, *record))
 
 
-def _described(config: Config) -> dict:
+def _described(config: Config) -> Header:
     """The kind of network and its fields, as JSON gives them back. Of a field that is no plain data, only the name."""
     names = {kind: name for name, kind in _BUILT_IN.items()}
-    fields = json.dumps(dataclasses.asdict(config), default=lambda x: getattr(x, "__name__", type(x).__name__))
-    return {"network": names.get(type(config), type(config).__name__), "config": json.loads(fields)}
+    fields = dataclasses.asdict(config)
+    if isinstance(config, TransformerConfig) and config.positions == "sinusoidal":
+        del fields["positions"]  # Version 1 has no such field.
+    text = json.dumps(fields, default=lambda x: getattr(x, "__name__", type(x).__name__))
+    return {"network": names.get(type(config), type(config).__name__), "config": json.loads(text)}

@@ -11,7 +11,18 @@ import scipy.stats
 
 import jaxsemiring as js
 from jaxsemiring import neural
-from tests.neural.examples import ALPHABET, BUILT_IN, SAVED, Bigram, assert_close, corpus_of, random_corpus, trained
+from tests.neural.examples import (
+    ALPHABET,
+    BUILT_IN,
+    SAVED,
+    TRANSFORMER,
+    Bigram,
+    assert_close,
+    corpus_of,
+    random_corpus,
+    trained,
+)
+from tests.neural.reference import padded_loss
 
 KEY = jax.random.key(0)
 
@@ -117,6 +128,30 @@ def test_files_of_version_1_still_open(name):
     )
 
 
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_a_model_that_uses_nothing_new_is_written_as_version_1_was(name, tmp_path):
+    old = SAVED / f"{name}-1.safetensors"
+    neural.save(tmp_path / "model", neural.load(old, BUILT_IN[name]))
+    assert header_of(tmp_path / "model") == header_of(old)
+
+
+def test_relative_positions_are_version_2_and_that_file_still_opens(tmp_path):
+    path, config = SAVED / "transformer-2.safetensors", dataclasses.replace(TRANSFORMER, positions="relative")
+    model, corpus = neural.load(path), js.Corpus.from_strings([["b", "a"]], ALPHABET)
+    assert model.config == config
+    _, expected = jax.jit(lambda params: padded_loss(config, params, corpus))(model.params)
+    np.testing.assert_allclose(model.next_log_probs(corpus), expected, atol=1e-5)
+    neural.save(tmp_path / "model", model)
+    assert header_of(tmp_path / "model")["version"] == 2
+    with pytest.raises(js.FormatError, match=r"it holds transformer with .*relative"):
+        neural.load(path, TRANSFORMER)
+
+
+def header_of(path):
+    with safetensors.safe_open(path, "numpy") as file:
+        return json.loads(file.metadata()["jaxsemiring.neural"])
+
+
 def test_a_batch_of_ones_own_networks_loads_with_its_config(tmp_path):
     path, one = tmp_path / "models", trained("own")
     odd = dataclasses.replace(
@@ -139,7 +174,7 @@ def test_other_files_are_refused(tmp_path):
         (b"", "damaged"),
         (good[:-4], "damaged"),
         (safetensors.numpy.save({"weights": np.zeros(2)}), "not written by neural.save"),
-        (good.replace(rb"version\": 1", rb"version\": 2"), "version 2.*upgrade"),
+        (good.replace(rb"version\": 1", rb"version\": 3"), "version 3.*upgrade"),
         (good.replace(rb"num_layers\": 2", rb"num_layers\": 3"), "do not fit"),
     ]:
         path.write_bytes(content)
