@@ -1,13 +1,21 @@
-"""The manual's lists agree with the code."""
+"""The manual's lists and commands agree with the code."""
 
 import ast
+import doctest
 import importlib
 import re
+import shlex
 from pathlib import Path
 
 import pytest
 
+from jaxsemiring.cli import main
+from tests import pages
+
 ROOT = Path(__file__).parent.parent
+PAGES_WITH_COMMANDS = [
+    page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if pages.commands_of(page)
+]
 
 
 def read(name):
@@ -36,3 +44,18 @@ def test_packages_import_only_what_the_architecture_says():
                 names = {f"{node.module}.{alias.name}".split(".")[1] for alias in node.names}
                 others |= {(package, name) for name in names & allowed.keys() - allowed[package]}
     assert others == {("automata", "formats"), ("transducers", "formats")}
+
+
+@pytest.mark.parametrize("page", PAGES_WITH_COMMANDS, ids=lambda page: page.stem)
+def test_commands_print_what_the_manual_shows(page, tmp_path, monkeypatch, capsys):
+    pages.save_files(page, tmp_path)
+    monkeypatch.chdir(tmp_path)
+    for line, shown in pages.commands_of(page):
+        program, *arguments = shlex.split(line, comments=True)
+        with pytest.raises(SystemExit) as stop:
+            main(arguments)
+        printed, summary = capsys.readouterr()
+        assert (Path(program).name, stop.value.code) == ("jaxsemiring", 0), summary
+        if shown:  # A terminal shows both streams, but a page may leave out the summary.
+            flags, check = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE, doctest.OutputChecker().check_output
+            assert any(check(shown, text, flags) for text in (printed, printed + summary)), printed + summary
