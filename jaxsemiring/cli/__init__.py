@@ -12,6 +12,7 @@ from jaxsemiring.cache import enable_cache
 from jaxsemiring.cli.convert import convert
 from jaxsemiring.cli.draw import draw
 from jaxsemiring.cli.evaluate import evaluate
+from jaxsemiring.cli.fit import fit
 from jaxsemiring.cli.inspect import inspect
 from jaxsemiring.cli.options import as_flags
 from jaxsemiring.cli.random import random
@@ -22,7 +23,7 @@ from jaxsemiring.cli.study import study
 _INTERRUPTED = 130  # What Typer exits with after Ctrl-C.
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for command in (sample, score, inspect, convert, draw, random, evaluate):
+for command in (sample, score, inspect, convert, draw, random, fit, evaluate):
     app.command()(command)
 app.add_typer(study, name="study")
 

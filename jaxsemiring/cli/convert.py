@@ -10,7 +10,7 @@ from jaxsemiring.cli import options, streams
 from jaxsemiring.formats import files
 
 
-@options.expand(read=options.reader)
+@options.expand(read=options.any_reader)
 def convert(
     name: Annotated[str, typer.Argument(metavar="INPUT", help="A machine or a corpus, or - for stdin.")],
     destination: Annotated[Path | None, typer.Argument(metavar="OUTPUT", help="The same as --output.")] = None,
@@ -21,20 +21,20 @@ def convert(
     corpus_format: options.CorpusFormat = None,
     uniform: Annotated[bool, typer.Option("--uniform", help="Give each state's choices equal weights.")] = False,
     *,
-    read: options.Reader,
+    read: options.AnyReader,
 ) -> None:
     """Write a machine or a corpus in another format.
 
     The input is a corpus if a name, --from or --to shows that, and otherwise a machine.
 
-    Example: jaxsemiring convert G.txt G.json --symbols words.txt --side output
+    Example: jaxsemiring convert G.txt G.arpa --symbols words.txt --backoff '#0'
 
     Example: jaxsemiring convert corpus.txt corpus.jsonl
     """
     if destination is not None and output is not None:
         raise ValueError("name the output once: after the input, or with --output")
     output = output or destination
-    value: js.Automaton | js.Corpus
+    value: js.Automaton | js.Transducer | js.Corpus
     only_for_corpora = files.formats_of(js.Corpus).keys() - files.formats_of(js.Automaton).keys()
     for_corpora = to in only_for_corpora or any(map(files.names_a_corpus, (name, output or "-")))
     if corpus_format or (for_corpora and name not in js.names()):
@@ -42,7 +42,9 @@ def convert(
             raise ValueError("--uniform is for a machine, but the input is taken for a corpus")
         value = options.open_corpus(name, corpus_format)
     else:
-        value = js.uniform(read(name)) if uniform else read(name)
+        value = read(name)
+        if uniform:
+            value = js.uniform(options.automaton(value, "--uniform"))
     streams.deliver(value, output, to)
     if to == "att" and not streams.is_file(output):
         typer.echo("The symbol table is written only beside a file: give -o NAME.att for it.", err=True)

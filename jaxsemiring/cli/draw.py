@@ -10,9 +10,9 @@ from jaxsemiring.cli import options, streams
 from jaxsemiring.formats import drawing
 
 
-@options.expand(machine=options.open_machine)
+@options.expand(machine=options.open_any_machine)
 def draw(
-    machine: js.Automaton,
+    machine: js.Automaton | js.Transducer,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="A .svg, .png, .pdf or .dot file.")] = None,
 ) -> None:
     """Draw a machine with Graphviz. Without --output, or without the program dot, the result is DOT.

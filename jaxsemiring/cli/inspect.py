@@ -9,19 +9,21 @@ import typer
 
 import jaxsemiring as js
 from jaxsemiring import bidirectional as bi
+from jaxsemiring.automata.constructions.graphs import grouped
 from jaxsemiring.automata.distribution import log_normaliser
 from jaxsemiring.cli import options, streams
 from jaxsemiring.formats.drawing import from_log
 from jaxsemiring.strings.alphabet import EPSILON
+from jaxsemiring.transducers.transducer import SIDES
 
 Facts = Iterator[tuple[str, Any]]
 
 _MOST_SHOWN = 12
 
 
-@options.expand(machine=options.open_machine, event=options.target)
+@options.expand(machine=options.open_any_machine, event=options.target)
 def inspect(
-    machine: js.Automaton,
+    machine: js.Automaton | js.Transducer,
     event: js.Event | None,
     strings: Annotated[int, typer.Option(min=0, max=2**53, help="The size of corpus for the natural total.")] = 500,
     directions: Annotated[
@@ -33,14 +35,19 @@ def inspect(
 
     Example: jaxsemiring inspect parity --symbol 1 --strings 500
     """
+    if event is not None or directions:
+        machine = options.automaton(machine, "--directions" if event is None else "a target")
+    facts: dict[str, Any] = dict(_structure(machine))
+    has_lengths = isinstance(machine, js.Automaton)
+    if isinstance(machine, js.Transducer):  # Its sides have the same paths, and so one pathsum and entropy.
+        machine = js.project(machine, "input")
     if event is not None:
         event.mask(machine)  # A mistyped target is an error even where there is nothing to count.
-    facts: dict[str, Any] = dict(_structure(machine))
     facts |= dict.fromkeys(("pathsum", "log_pathsum", "expected_length", "entropy"))
     if event is not None:
         facts |= {"target": str(event), "natural_count": None, "strings": strings, "natural_total": None}
     parts = {
-        "note": _statistics(machine, event, strings),
+        "note": _statistics(machine, event, strings, has_lengths),
         "directions_note": _directions(machine) if directions else (),
     }
     for note, part in parts.items():
@@ -59,34 +66,43 @@ def inspect(
     streams.write(f"{key.replace('_', ' '):<17}{_shown(v)}\n" for key, v in facts.items() if v is not None)
 
 
-def _structure(machine: js.Automaton) -> Facts:
+def _structure(machine: js.Automaton | js.Transducer) -> Facts:
+    sides = (
+        {"": machine}
+        if isinstance(machine, js.Automaton)
+        else {f"{side}_": js.project(machine, side) for side in SIDES}
+    )
     s, present = machine.semiring, np.asarray(machine.present)
-    source, label = (np.asarray(column, int)[present] for column in (machine.source, machine.label))
+    source = np.asarray(machine.source)[present]
     starts, stops = (np.flatnonzero(~np.asarray(s.is_zero(part))) for part in (machine.initial, machine.final))
-    distinct = len(np.unique(source * len(machine.alphabet) + label)) == len(label)
     yield "semiring", repr(s)
     yield "states", machine.num_states
-    yield "arcs", len(label)
-    yield "epsilon_arcs", int(np.sum(label == EPSILON))
-    yield "symbols", len(machine.alphabet)
-    yield "alphabet", list(machine.alphabet)
+    yield "arcs", len(source)
+    labels = [np.asarray(side.label)[present] for side in sides.values()]
+    for (prefix, side), label in zip(sides.items(), labels, strict=True):
+        yield f"{prefix}epsilons" if prefix else "epsilon_arcs", int(np.sum(label == EPSILON))
+        if side.has_backoff:
+            yield "backoff_arcs", int(np.sum(label == js.BACKOFF.value))
+        yield f"{prefix}symbols", len(side.alphabet)
+        yield f"{prefix}alphabet", list(side.alphabet)
     yield "start", starts.tolist()
     yield "final_states", len(stops)
-    yield "deterministic", len(starts) <= 1 and EPSILON not in label and distinct
+    distinct = len(grouped(source, labels[0])[1]) == len(source)
+    yield "deterministic", len(starts) <= 1 and EPSILON not in labels[0] and distinct
 
 
 def _probabilistic(machine: js.Automaton) -> js.Automaton:
     return machine if js.Law.PROBABILISTIC in machine.semiring.laws else machine.to(js.Log())
 
 
-def _statistics(machine: js.Automaton, event: js.Event | None, strings: int) -> Facts:
+def _statistics(machine: js.Automaton, event: js.Event | None, strings: int, has_lengths: bool) -> Facts:
     machine = _probabilistic(machine)
     try:
         yield from _pathsum(log_pathsum(machine))
     except (js.DivergenceError, js.InfeasibleError) as error:
         yield from _pathsum(math.inf if isinstance(error, js.DivergenceError) else -math.inf)
         raise
-    yield "expected_length", _number(js.expected_length(machine))
+    yield "expected_length", _number(js.expected_length(machine)) if has_lengths else None
     yield "entropy", _number(js.entropy(machine))
     if event is not None:
         yield "natural_count", (count := _number(js.expected_count(machine, event)))

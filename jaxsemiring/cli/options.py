@@ -11,12 +11,13 @@ import typer
 
 import jaxsemiring as js
 from jaxsemiring.cli import streams
-from jaxsemiring.formats import att, files
+from jaxsemiring.formats import att_lines, files
 from jaxsemiring.formats.symbols import Labels as LabelKind
 from jaxsemiring.formats.symbols import is_epsilon
 
 Command = Callable[..., Any]
 Reader = Callable[[str], js.Automaton]
+AnyReader = Callable[[str], js.Automaton | js.Transducer]
 
 if TYPE_CHECKING:
     FormatName = str
@@ -32,11 +33,17 @@ def _reading(*flags: str, help: str) -> Any:
 
 Machine = Annotated[str, typer.Argument(metavar="MACHINE", help="A file, the name of a built-in, or - for stdin.")]
 Symbols = Annotated[Path | None, _reading(help="A symbol table. By default, NAME.syms beside the file.")]
-Weights = Annotated[att.Weights, _reading(help="Whether numbers are -ln p, +ln p (k2) or p.")]
+Weights = Annotated[att_lines.Weights, _reading(help="Whether numbers are -ln p, +ln p (k2) or p.")]
 Acceptor = Annotated[bool | None, _reading("--acceptor/--no-acceptor", help="Whether arcs have one label, not two.")]
-Side = Annotated[att.Side | None, _reading(help="Which label to keep, if the two differ.")]
+Side = Annotated[
+    att_lines.Side | None, _reading(help="Which label to keep if the two differ, or both for a transducer.")
+]
 Epsilon = Annotated[list[str] | None, _reading(help="A label that is epsilon, or '' if none is. Repeatable.")]
 Labels = Annotated[LabelKind | None, _reading(help="Whether labels are the symbol table's names or its ids.")]
+Backoff = Annotated[
+    str | None, _reading(help="The label of back-off arcs: '#0' for Kaldi, '<eps>' for OpenGrm, or '' if none is.")
+]
+OutputSymbols = Annotated[Path | None, _reading(help="A table for the output labels, if they have their own.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="The same seed gives the same draw.")]
 Output = Annotated[Path | None, typer.Option("--output", "-o", help="A file, whose name shows the format.")]
 Corpus = Annotated[str, typer.Argument(metavar="CORPUS", help="A file of strings, or - for stdin.")]
@@ -76,37 +83,58 @@ def expand(**makers: Callable) -> Callable[[Command], Command]:
     return decorate
 
 
-def reader(
+def any_reader(
     symbols: Symbols = None,
+    output_symbols: OutputSymbols = None,
     weights: Weights = "cost",
     acceptor: Acceptor = None,
     side: Side = None,
     epsilon: Epsilon = None,
     labels: Labels = None,
-) -> Reader:
+    backoff: Backoff = None,
+) -> AnyReader:
     """The function that opens the file of a name, or else the built-in."""
 
-    def read(name: str) -> js.Automaton:
+    def read(name: str) -> js.Automaton | js.Transducer:
         if name in js.names() and not Path(name).is_file():
-            return js.named(name)
+            return js.Transducer.identity(js.named(name)) if side == "both" else js.named(name)
         if name != "-" and not Path(name).exists():
             raise ValueError(f"{name} is neither a file nor a built-in machine ({', '.join(js.names())})")
         with streams.opened(name) as file:
             return js.load(
                 file,
                 symbols=symbols,
+                output_symbols=output_symbols,
                 weights=weights,
                 acceptor=acceptor,
                 side=side,
                 epsilon=epsilon or None,
                 labels=labels,
+                backoff=backoff,
             )
 
     return read
 
 
+@expand(read_any=any_reader)
+def reader(read_any: AnyReader) -> Reader:
+    """`any_reader`, for a command that takes no transducer."""
+    return lambda name: automaton(read_any(name), "this command")
+
+
+def automaton(machine: js.Automaton | js.Transducer, purpose: str) -> js.Automaton:
+    if isinstance(machine, js.Transducer):
+        raise ValueError(f"{purpose} takes one side of a transducer; pass --side input or --side output")
+    return machine
+
+
 @expand(read=reader)
 def open_machine(name: Machine, read: Reader) -> js.Automaton:
+    return read(name)
+
+
+@expand(read=any_reader)
+def open_any_machine(name: Machine, read: AnyReader) -> js.Automaton | js.Transducer:
     return read(name)
 
 
@@ -116,7 +144,7 @@ def open_corpus(corpus_name: Corpus, corpus_format: CorpusFormat = None) -> js.C
 
 
 def target(
-    machine: js.Automaton,
+    machine: js.Automaton | js.Transducer,
     symbol: Annotated[str | None, typer.Option(help="Count this symbol.")] = None,
     state: Annotated[int | None, typer.Option(help="Count the arcs taken into this state.")] = None,
     transition: Annotated[
@@ -128,7 +156,7 @@ def target(
         raise ValueError("a target is exactly one of --symbol, --state and --transition")
     if transition is None:
         return js.Symbol(symbol) if symbol is not None else js.State(state) if state is not None else None
-    source, end, label = transition
+    (source, end, label), machine = transition, automaton(machine, "a target")
     event = js.Transition(source, end, None if is_epsilon(label) and label not in machine.alphabet else label)
     if not event.mask(machine).any():
         raise ValueError(f"the machine has no arc from {source} to {end} that reads {label!r}")
@@ -142,4 +170,5 @@ def as_flags(message: str) -> str:
     message = message.replace("epsilon=['-1', '0']", "epsilon='-1' epsilon='0'").replace(
         "with symbols=", "with --symbols"
     )
-    return re.sub(r"\b(side|weights|epsilon|labels)=(?=')", r"--\1 ", message)
+    message = message.replace("remove_backoff(machine)", "jaxsemiring convert --remove-backoff")
+    return re.sub(r"\b(side|weights|epsilon|labels|backoff|unknown)=(?=')", r"--\1 ", message)

@@ -35,7 +35,7 @@ def check_output(output: Path | None, kind: type) -> None:
         files.format_for(output, kind)
 
 
-def deliver(value: js.Automaton | js.Corpus, output: Path | None, format: str | None = None) -> None:
+def deliver(value: js.Automaton | js.Transducer | js.Corpus, output: Path | None, format: str | None = None) -> None:
     """Save a machine or a corpus, or else print it, by default as JSON or text."""
     if output is not None and is_file(output):
         js.save(output, value, format=format)

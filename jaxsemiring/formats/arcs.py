@@ -1,6 +1,6 @@
 """What the formats of machines share: arcs on their way in from a file, and on their way out."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import jax
@@ -15,6 +15,7 @@ from jaxsemiring.events.labels import BACKOFF
 from jaxsemiring.semirings import elements
 from jaxsemiring.semirings.log import Log
 from jaxsemiring.strings.alphabet import EPSILON, Alphabet
+from jaxsemiring.transducers.transducer import SIDES, Machine, Transducer, project
 
 ByState = tuple[Any, Any]  # States, and the log-weight of each.
 
@@ -50,6 +51,17 @@ def without_padding(machine: Automaton, purpose: str, *, backoff: bool = False) 
     hosted = host.to_host(machine, purpose, backoff=backoff)
     arcs = hosted.source, hosted.target, hosted.label, hosted.weights
     return hosted.with_arcs(*jax.tree.map(lambda leaf: leaf[hosted.present], arcs))
+
+
+def sides_of(machine: Machine, purpose: str) -> list[HostMachine]:
+    """An automaton, or the two sides of a transducer, without padding. Back-off arcs stay."""
+    sides = [project(machine, side) for side in SIDES] if isinstance(machine, Transducer) else [machine]
+    return [without_padding(side, purpose, backoff=True) for side in sides]
+
+
+def label_names(symbols: Iterable[str], epsilon: str, backoff: str) -> dict[int, str]:
+    """How each label is spelt, given how the alphabet is."""
+    return {**dict(enumerate(symbols)), EPSILON: epsilon, BACKOFF.value: backoff}
 
 
 def in_logs(machine: HostMachine) -> HostMachine:

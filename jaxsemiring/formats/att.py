@@ -1,28 +1,60 @@
-"""AT&T text, as OpenFst, Kaldi, OpenGrm, MLRegTest, HFST and k2 write it."""
+"""AT&T text, as OpenFst, Kaldi, OpenGrm, MLRegTest, HFST and k2 write it.
+
+This reads it. `att_lines` takes a line apart, `symbols` says what labels mean, and `att_writing` writes.
+"""
 
 import array
-import re
-from collections.abc import Collection, Iterator
+import functools
+import itertools
+import operator
+from collections.abc import Callable, Collection
 from pathlib import Path
-from typing import Literal
+from typing import NamedTuple
 
 import numpy as np
 
-from jaxsemiring.atomic import replacing, write_atomically
 from jaxsemiring.automata.automaton import Automaton
+from jaxsemiring.automata.backoff.skeleton import BackoffError
+from jaxsemiring.automata.constructions.graphs import Floats, Ids
+from jaxsemiring.automata.literals import label_of
+from jaxsemiring.cautions import warn
 from jaxsemiring.errors import FormatError
-from jaxsemiring.formats.arcs import blocks, in_logs, largest_log, log_machine, printed, with_one_start, without_padding
-from jaxsemiring.formats.lines import Line, PathLike, Source, fields_of, is_natural
+from jaxsemiring.events.labels import BACKOFF
+from jaxsemiring.formats import att_writing
+from jaxsemiring.formats.arcs import ByState, largest_log, log_machine
+from jaxsemiring.formats.att_lines import Side, Weights, first_state, has_one_label, lines_of, log_weight
+from jaxsemiring.formats.lines import Line, PathLike, Source, is_natural, without_gz
+from jaxsemiring.formats.ngrams import looks_like_a_model
 from jaxsemiring.formats.record import Format, Match
-from jaxsemiring.formats.symbols import Labels, escaped, meanings, read_table, to_table
-from jaxsemiring.strings.alphabet import EPSILON
+from jaxsemiring.formats.symbols import KALDI_BACKOFF, Labels, Table, is_epsilon, meanings, read_table
+from jaxsemiring.strings.alphabet import EPSILON, Alphabet
+from jaxsemiring.transducers.transducer import Machine, joined
 
-Weights = Literal["cost", "score", "probability"]
-Side = Literal["input", "output"]
+_INPUT, _OUTPUT = 2, 3  # The fields of an arc's line.
 
-_NUMBER = re.compile(r"[+-]?(([0-9]+(\.[0-9]*)?|\.[0-9]+)(e[+-]?[0-9]+)?|inf|infinity|nan)", re.IGNORECASE)
-_OPENFST_DIGITS = 9
-_LAST_SPACE = ""  # As a field: a lone space after the last tab, which is a label or a stray blank.
+
+class _Text(NamedTuple):
+    """A file whose labels are still as they were spelt."""
+
+    file: Source
+    acceptor: bool
+    source: Ids
+    target: Ids
+    kind: Ids
+    """For each arc, an index into `kinds`."""
+    weights: Floats
+    initial: ByState
+    final: ByState
+    kinds: list[Line]
+    """The first line with each label, or with each pair of them if both sides are read."""
+
+    def machine(self, label: Ids, alphabet: Alphabet) -> Automaton:
+        """Given the label of each kind."""
+        return log_machine(self.source, self.target, label[self.kind], self.weights, self.initial, self.final, alphabet)
+
+    def line_of(self, arc: int) -> Line:
+        arcs = (line for line in lines_of(self.file, self.acceptor) if len(line.fields) > 2)
+        return next(itertools.islice(arcs, arc, None))
 
 
 def _recognise(source: Source) -> Match:
@@ -32,202 +64,146 @@ def _recognise(source: Source) -> Match:
 def _read(
     source: Source,
     symbols: PathLike | None = None,
+    output_symbols: PathLike | None = None,
     weights: Weights = "cost",
     acceptor: bool | None = None,
     side: Side | None = None,
     epsilon: str | Collection[str] | None = None,
     labels: Labels | None = None,
-) -> Automaton:
+    backoff: str | None = None,
+) -> Machine:
     """See `load`."""
-    beside = None if source.path is None else source.path.with_suffix(".syms")
+    if backoff and side == "both":
+        raise ValueError(
+            "a transducer has no back-off arcs; drop side='both', and compose takes the automaton as it is"
+        )
+    beside = None if source.path is None else Path(without_gz(source.path)).with_suffix(".syms")
     if symbols is None and beside is not None and beside.is_file():
         symbols = beside
     table = None if symbols is None else read_table(symbols)
-    if table is None and labels == "ids":
+    tables = {_INPUT: table, _OUTPUT: table if output_symbols is None else read_table(output_symbols)}
+    if tables[_OUTPUT] is None and labels == "ids":
         raise FormatError(f"{source.name} has no symbol table in which to look up ids; name one with symbols=")
     if acceptor is None:
-        acceptor = _has_one_label(source, table, weights, side)
+        acceptor = has_one_label(source, table, weights, side)
+
+    # Kaldi marks a back-off arc on one side only, so finding them takes both.
+    fields = [_INPUT, _OUTPUT] if side == "both" or backoff else [_OUTPUT if side == "output" else _INPUT]
+    text = _parsed(source, weights, acceptor, fields, must_agree=side is None and not backoff, table=table)
+
+    @functools.cache
+    def is_ours() -> bool:
+        return symbols is not None and Path(symbols) == beside and att_writing.is_as_saved(source)
+
+    def side_of(field: int) -> tuple[Ids, Alphabet]:
+        """The label of each kind of arc on one side, and that side's alphabet."""
+        spelt = [line.fields[_INPUT if acceptor else field] for line in text.kinds]
+        first_lines = dict[str, Line]()
+        for label, line in zip(spelt, text.kinds, strict=True):
+            first_lines.setdefault(label, line)
+        reading = labels or ("names" if _could_be_ids(first_lines, tables[field]) and is_ours() else None)
+        silent = [epsilon] if isinstance(epsilon, str) else epsilon
+        symbol_of, alphabet = meanings(first_lines, tables[field], silent, reading, weights == "score", backoff or None)
+        return np.array([label_of(symbol_of[label], alphabet) for label in spelt], np.int32), alphabet
+
+    sides = list(map(side_of, fields))
+    if side == "both":
+        return joined(*itertools.starmap(text.machine, sides))
+    if backoff:
+        return _with_backoff(text, sides, side, backoff, table)
+    label, alphabet = sides[0]
+    if backoff is None:
+        _warn_of_backoff(text, label, alphabet, epsilon is not None, is_ours)
+    return text.machine(label, alphabet)
+
+
+def _parsed(
+    source: Source, weights: Weights, acceptor: bool, fields: list[int], must_agree: bool, table: Table | None
+) -> _Text:
+    """Arcs are of one kind if they are alike in these fields."""
+    wanted = operator.itemgetter(*([_INPUT] if acceptor else fields))
     arcs, logs, final, start = array.array("i"), array.array("d"), dict[int, float](), None
-    ids, first_lines, largest = dict[str, int](), dict[str, Line](), largest_log()
-    for line in source.lines(split=_fields):
-        if line.fields[-1] == _LAST_SPACE:
-            completes_an_arc = len(line.fields) == (3 if acceptor else 4)
-            line.fields[-1:] = [" "] if completes_an_arc else []
-        state = _first_state(line)
+    ids, kinds, largest = dict[str | tuple[str, ...], int](), list[Line](), largest_log()
+    for line in lines_of(source, acceptor):
+        state = first_state(line)
         start = state if start is None else start
         if len(line.fields) <= 2:
-            final[state] = _log_weight(line, 1, weights, largest)
+            final[state] = log_weight(line, 1, weights, largest)
             continue
-        target, label = line.state(line.fields[1]), _label(line, acceptor, side)
-        if label not in ids:
-            ids[label], first_lines[label] = len(ids), line
-        arcs.extend((state, target, ids[label]))
-        logs.append(_log_weight(line, 3 if acceptor else 4, weights, largest))
+        target = line.state(line.fields[1])
+        if len(line.fields) == (5 if acceptor else 3):
+            labelled = "one label" if acceptor else "two labels"
+            raise line.error(f"{len(line.fields)} fields, in a file whose arcs have {labelled}")
+        if must_agree and not acceptor and line.fields[_INPUT] != line.fields[_OUTPUT]:
+            raise _differing(line, may_back_off=_is_kaldis_backoff(line.fields[_INPUT], table))
+        if (kind := ids.setdefault(wanted(line.fields), len(ids))) == len(kinds):
+            kinds.append(line)
+        arcs.extend((state, target, kind))
+        logs.append(log_weight(line, 3 if acceptor else 4, weights, largest))
     if start is None:
         raise FormatError(f"{source.name} has no lines, so it has no start state")
-
-    names = set() if table is None else set(table.values())
-    is_doubtful = labels is None and names.issuperset(ids) and all(map(is_natural, ids))
-    if is_doubtful and symbols is not None and Path(symbols) == beside and _is_as_saved(source):
-        labels = "names"
-    epsilon = [epsilon] if isinstance(epsilon, str) else epsilon
-    symbol_of, alphabet = meanings(first_lines, table, epsilon, labels, from_k2=weights == "score")
-    indices = np.array([EPSILON if (symbol := symbol_of[label]) is None else alphabet.ids[symbol] for label in ids])
     sources, targets, met = np.asarray(arcs).reshape(-1, 3).T
     ends = ([start], [0.0]), (list(final), list(final.values()))
-    return log_machine(sources, targets, indices[met], np.asarray(logs), *ends, alphabet)
+    return _Text(source, acceptor, sources, targets, met, np.asarray(logs), *ends, kinds)
 
 
-def _fields(row: str) -> list[str]:
-    """A lone space after a tab is a label, where one can stand: OpenFst and foma print it as it is."""
-    if "\t " not in row:
-        return fields_of(row)
-    fields: list[str] = []
-    columns = row.split("\t")
-    for place, column in enumerate(columns, 1):
-        is_for_a_label = len(fields) in (2, 3) and is_natural(fields[1])
-        is_last = place == len(columns)
-        if is_last and fields[2:] == [" "] and column and not column.strip(" "):
-            fields.append(" ")  # The label once more, whatever blanks follow it.
-        elif is_for_a_label and column == " ":
-            fields.append(_LAST_SPACE if is_last else " ")
-        else:
-            fields += fields_of(column)
-    return fields
-
-
-def _is_as_saved(source: Source) -> bool:
-    """Whether every line is spelt as `_write` spells it, which gives labels by name.
-
-    OpenFst leaves out a cost of 0, gives a whole one no decimal point, and gives most others more digits.
-    """
-    for row in source.rows():
-        *fields, cost = row.removesuffix("\n").split("\t")
-        is_arc = len(fields) == 4 and fields[2] == fields[3]
-        if not (is_arc or len(fields) == 1) or not _is_cost_as_saved(cost):
-            return False
-    return True
-
-
-def _is_cost_as_saved(cost: str) -> bool:
-    if not _NUMBER.fullmatch(cost):
-        return False
-    digits = re.sub(r"e.*|\D", "", cost).lstrip("0")
-    with np.errstate(over="ignore"):
-        weight = np.array([-float(cost)], np.float64 if len(digits) > _OPENFST_DIGITS else np.float32)
-    return _costs(weight) == [cost]
-
-
-def _first_state(line: Line) -> int:
-    if line.fields[0] == "--":
-        raise line.error("a second machine begins here; put each in a file of its own")
-    if len(line.fields) > 5:
-        raise line.error(f"{len(line.fields)} fields, where an arc has at most five: from, to, input, output, weight")
-    return line.state(line.fields[0])
-
-
-def _has_one_label(source: Source, table: dict[int, str] | None, weights: Weights, side: Side | None) -> bool:
-    """Whether a fourth field is a weight, and not a second label. The whole file decides, unless one line can."""
-    pairs: dict[tuple[str, str], Line] = {}
-    ends_in_a_space = False
-    for line in source.lines(split=_fields):
-        _first_state(line)
-        if line.fields[-1] == _LAST_SPACE:  # Other lines must say what it is.
-            ends_in_a_space |= len(line.fields) == 4
-            continue
-        if len(line.fields) in (3, 5):
-            return len(line.fields) == 3
-        if len(line.fields) == 4 and (pair := (line.fields[2], line.fields[3])) not in pairs:
-            pairs[pair] = line
-            if pair[0] == pair[1] and not _NUMBER.fullmatch(pair[1]):
-                return False
-            if pair[0] != pair[1] and side is None and "." in pair[1] and _NUMBER.fullmatch(pair[1]):
-                return True
-    if not pairs:
-        return side is None or not ends_in_a_space
-    if not all(_NUMBER.fullmatch(fourth.partition(",")[0]) for _, fourth in pairs):
-        return False
-    repeated = all(third == fourth for third, fourth in pairs)
-    if repeated and (len(pairs) != 1 or ("0", "0") in pairs):
-        return False
-    if weights == "score" or not all(is_natural(fourth) for _, fourth in pairs):  # k2 never leaves out a score.
-        return True
-    if side is not None:
-        return False
-    could_be_names = table is not None and {fourth for _, fourth in pairs} <= set(table.values())
-    if not could_be_names and not all(is_natural(third) for third, _ in pairs):
-        return True
-    raise next(iter(pairs.values())).error(
-        "the fourth field may be a weight or a second label; pass acceptor=True for a weight, or acceptor=False"
+def _is_kaldis_backoff(label: str, table: Table | None) -> bool:
+    return label == KALDI_BACKOFF or (
+        table is not None and is_natural(label) and table.get(int(label)) == KALDI_BACKOFF
     )
 
 
-def _label(line: Line, acceptor: bool, side: Side | None) -> str:
-    if len(line.fields) == (5 if acceptor else 3):
-        raise line.error(
-            f"{len(line.fields)} fields, in a file whose arcs have {'one label' if acceptor else 'two labels'}"
+def _differing(line: Line, may_back_off: bool = False) -> ValueError:
+    first, second = line.fields[_INPUT : _OUTPUT + 1]
+    advice = "pass side='input' or side='output' for one of them, or side='both' for a transducer"
+    hint = f". If this is a back-off arc, pass backoff={KALDI_BACKOFF!r} instead" * may_back_off
+    return line.error(f"the labels {first!r:.40} and {second!r:.40} differ; {advice}{hint}")
+
+
+def _could_be_ids(labels: Collection[str], table: Table | None) -> bool:
+    """Whether every label is a name in the table, and yet a number."""
+    return table is not None and all(map(is_natural, labels)) and set(table.values()).issuperset(labels)
+
+
+def _with_backoff(
+    text: _Text, sides: list[tuple[Ids, Alphabet]], side: Side | None, backoff: str, table: Table | None
+) -> Automaton:
+    """An arc backs off if the side that is kept says so, or if that has epsilon and the other side says so."""
+    (kept, alphabet), (other, _) = reversed(sides) if side == "output" else sides
+    label = np.where((kept == EPSILON) & (other == BACKOFF.value), other, kept)
+    if side is None and not text.acceptor:
+        is_marked = (label == BACKOFF.value) & (kept < 0) & (other < 0)
+        for line in itertools.compress(text.kinds, ~is_marked):
+            if line.fields[_INPUT] != line.fields[_OUTPUT]:
+                raise _differing(line)
+    if BACKOFF.value not in label and not (is_epsilon(backoff) or (table is not None and backoff in table.values())):
+        raise FormatError(
+            f"{text.file.name} has no label {backoff!r:.40}; name that of its back-off arcs, which is "
+            f"backoff={KALDI_BACKOFF!r} in Kaldi and backoff='<eps>' in OpenGrm, or give its table with symbols="
         )
-    if acceptor:
-        return line.fields[2]
-    first, second = line.fields[2:4]
-    if first != second and side is None:
-        raise line.error(f"the labels {first!r:.40} and {second!r:.40} differ; pass side='input' or side='output'")
-    return second if side == "output" else first
+    try:
+        return text.machine(label, alphabet)
+    except BackoffError as error:
+        raise text.line_of(error.arc).error(error.fault) from None
 
 
-def _log_weight(line: Line, column: int, weights: Weights, largest: float) -> float:
-    if column >= len(line.fields):
-        return 0.0
-    field = line.fields[column]
-    value = line.log_of(field) if weights == "probability" else line.weight(field)
-    value = 0.0 - value if weights == "cost" else value
-    if not value < largest:
-        raise line.error(f"the {weights} {field:.40} is NaN, or stands for an infinite probability")
-    return value if value > -largest else -np.inf
+def _warn_of_backoff(
+    text: _Text, label: Ids, alphabet: Alphabet, names_epsilon: bool, is_ours: Callable[[], bool]
+) -> None:
+    """Read as anything else, back-off arcs give a model the wrong probabilities."""
+    suspects = {} if names_epsilon else {"<eps>": EPSILON}
+    if KALDI_BACKOFF in alphabet.ids:
+        suspects[KALDI_BACKOFF] = alphabet.ids[KALDI_BACKOFF]
+    for spelling, suspect in suspects.items():
+        if suspect in label and looks_like_a_model(text.source, text.target, label[text.kind], suspect):
+            if suspect == EPSILON and is_ours():  # `save` marks true back-off arcs otherwise.
+                continue
+            warn(
+                f"{text.file.name} looks like an n-gram model, but its back-off arcs are read as "
+                f"{'epsilons' if suspect == EPSILON else 'a symbol'}, which gives other probabilities; "
+                f"pass backoff={spelling!r} for the model's own, or backoff='' to confirm"
+            )
 
 
-def _save(path: Path, machine: Automaton) -> None:
-    """The machine, and its table as NAME.syms."""
-    beside, names = path.with_suffix(".syms"), ["<eps>", *map(escaped, machine.alphabet)]
-    if beside == path:
-        raise ValueError(f"{path} is the name of the machine's symbol table; end the machine's own in .att")
-    with replacing(path) as file:
-        file.writelines(map(str.encode, _write(machine)))
-        file.flush()  # The table is not replaced until the machine is known to fit on the disk.
-        if path.is_file() or not path.exists():
-            table = "".join(to_table(names))
-            _require_unshared(beside, table, path)
-            write_atomically(beside, table)
-
-
-def _require_unshared(beside: Path, table: str, path: Path) -> None:
-    """Another table would change the meaning of any other file that is read with this one."""
-    if beside.is_file() and not path.exists() and beside.read_bytes().split() != table.encode().split():
-        for other in beside.parent.iterdir():
-            if other != beside and other.stem == beside.stem and other.suffix not in (".json", ".jsonl", ".npz"):
-                raise ValueError(f"{beside} may be the symbol table of {other}, and would change; choose another name")
-
-
-def _write(machine: Automaton) -> Iterator[str]:
-    """Costs, with each label by name and twice, as `fstprint` writes an acceptor."""
-    m, start = with_one_start(in_logs(without_padding(machine, "save")))
-    if np.any(m.weights == np.inf) or np.any(m.final == np.inf):
-        raise ValueError("AT&T text cannot hold an infinite weight; save the machine as .json")
-    names, listed = [*map(escaped, m.alphabet), "<eps>"], m.final > -np.inf
-    listed[-1] |= m.num_states - 1 not in (start, m.source.max(initial=0), m.target.max(initial=0))
-    if start not in m.source[:1]:  # The first line names the start.
-        yield f"{start}\t{_costs(m.final[[start]])[0]}\n"
-        listed[start] = False
-    for source, target, label, weights in blocks(m.source, m.target, m.label, m.weights):
-        arcs = zip(source.tolist(), target.tolist(), label.tolist(), _costs(weights), strict=True)
-        yield "".join(f"{q}\t{r}\t{names[a]}\t{names[a]}\t{cost}\n" for q, r, a, cost in arcs)
-    for states, weights in blocks(np.flatnonzero(listed), m.final[listed]):
-        yield "".join(f"{state}\t{cost}\n" for state, cost in zip(states.tolist(), _costs(weights), strict=True))
-
-
-def _costs(log_weights: np.ndarray) -> list[str]:
-    return ["Infinity" if cost == "inf" else cost for cost in printed(0 - log_weights)]
-
-
-_KEYWORDS = ("symbols", "weights", "acceptor", "side", "epsilon", "labels")
-FORMAT = Format("att", Automaton, (".att", ".txt"), _recognise, _read, _write, _save, _KEYWORDS)
+_KEYWORDS = ("symbols", "output_symbols", "weights", "acceptor", "side", "epsilon", "labels", "backoff")
+FORMAT = Format("att", Machine, (".att", ".txt"), _recognise, _read, att_writing.write, att_writing.save, _KEYWORDS)

@@ -13,16 +13,17 @@ import jax
 import numpy as np
 
 from jaxsemiring.atomic import write_atomically
-from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.automata.constructions import algebra, host
 from jaxsemiring.automata.constructions.graphs import Ids
 from jaxsemiring.errors import TooLargeError
-from jaxsemiring.formats.arcs import without_padding
+from jaxsemiring.events.labels import BACKOFF
+from jaxsemiring.formats.arcs import label_names, sides_of
 from jaxsemiring.formats.record import Format
 from jaxsemiring.numerics.staging import is_concrete
 from jaxsemiring.semirings import elements
 from jaxsemiring.semirings.base import Law, Semiring
 from jaxsemiring.semirings.elements import Element
+from jaxsemiring.transducers.transducer import Machine
 
 PICTURES = ("svg", "png", "pdf")
 MAX_DRAWN = 100_000
@@ -35,28 +36,33 @@ def has_graphviz() -> bool:
     return shutil.which("dot") is not None
 
 
-def to_dot(machine: Automaton) -> Iterator[str]:
-    """States are circles, doubled if final. Arcs between the same two states share an arrow.
+def to_dot(machine: Machine) -> Iterator[str]:
+    """States are circles, doubled if final. Arcs between the same two states share an arrow. Back-off is dashed.
 
     Weights are probabilities if the semiring has them. Weights of one are left out, as are states that nothing uses.
     """
     _require_size(machine, MAX_DRAWN)
-    m = without_padding(machine, "draw")
-    s, nonzero = m.semiring, host.nonzero(m)
+    sides = sides_of(machine, "draw")
+    m, s, nonzero = sides[0], machine.semiring, host.nonzero(sides[0])
     yield 'digraph {\n  rankdir=LR\n  node [shape=circle, fontname="sans-serif"]\n  edge [fontname="sans-serif"]\n'
     for state, weight in _weights(s, m.initial, np.flatnonzero(nonzero.initial)):
         yield f"  start{state} [shape=point]\n  start{state} -> {state} [label={_quoted([weight])}]\n"
-    for state, weight in _weights(s, m.final, np.flatnonzero(nonzero.final)):
+    for state, weight in _weights(s, m.final, np.flatnonzero(nonzero.final if m.stops is None else m.stops)):
         yield f"  {state} [shape=doublecircle, label={_quoted([f'{state}', weight])}]\n"
-    arrows, names = collections.defaultdict(list), [*map(_shown, m.alphabet), "ε"]
+    names = [
+        label_names((_shown(symbol, len(sides) > 1) for symbol in side.alphabet), "ε", "back-off") for side in sides
+    ]
+    arrows = collections.defaultdict(list)
     for arc, weight in _weights(s, m.weights, np.arange(len(m.label))):
-        arrows[m.source[arc], m.target[arc]].append(names[m.label[arc]] + (weight and f" / {weight}"))
-    for (source, target), texts in arrows.items():
-        yield f"  {source} -> {target} [label={_quoted(texts)}]\n"
+        label = ":".join(name[side.label[arc]] for name, side in zip(names, sides, strict=True))
+        style = ", style=dashed" if m.label[arc] == BACKOFF.value else ""
+        arrows[m.source[arc], m.target[arc], style].append(label + (weight and f" / {weight}"))
+    for (source, target, style), texts in arrows.items():
+        yield f"  {source} -> {target} [label={_quoted(texts)}{style}]\n"
     yield "}\n"
 
 
-def picture(machine: Automaton, kind: str, seconds: int = _SECONDS) -> bytes:
+def picture(machine: Machine, kind: str, seconds: int = _SECONDS) -> bytes:
     """An svg, png or pdf file, laid out by Graphviz's `dot`."""
     _require_size(machine, MAX_LAID_OUT)
     if not has_graphviz():
@@ -72,7 +78,7 @@ def picture(machine: Automaton, kind: str, seconds: int = _SECONDS) -> bytes:
         raise ValueError(f"dot failed: {error.stderr.decode(errors='replace').strip():.300}") from None
 
 
-def preview(machine: Automaton) -> str | None:
+def preview(machine: Machine) -> str | None:
     """SVG for a notebook, or None where the `repr` serves better."""
     if not is_concrete(machine) or np.ndim(machine.source) != 1 or _size(machine) > _MOST_IN_A_NOTEBOOK:
         return None
@@ -87,11 +93,11 @@ def from_log(log: float, digits: int = 7) -> str:
     return f"exp({log:.{digits}g})" if 700 < abs(log) < math.inf else f"{math.exp(log):.{digits}g}"
 
 
-def _size(machine: Automaton) -> int:
+def _size(machine: Machine) -> int:
     return max(machine.num_states, int(np.sum(np.asarray(machine.present))))
 
 
-def _require_size(machine: Automaton, most: int) -> None:
+def _require_size(machine: Machine, most: int) -> None:
     if _size(machine) > most:
         way_out = "draw a part of it" if most == MAX_DRAWN else "save the drawing as .dot"
         raise TooLargeError(f"the machine is past the limit of {most:,} states or arcs for this; {way_out}")
@@ -108,9 +114,10 @@ def _weights(s: Semiring, vector: Element, places: Ids) -> Iterator[tuple[int, s
     return zip(places.tolist(), texts, strict=True)
 
 
-def _shown(symbol: str) -> str:
-    """In quotes if it could not be seen, or could be taken for epsilon."""
-    return symbol if symbol.isprintable() and symbol == symbol.strip() and symbol not in ("", "ε") else repr(symbol)
+def _shown(symbol: str, is_paired: bool) -> str:
+    """In quotes if it could not be seen, or could be taken for epsilon or for a pair of symbols."""
+    is_plain = symbol.isprintable() and symbol == symbol.strip() and symbol not in ("", "ε")
+    return symbol if is_plain and not (is_paired and ":" in symbol) else repr(symbol)
 
 
 def _quoted(lines: list[str]) -> str:
@@ -118,11 +125,11 @@ def _quoted(lines: list[str]) -> str:
     return '"' + "\\n".join(html.escape(line.replace("\\", "\\\\")) for line in lines if line) + '"'
 
 
-def _save_picture(kind: str, path: Path, machine: Automaton) -> None:
+def _save_picture(kind: str, path: Path, machine: Machine) -> None:
     write_atomically(path, picture(machine, kind))
 
 
 FORMATS = (
-    Format("dot", Automaton, (".dot",), write=to_dot),
-    *(Format(kind, Automaton, (f".{kind}",), save=functools.partial(_save_picture, kind)) for kind in PICTURES),
+    Format("dot", Machine, (".dot",), write=to_dot),
+    *(Format(kind, Machine, (f".{kind}",), save=functools.partial(_save_picture, kind)) for kind in PICTURES),
 )

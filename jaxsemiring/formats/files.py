@@ -22,13 +22,14 @@ from jaxsemiring.formats import (
     pautomac_strings,
     text,
 )
-from jaxsemiring.formats.att import Side, Weights
+from jaxsemiring.formats.att_lines import Side, Weights
 from jaxsemiring.formats.lines import PathLike, Readable, Source, without_gz
 from jaxsemiring.formats.record import Format, Match
 from jaxsemiring.formats.symbols import Labels
 from jaxsemiring.numerics.staging import is_concrete
 from jaxsemiring.strings.alphabet import Alphabet
 from jaxsemiring.strings.corpus import Corpus
+from jaxsemiring.transducers.transducer import Machine, Transducer
 
 # The first of each kind is for a name without a suffix. Of two that fit a name or a content, the earlier is taken.
 FORMATS = (
@@ -51,21 +52,27 @@ def load(
     side: Side | None = None,
     epsilon: str | Collection[str] | None = None,
     labels: Labels | None = None,
-) -> Automaton:
+    backoff: str | None = None,
+    output_symbols: PathLike | None = None,
+) -> Any:
     """Read a machine from JSON, AT&T text, ARPA or a PAutomaC model, as the content shows. Takes linear time.
 
     Args:
-        path: A path, or a file that is open for reading bytes. The keywords are for AT&T text.
+        path: A path, or a file that is open for reading bytes. It may be gzipped. The keywords are for AT&T text,
+            and `side` is for JSON too.
         symbols: A table of `name id` lines. By default NAME.syms beside the file, if there is one.
         weights: Whether numbers are costs (-ln p), scores (+ln p, as in k2) or plain probabilities.
         acceptor: Whether arcs have one label and not two, for a file that can be read either way.
-        side: Which label to keep, if the two differ.
+        side: Which label to keep if the two differ: "input", "output", or "both" for a transducer.
         epsilon: The label or labels that are epsilon, in place of the customary ones. "" means that none is.
         labels: Whether labels are the table's "names" or its "ids". If they can be either, they are read as names,
             with a warning.
+        backoff: The label of back-off arcs: "#0" for Kaldi, and "<eps>" for OpenGrm. "" means that there are none.
+        output_symbols: A table for the output labels, if they have one of their own.
 
     Returns:
-        The machine, with the file's state numbers and order of arcs. It is over `Log` unless the file is JSON.
+        An `Automaton`, or a `Transducer` if `side` is "both" or the file is JSON that holds one. It has the file's
+        state numbers and order of arcs, and is over `Log` unless the file is JSON.
 
     Raises:
         FormatError: The file is malformed, or needs a keyword that the message names.
@@ -75,7 +82,9 @@ def load(
     _require_among("side", side, (None, *typing.get_args(Side)))
     _require_among("labels", labels, (None, *typing.get_args(Labels)))
     options = {"symbols": symbols, "acceptor": acceptor, "side": side, "epsilon": epsilon, "labels": labels}
-    options["weights"] = None if weights == "cost" else weights
+    if not isinstance(backoff, str | None):
+        raise ValueError(f"backoff is a label as the file spells it, such as '#0', not {backoff!r:.40}")
+    options |= {"weights": None if weights == "cost" else weights, "backoff": backoff, "output_symbols": output_symbols}
     given = {keyword: value for keyword, value in options.items() if value is not None}
 
     source = Source.read(path)
@@ -149,20 +158,20 @@ def _read(format: Format, source: Source, *arguments: Any, **keywords: Any) -> A
     return format.read(source, *arguments, **keywords)
 
 
-def save(path: PathLike, value: Automaton | Corpus, *, format: str | None = None) -> None:
+def save(path: PathLike, value: Machine | Corpus, *, format: str | None = None) -> None:
     """Write a machine or a corpus in the format that the name's ending shows. A failure leaves the file as it was.
 
     Args:
-        path: For a machine `.json`, AT&T text (`.att`, `.txt`) with its table in NAME.syms, `*pautomac_model.txt`, or
-            a drawing (`.dot`, `.svg`, `.png`, `.pdf`). For a corpus `.txt`, `.tok`, `.jsonl`, `.npz`, `.train`,
-            `.test` or `.abbadingo`. A name without a suffix gets JSON or text.
-        value: One machine or corpus. Only `.npz` holds a batch of corpora.
+        path: For a machine `.json`, AT&T text (`.att`, `.txt`) with its table in NAME.syms, `.arpa`, `.arpa.gz`,
+            `*pautomac_model.txt`, or a drawing (`.dot`, `.svg`, `.png`, `.pdf`). For a corpus `.txt`, `.tok`,
+            `.jsonl`, `.npz`, `.train`, `.test` or `.abbadingo`. A name without a suffix gets JSON or text.
+        value: One automaton, transducer or corpus. Only `.npz` holds a batch of corpora.
         format: The format's name, such as "att" or "jsonl", in place of what the ending shows.
 
     Raises:
         ValueError: The name shows no format, the format cannot hold the value, or the value is traced.
     """
-    if not isinstance(path, str | os.PathLike) or not isinstance(value, Automaton | Corpus):
+    if not isinstance(path, str | os.PathLike) or not isinstance(value, Machine | Corpus):
         raise ValueError(f"save takes a path and then a machine or a corpus, not {path!r:.60} and {value!r:.60}")
     if not is_concrete(value):
         raise ValueError("save cannot run under jit, vmap or grad; call it on the result")
@@ -174,7 +183,7 @@ def save(path: PathLike, value: Automaton | Corpus, *, format: str | None = None
         write_atomically(path, as_text(value, format))
 
 
-def as_text(value: Automaton | Corpus, format: str) -> Iterator[str]:
+def as_text(value: Machine | Corpus, format: str) -> Iterator[str]:
     """The pieces of the file that holds a machine or a corpus."""
     formats = formats_of(type(value))
     writers = {name: each.write for name, each in formats.items() if each.write is not None}
@@ -212,7 +221,7 @@ def _named_format(path: PathLike, kind: type) -> Format | None:
 
 
 def _noun(kind: type) -> str:
-    return "corpus" if issubclass(kind, Corpus) else "machine"
+    return "corpus" if issubclass(kind, Corpus) else "transducer" if issubclass(kind, Transducer) else "machine"
 
 
 def _require_among(keyword: str, value: Any, choices: tuple[str | None, ...]) -> None:

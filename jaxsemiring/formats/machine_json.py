@@ -11,7 +11,9 @@ import numpy as np
 from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.automata.constructions import algebra
 from jaxsemiring.errors import FormatError, TooLargeError
-from jaxsemiring.formats.arcs import blocks, printed, without_padding
+from jaxsemiring.events.labels import BACKOFF
+from jaxsemiring.formats.arcs import blocks, label_names, printed, sides_of
+from jaxsemiring.formats.att_lines import Side
 from jaxsemiring.formats.json_text import COMMENTS, parse
 from jaxsemiring.formats.lines import Source, is_natural
 from jaxsemiring.formats.record import Format, Match
@@ -27,15 +29,23 @@ from jaxsemiring.semirings.product import Product
 from jaxsemiring.semirings.real import Real
 from jaxsemiring.semirings.tropical import Tropical
 from jaxsemiring.semirings.viterbi import Viterbi
+from jaxsemiring.transducers.transducer import Machine, Transducer, project
 
-VERSION = 1
+VERSION = 2
+"""Version 2 added transducers and back-off arcs. A machine that needs neither is still written as version 1."""
 MAX_JSON_BYTES = 1 << 27  # Parsed, JSON takes up to 25 times its size.
 
-_KEYS = ("version", "semiring", "num_states", "alphabet", "initial", "final", "arcs")
+_BACKOFF = {"backoff": True}
+_ALPHABETS = {Automaton: ("alphabet",), Transducer: ("input_alphabet", "output_alphabet")}
+_ARC_FORMS = {
+    Automaton: '[from, to, "symbol" or null or {"backoff": true}, weight]',
+    Transducer: '[from, to, "input" or null, "output" or null, weight]',
+}
 _SEMIRINGS: dict[str, Any] = {
     kind.__name__: kind for kind in (Real, Log, Tropical, Viterbi, Boolean, Expectation, Product, Marginal, KBest)
 }
 _ARGUMENTS = {"Product": ("first", "second"), "Marginal": ("base", "order", "method"), "KBest": ("k",)}
+_SYMBOLS = (str, type(None))
 _INFINITIES = {"inf": math.inf, "-inf": -math.inf}
 
 
@@ -43,14 +53,17 @@ def _recognise(source: Source) -> Match:
     return Match.of(source.begins(COMMENTS + rb"[{\[]"))
 
 
-def _read(source: Source) -> Automaton:
+def _read(source: Source, side: Side | None = None) -> Machine:
     _require_size(len(source.data), source.name)
     document = parse("".join(source.rows()), source.name, has_weights=True)
     try:
-        return _machine(document)
+        machine = _machine(document)
     except (ValueError, OverflowError, RecursionError) as error:
         kind = TooLargeError if isinstance(error, TooLargeError) else FormatError
         raise kind(f"{source.name}: {error}") from None
+    if isinstance(machine, Transducer):
+        return machine if side is None or side == "both" else project(machine, side)
+    return Transducer.identity(machine) if side == "both" else machine
 
 
 def _require_size(size: int, name: str) -> None:
@@ -58,32 +71,59 @@ def _require_size(size: int, name: str) -> None:
         raise TooLargeError(f"{name} is past the limit of {MAX_JSON_BYTES:,} bytes of JSON; use AT&T text")
 
 
-def _machine(document: Any) -> Automaton:
+def _machine(document: Any) -> Machine:
+    kind = _kind(document)
+    s, size = _semiring(document.get("semiring", "Real")), document.get("num_states")
+    _require(size is None or type(size) is int, '"num_states" is a whole number', size)
+    alphabets = {key: document.get(key) for key in _ALPHABETS[kind]}
+    for key, alphabet in alphabets.items():
+        named = alphabet is None or (type(alphabet) is list and all(type(symbol) is str for symbol in alphabet))
+        _require(named, f'"{key}" is a list of symbols in quotes', alphabet)
+    weight, arcs, width = _weight_reader(s.template()), document["arcs"], 3 + len(alphabets)
+    for index, arc in enumerate(arcs):
+        fits = type(arc) is list and len(arc) == width and type(arc[0]) is type(arc[1]) is int
+        if fits and kind is Automaton and arc[2] == _BACKOFF:
+            arc[2] = BACKOFF
+        elif not (fits and type(arc[2]) in _SYMBOLS and type(arc[-2]) in _SYMBOLS):
+            _require(False, f"arc {index} should be {_ARC_FORMS[kind]}", arc)
+        arc[-1] = weight(arc[-1])
+    initial, final = ({_state(key): weight(v) for key, v in document[part].items()} for part in ("initial", "final"))
+    machine = kind.from_arcs(arcs, initial, final, semiring=s, num_states=size, **alphabets)
+    if (version := _version_for(machine)) > document.get("version", VERSION):
+        raise ValueError(f'a transducer or a back-off arc needs "version": {version}')
+    return machine
+
+
+def _kind(document: Any) -> Any:
+    """Whether a document holds an `Automaton` or a `Transducer`, once its version and keys have been checked."""
     _require(isinstance(document, dict), 'a machine is an object with "initial", "final" and "arcs"', document)
     _require(type(version := document.get("version", 1)) is int, '"version" is a whole number', version)
-    if version != VERSION:
-        raise ValueError(f"this is version {version!r:.20} of the format, not {VERSION}; upgrade jaxsemiring")
+    if not 1 <= version <= VERSION:
+        raise ValueError(f"this is version {version!r:.20} of the format, not 1 to {VERSION}; upgrade jaxsemiring")
+    arcs = document.get("arcs")
+    has_two_labels = type(arcs) is list and any(type(arc) is list and len(arc) == 5 for arc in arcs[:1])
+    kind = Transducer if has_two_labels or document.keys() & _ALPHABETS[Transducer] else Automaton
+    keys = ("version", "semiring", "num_states", *_ALPHABETS[kind], "initial", "final", "arcs")
     for key in document:
-        _require(key in _KEYS, f"a machine's keys are {', '.join(_KEYS)}", key)
-    for key, kind, form in (("initial", dict, "an object"), ("final", dict, "an object"), ("arcs", list, "a list")):
-        _require(isinstance(document.get(key), kind), f'"{key}" must be there, and be {form}', document.get(key))
-    s, alphabet, size = _semiring(document.get("semiring", "Real")), *map(document.get, ("alphabet", "num_states"))
-    named = alphabet is None or (type(alphabet) is list and all(type(symbol) is str for symbol in alphabet))
-    _require(named, '"alphabet" is a list of symbols in quotes', alphabet)
-    _require(size is None or type(size) is int, '"num_states" is a whole number', size)
-    weight, arcs = _weight_reader(s.template()), document["arcs"]
-    for index, arc in enumerate(arcs):
-        fits = type(arc) is list and len(arc) == 4 and type(arc[0]) is type(arc[1]) is int
-        if not (fits and (arc[2] is None or type(arc[2]) is str)):
-            _require(False, f'arc {index} should be [from, to, "symbol" or null, weight]', arc)
-        arc[3] = weight(arc[3])
-    initial, final = ({_state(key): weight(v) for key, v in document[part].items()} for part in ("initial", "final"))
-    return Automaton.from_arcs(arcs, initial, final, semiring=s, alphabet=alphabet, num_states=size)
+        _require(
+            key in keys, f"{'a machine' if kind is Automaton else 'a transducer'}'s keys are {', '.join(keys)}", key
+        )
+    for key, container, form in (
+        ("initial", dict, "an object"),
+        ("final", dict, "an object"),
+        ("arcs", list, "a list"),
+    ):
+        _require(isinstance(document.get(key), container), f'"{key}" must be there, and be {form}', document.get(key))
+    return kind
+
+
+def _version_for(machine: Machine) -> int:
+    return 2 if isinstance(machine, Transducer) or machine.has_backoff else 1
 
 
 def _require(holds: bool, rule: str, found: Any) -> None:
     if not holds:
-        raise ValueError(f"{rule}, unlike {json.dumps(found, ensure_ascii=False):.60}")
+        raise ValueError(f"{rule}, unlike {_dumps(found):.60}")
 
 
 def _state(key: str) -> int:
@@ -135,7 +175,7 @@ def _number(value: Any) -> float:
     return _INFINITIES[value]
 
 
-def _write(machine: Automaton) -> Iterator[str]:
+def _write(machine: Machine) -> Iterator[str]:
     """An arc a line. What could not be read back is refused."""
     size = 0
     for piece in _pieces(machine):
@@ -143,20 +183,30 @@ def _write(machine: Automaton) -> Iterator[str]:
         yield piece
 
 
-def _pieces(machine: Automaton) -> Iterator[str]:
-    m = without_padding(machine, "save")
-    head = zip(_KEYS, (VERSION, _described(m.semiring), m.num_states, m.alphabet), strict=False)
-    yield "{\n" + "".join(f'  "{key}": {json.dumps(value, ensure_ascii=False)},\n' for key, value in head)
-    for key, weights in (("initial", m.initial), ("final", m.final)):
-        states = np.flatnonzero(~algebra.is_zero(m.semiring, weights))
+def _pieces(machine: Machine) -> Iterator[str]:
+    sides = sides_of(machine, "save")
+    m, s = sides[0], machine.semiring
+    head = {"version": _version_for(machine), "semiring": _described(s), "num_states": m.num_states}
+    keys = _ALPHABETS[Transducer if isinstance(machine, Transducer) else Automaton]
+    head |= {key: side.alphabet for key, side in zip(keys, sides, strict=True)}
+    yield "{\n" + "".join(f'  "{key}": {_dumps(value)},\n' for key, value in head.items())
+    for key, weights, own in (("initial", m.initial, None), ("final", m.final, m.stops)):
+        # A final weight of zero that is listed keeps its state from backing off to stop.
+        states = np.flatnonzero(~algebra.is_zero(s, weights) if own is None else own)
         entries = zip(states.tolist(), _literals(elements.take(weights, states)), strict=True)
         yield f'  "{key}": {{' + ", ".join(f'"{state}": {weight}' for state, weight in entries) + "},\n"
     yield '  "arcs": ['
-    names = [json.dumps(symbol, ensure_ascii=False) for symbol in (*m.alphabet, None)]
-    for index, (source, target, label, weights) in enumerate(blocks(m.source, m.target, m.label, m.weights)):
-        arcs = zip(source.tolist(), target.tolist(), label.tolist(), _literals(weights), strict=True)
-        yield "," * bool(index) + ",".join(f"\n    [{q}, {r}, {names[a]}, {weight}]" for q, r, a, weight in arcs)
+    names = [label_names(map(_dumps, side.alphabet), "null", _dumps(_BACKOFF)) for side in sides]
+    columns = m.source, m.target, [side.label for side in sides], m.weights
+    for index, (source, target, labels, weights) in enumerate(blocks(*columns)):
+        spelt = (map(name.__getitem__, label.tolist()) for name, label in zip(names, labels, strict=True))
+        arcs = zip(map(str, source.tolist()), map(str, target.tolist()), *spelt, _literals(weights), strict=True)
+        yield "," * bool(index) + ",".join(f"\n    [{', '.join(arc)}]" for arc in arcs)
     yield "\n  ]\n}\n"
+
+
+def _dumps(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
 
 
 def _described(value: Any) -> Any:
@@ -178,4 +228,4 @@ def _literals(weights: Element) -> list[str]:
     return [f'"{text}"' if text in _INFINITIES else text for text in printed(weights)]
 
 
-FORMAT = Format("json", Automaton, (".json",), _recognise, _read, _write)
+FORMAT = Format("json", Machine, (".json",), _recognise, _read, _write, keywords=("side",))

@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Int
 
 from jaxsemiring.automata.automaton import Automaton
-from jaxsemiring.automata.constructions.graphs import Flags, Floats, Ids, only
+from jaxsemiring.automata.constructions.graphs import Flags, Floats, Ids, grouped, only, reachable
 from jaxsemiring.automata.constructions.host import HostMachine
 from jaxsemiring.automata.literals import require_size
 from jaxsemiring.events.labels import BACKOFF
@@ -240,6 +240,21 @@ def _with_suffixes(trie: Trie) -> list[Grams]:
         # Of two equal n-grams the later counts, so one that was there keeps its weights.
         orders[order - 1] = Grams(*map(np.concatenate, zip(added, orders[order - 1], strict=True)))
     return orders
+
+
+def looks_like_a_model(source: Ids, target: Ids, label: Ids, suspect: int) -> bool:
+    """Whether the arcs with one label are shaped like an n-gram model's back-off arcs. Costs a sort of the arcs."""
+    size, is_suspect = 1 + max(source.max(), target.max()), label == suspect
+    roots = np.setdiff1d(source, source[is_suspect])
+    if len(roots) != 1 or np.any(label[~is_suspect] == EPSILON) or len(grouped(source, label)[1]) < len(source):
+        return False
+    all_lead_down = reachable(target[is_suspect], source[is_suspect], only(roots, size))[source].all()
+    source, target, label = source[~is_suspect], target[~is_suspect], label[~is_suspect]
+    root_has_all = np.isin(label, label[source == roots[0]]).all()
+    # Any other state is a history, so the arcs into it all read that history's last word.
+    target, label = target[target != roots[0]], label[target != roots[0]]
+    have_last_words = len(grouped(target, label)[1]) == len(np.unique(target))
+    return bool(all_lead_down and root_has_all and have_last_words and np.any(source != roots[0]))
 
 
 def _no_model(reason: str) -> ValueError:

@@ -3,6 +3,7 @@
 import enum
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from types import UnionType
 from typing import Any, NamedTuple
 
 from jaxsemiring.formats.lines import Source
@@ -28,8 +29,8 @@ class Match(enum.IntEnum):
 class Format(NamedTuple):
     name: str
     """What `format=` calls it."""
-    holds: type
-    """`Automaton` or `Corpus`."""
+    holds: type | UnionType
+    """`Automaton`, that or `Transducer`, or `Corpus`."""
     suffixes: tuple[str, ...]
     recognise: Callable[[Source], Match] = lambda source: Match.NO
     read: Callable[..., Any] | None = None

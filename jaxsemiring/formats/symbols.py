@@ -5,11 +5,15 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Literal
 
 from jaxsemiring.cautions import warn
+from jaxsemiring.events.labels import BACKOFF, Label
 from jaxsemiring.formats.lines import Line, PathLike, Source, fields_of, is_natural
 from jaxsemiring.strings.alphabet import Alphabet
 
 Labels = Literal["names", "ids"]
-Meanings = dict[str, str | None]  # From labels to symbols. None is epsilon.
+Meanings = dict[str, str | Label | None]  # From labels to symbols. None is epsilon.
+Table = dict[int, str]
+
+KALDI_BACKOFF = "#0"
 
 _EPSILON = re.compile(r"(?i:<eps>|<epsilon>)|@0@|@_EPSILON_SYMBOL_@|ε")
 _SPECIAL = re.compile(r"@_(IDENTITY|UNKNOWN|DEFAULT)_SYMBOL_@|@[PNRDCU]\..+@")
@@ -25,12 +29,13 @@ def is_epsilon(label: str) -> bool:
     return bool(_EPSILON.fullmatch(label))
 
 
-def escaped(symbol: str) -> str:
+def escaped(symbol: str, has_backoff: bool = False) -> str:
     """A label that is one field, and reads back as this symbol and as nothing special."""
     if not symbol:
         raise ValueError("AT&T text cannot hold the symbol ''; save the machine as .json")
     label = _UNSAFE.sub(lambda found: _escape(found[0]), symbol)
-    return _escape(label[0]) + label[1:] if is_epsilon(label) or _SPECIAL.fullmatch(label) else label
+    is_special = is_epsilon(label) or _SPECIAL.fullmatch(label) or (has_backoff and label == KALDI_BACKOFF)
+    return _escape(label[0]) + label[1:] if is_special else label
 
 
 def _escape(character: str) -> str:
@@ -50,9 +55,9 @@ def _entry(row: str) -> list[str]:
     return [" ", row.strip()] if _SPACE_ENTRY.fullmatch(row) else fields_of(row)
 
 
-def read_table(path: PathLike) -> dict[int, str]:
+def read_table(path: PathLike) -> Table:
     """The names of a file of `name id` lines, by id."""
-    names: dict[int, str] = {}
+    names: Table = {}
     ids: dict[str, int] = {}
     for line in Source.read(path).lines(split=_entry):
         if len(line.fields) != 2 or not is_natural(line.fields[1]):
@@ -65,10 +70,11 @@ def read_table(path: PathLike) -> dict[int, str]:
 
 def meanings(
     labels: dict[str, Line],
-    table: dict[int, str] | None,
+    table: Table | None,
     epsilon: Collection[str] | None,
     reading: Labels | None,
     from_k2: bool,
+    backoff: str | None,
 ) -> tuple[Meanings, Alphabet]:
     """The symbol of each label, and the alphabet. Each label comes with the first line that has it."""
     # No table lists k2's last label, so it is set aside before the rest are looked up.
@@ -88,13 +94,17 @@ def meanings(
     elif table is not None:
         silent = {table[0]} if 0 in table else set(filter(is_epsilon, table.values()))
     else:
-        silent = _customary_epsilons(labels)
+        silent = _customary_epsilons(labels, is_confirmed=backoff == "0")
+    special: Meanings = dict.fromkeys(silent)
+    if backoff is not None:  # Any customary name of epsilon stands for the file's own.
+        is_silent = is_epsilon(backoff) and backoff not in names
+        special |= dict.fromkeys(silent if is_silent else [names.get(backoff, backoff)], BACKOFF)
     symbols = sorted(names.values()) if table is None else table.values()
-    found: Meanings = {label: None if names[label] in silent else _unescaped(names[label]) for label in labels}
-    return found | k2_ends, Alphabet(dict.fromkeys(_unescaped(symbol) for symbol in symbols if symbol not in silent))
+    found = {label: special.get(names[label], _unescaped(names[label])) for label in labels}
+    return found | k2_ends, Alphabet(dict.fromkeys(_unescaped(symbol) for symbol in symbols if symbol not in special))
 
 
-def _require_no_k2_end(labels: dict[str, Line], table: dict[int, str] | None) -> None:
+def _require_no_k2_end(labels: dict[str, Line], table: Table | None) -> None:
     """k2 writes scores, or with `openfst=True` costs, and nothing in the file says which."""
     if _K2_END in labels and all(is_natural(label) or label == _K2_END for label in labels):
         epsilon = [_K2_END, "0"] if "0" in labels or table is not None else _K2_END
@@ -104,7 +114,7 @@ def _require_no_k2_end(labels: dict[str, Line], table: dict[int, str] | None) ->
         )
 
 
-def _looked_up(labels: dict[str, Line], table: dict[int, str], reading: Labels | None) -> dict[str, str]:
+def _looked_up(labels: dict[str, Line], table: Table, reading: Labels | None) -> dict[str, str]:
     """The name that each label stands for. Unless `reading` says, labels are names if they can be, and else ids."""
     by_name = {name: name for name in table.values()}
     by_id = {str(number): name for number, name in table.items()}
@@ -127,10 +137,10 @@ def _looked_up(labels: dict[str, Line], table: dict[int, str], reading: Labels |
     return fitting[0]
 
 
-def _customary_epsilons(labels: dict[str, Line]) -> set[str]:
+def _customary_epsilons(labels: dict[str, Line], is_confirmed: bool) -> set[str]:
     if not all(map(is_natural, labels)):
         return set(filter(is_epsilon, labels))
-    if "0" in labels:
+    if "0" in labels and not is_confirmed:
         advice = "pass epsilon='' if it is a symbol, or epsilon='0' to confirm"
         warn(f"{labels['0'].name}: every label is a number, so 0 is read as epsilon; {advice}")
     return {"0"}

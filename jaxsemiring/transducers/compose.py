@@ -12,9 +12,7 @@ from jaxsemiring.automata.constructions.intersect import as_filter, product
 from jaxsemiring.semirings.base import Law
 from jaxsemiring.semirings.boolean import Boolean
 from jaxsemiring.strings.alphabet import EPSILON, Alphabet
-from jaxsemiring.transducers.transducer import Side, Transducer, joined, project
-
-Machine = Automaton | Transducer
+from jaxsemiring.transducers.transducer import Machine, Side, Transducer, joined, project
 
 
 def compose(first: Machine, second: Machine) -> Transducer:

@@ -152,6 +152,15 @@ class Transducer:
         sizes = f"{self.num_states} states, {arcs} arcs, {len(self.input_alphabet)}:{len(self.output_alphabet)} symbols"
         return f"Transducer({''.join(f'{size} x ' for size in batch)}{sizes}, {self.semiring!r})"
 
+    def _repr_svg_(self) -> str | None:
+        """The picture that a notebook shows."""
+        from jaxsemiring.formats.drawing import preview  # Formats are built on this module.
+
+        return preview(self)
+
+
+Machine = Automaton | Transducer
+
 
 def _labelled(symbols: list[str | None], given: Iterable[str] | None) -> tuple[Int[np.ndarray, " arcs"], Alphabet]:
     """Each symbol's index, and the alphabet."""
@@ -161,6 +170,8 @@ def _labelled(symbols: list[str | None], given: Iterable[str] | None) -> tuple[I
 
 def joined(reader: Automaton, writer: Automaton) -> Transducer:
     """The transducer with the first machine's states, arcs and weights, whose arcs write the second's labels."""
+    for machine in (reader, writer):
+        machine.refuse_backoff("a transducer")
     fields = {name: getattr(reader, name) for name in _SHARED}
     for side, machine in zip(SIDES, (reader, writer), strict=True):
         fields |= {ours: getattr(machine, theirs) for ours, theirs in _own(side).items()}

@@ -48,7 +48,7 @@ def test_a_subclass_is_not_saved_as_its_parent(tmp_path):
     ("old", "new", "cause"),
     [
         ("]]}", "],\n]}", "line [12], column .*not JSON"),
-        ('{"initial"', '{"version": 2, "initial"', "version 2 .*upgrade"),
+        ('{"initial"', '{"version": 3, "initial"', "version 3 .*upgrade"),
         ('"final"', '"finals"', 'keys are .*"finals"'),
         ('"final"', '"initial"', "'initial' is there twice"),
         ('"final": {"1": 5e-1}, ', "", '"final" must be there'),

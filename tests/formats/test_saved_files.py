@@ -18,6 +18,27 @@ def test_version_1_of_a_machine():
     assert (m.initial.tolist(), m.final.tolist()) == ([0, -3, -np.inf], [-np.inf, -0.75, -np.inf])
 
 
+def test_version_2_of_a_machine_with_backoff():
+    m = js.load(SAVED / "backoff-2.json")
+    assert (m.semiring, m.alphabet, m.label.tolist()) == (js.Log(), ALPHABET, [0, 1, js.BACKOFF, 1, js.BACKOFF])
+    assert (m.source.tolist(), m.target.tolist()) == ([0, 0, 1, 1, 2], [1, 0, 0, 1, 0])
+    assert (m.weights.tolist(), m.initial.tolist()) == ([-1.25, -2, -0.5, -np.inf, 0.25], [-np.inf, -np.inf, 0])
+    assert (m.final.tolist(), m.stops.tolist()) == ([-0.75, -np.inf, -np.inf], [True, True, False])
+
+
+def test_version_2_of_a_transducer():
+    t = js.load(SAVED / "transducer-2.json")
+    assert (t.semiring, t.input_alphabet, t.output_alphabet) == (js.Real(), ALPHABET, ("y", "x"))
+    assert (t.source.tolist(), t.target.tolist()) == ([0, 1, 1], [1, 1, 0])
+    assert (t.input_label.tolist(), t.output_label.tolist()) == ([2, -1, 0], [1, 0, -1])
+    assert [part.tolist() for part in t.params] == [[0.5, 0.25, 0], [1, 0, 0], [0, 0.75, 0]]
+
+
+def test_a_machine_that_uses_nothing_newer_is_still_saved_as_version_1(tmp_path):
+    js.save(tmp_path / "m.json", js.load(SAVED / "machine-1.json"))
+    assert (tmp_path / "m.json").read_bytes() == (SAVED / "machine-1.json").read_bytes()
+
+
 def test_the_same_machine_as_att_text():
     m = js.load(SAVED / "machine-1.att")
     assert (m.alphabet, m.label.tolist()) == (ALPHABET, [-1, 2, 0, 1, -1, -1])

@@ -1,0 +1,25 @@
+"""`jaxsemiring fit`."""
+
+from typing import Annotated
+
+import typer
+
+import jaxsemiring as js
+from jaxsemiring.cli import options, streams
+
+
+@options.expand(corpus=options.open_corpus)
+def fit(
+    corpus: js.Corpus,
+    order: Annotated[int, typer.Option(min=1, help="The n of the n-grams: n - 1 symbols are remembered.")] = 3,
+    output: options.Output = None,
+) -> None:
+    """Fit an n-gram model to a corpus, with Witten-Bell smoothing. Without --output it is printed as JSON.
+
+    Example: jaxsemiring fit play.txt --order 3 -o play.arpa
+    """
+    streams.check_output(output, js.Automaton)
+    model = js.fit_ngram(corpus, order)
+    streams.deliver(model, output)
+    sizes = f"{model.num_states:,} states and {len(model.source):,} arcs"
+    typer.echo(f"Fitted {len(corpus):,} strings over {len(model.alphabet):,} symbols, with {sizes}.", err=True)

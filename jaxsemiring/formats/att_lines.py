@@ -1,0 +1,97 @@
+"""The lines of AT&T text: their fields, and whether an arc has one label or two."""
+
+import re
+from collections.abc import Iterator
+from typing import Literal
+
+import numpy as np
+
+from jaxsemiring.formats.lines import Line, Source, fields_of, is_natural
+from jaxsemiring.formats.symbols import Table
+
+Weights = Literal["cost", "score", "probability"]
+Side = Literal["input", "output", "both"]
+
+NUMBER = re.compile(r"[+-]?(([0-9]+(\.[0-9]*)?|\.[0-9]+)(e[+-]?[0-9]+)?|inf|infinity|nan)", re.IGNORECASE)
+_LAST_SPACE = ""  # As a field: a lone space after the last tab, which is a label or a stray blank.
+
+
+def lines_of(source: Source, acceptor: bool) -> Iterator[Line]:
+    for line in source.lines(split=_fields):
+        if line.fields[-1] == _LAST_SPACE:
+            completes_an_arc = len(line.fields) == (3 if acceptor else 4)
+            line.fields[-1:] = [" "] if completes_an_arc else []
+        yield line
+
+
+def _fields(row: str) -> list[str]:
+    """A lone space after a tab is a label, where one can stand: OpenFst and foma print it as it is."""
+    if "\t " not in row:
+        return fields_of(row)
+    fields: list[str] = []
+    columns = row.split("\t")
+    for place, column in enumerate(columns, 1):
+        is_for_a_label = len(fields) in (2, 3) and is_natural(fields[1])
+        is_last = place == len(columns)
+        if is_last and fields[2:] == [" "] and column and not column.strip(" "):
+            fields.append(" ")  # The label once more, whatever blanks follow it.
+        elif is_for_a_label and column == " ":
+            fields.append(_LAST_SPACE if is_last else " ")
+        else:
+            fields += fields_of(column)
+    return fields
+
+
+def first_state(line: Line) -> int:
+    if line.fields[0] == "--":
+        raise line.error("a second machine begins here; put each in a file of its own")
+    if len(line.fields) > 5:
+        raise line.error(f"{len(line.fields)} fields, where an arc has at most five: from, to, input, output, weight")
+    return line.state(line.fields[0])
+
+
+def has_one_label(source: Source, table: Table | None, weights: Weights, side: Side | None) -> bool:
+    """Whether a fourth field is a weight, and not a second label. The whole file decides, unless one line can."""
+    pairs: dict[tuple[str, str], Line] = {}
+    ends_in_a_space = False
+    for line in source.lines(split=_fields):
+        first_state(line)
+        if line.fields[-1] == _LAST_SPACE:  # Other lines must say what it is.
+            ends_in_a_space |= len(line.fields) == 4
+            continue
+        if len(line.fields) in (3, 5):
+            return len(line.fields) == 3
+        if len(line.fields) == 4 and (pair := (line.fields[2], line.fields[3])) not in pairs:
+            pairs[pair] = line
+            if pair[0] == pair[1] and not NUMBER.fullmatch(pair[1]):
+                return False
+            if pair[0] != pair[1] and side is None and "." in pair[1] and NUMBER.fullmatch(pair[1]):
+                return True
+    if not pairs:
+        return side is None or not ends_in_a_space
+    if not all(NUMBER.fullmatch(fourth.partition(",")[0]) for _, fourth in pairs):
+        return False
+    repeated = all(third == fourth for third, fourth in pairs)
+    if repeated and (len(pairs) != 1 or ("0", "0") in pairs):
+        return False
+    if weights == "score" or not all(is_natural(fourth) for _, fourth in pairs):  # k2 never leaves out a score.
+        return True
+    if side is not None:
+        return False
+    could_be_names = table is not None and {fourth for _, fourth in pairs} <= set(table.values())
+    if not could_be_names and not all(is_natural(third) for third, _ in pairs):
+        return True
+    raise next(iter(pairs.values())).error(
+        "the fourth field may be a weight or a second label; pass acceptor=True for a weight, or acceptor=False"
+    )
+
+
+def log_weight(line: Line, column: int, weights: Weights, largest: float) -> float:
+    if column >= len(line.fields):
+        return 0.0
+    field = line.fields[column]
+    value = line.log_of(field) if weights == "probability" else line.weight(field)
+    value = 0.0 - value if weights == "cost" else value
+    if not value < largest:
+        raise line.error(f"the {weights} {field:.40} is NaN, or stands for an infinite probability")
+    return value if value > -largest else -np.inf
