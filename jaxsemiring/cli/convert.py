@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 import jaxsemiring as js
+from jaxsemiring.automata.backoff.remove import remove_backoff as without_backoff
 from jaxsemiring.cli import options, streams
 from jaxsemiring.formats import files
 
@@ -20,6 +21,9 @@ def convert(
     ] = None,
     corpus_format: options.CorpusFormat = None,
     uniform: Annotated[bool, typer.Option("--uniform", help="Give each state's choices equal weights.")] = False,
+    remove_backoff: Annotated[
+        bool, typer.Option("--remove-backoff", help="Give each string the same weight with epsilons instead.")
+    ] = False,
     *,
     read: options.AnyReader,
 ) -> None:
@@ -38,13 +42,16 @@ def convert(
     only_for_corpora = files.formats_of(js.Corpus).keys() - files.formats_of(js.Automaton).keys()
     for_corpora = to in only_for_corpora or any(map(files.names_a_corpus, (name, output or "-")))
     if corpus_format or (for_corpora and name not in js.names()):
-        if uniform:
-            raise ValueError("--uniform is for a machine, but the input is taken for a corpus")
+        if uniform or remove_backoff:
+            flag = "--uniform" if uniform else "--remove-backoff"
+            raise ValueError(f"{flag} is for a machine, but the input is taken for a corpus")
         value = options.open_corpus(name, corpus_format)
     else:
         value = read(name)
         if uniform:
             value = js.uniform(options.automaton(value, "--uniform"))
+        if remove_backoff:
+            value = without_backoff(options.automaton(value, "--remove-backoff"))
     streams.deliver(value, output, to)
     if to == "att" and not streams.is_file(output):
         typer.echo("The symbol table is written only beside a file: give -o NAME.att for it.", err=True)

@@ -8,7 +8,7 @@ from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.automata.constructions import algebra, host
 from jaxsemiring.automata.constructions.graphs import Ids
 from jaxsemiring.automata.constructions.host import HostMachine
-from jaxsemiring.automata.constructions.intersect import as_filter, product
+from jaxsemiring.automata.constructions.intersect import as_filter, product, without_backoff
 from jaxsemiring.semirings.base import Law
 from jaxsemiring.semirings.boolean import Boolean
 from jaxsemiring.strings.alphabet import EPSILON, Alphabet
@@ -24,7 +24,8 @@ def compose(first: Machine, second: Machine) -> Transducer:
     `grad` flows to the weights of both.
 
     Args:
-        first: A transducer, or an automaton, which stands for the identity on its strings.
+        first: A transducer, or an automaton, which stands for the identity on its strings. Back-off arcs go through
+            `remove_backoff`.
         second: The same. Its input symbols are matched by name with the output symbols of `first`.
 
     Returns:
@@ -63,7 +64,7 @@ def _inner_side(machine: Any, side: Side) -> HostMachine:
     """The side that meets the other machine."""
     if not isinstance(machine, Machine):
         raise ValueError(f"compose takes transducers and automata, but got {machine!r:.60}")
-    return host.to_host(project(machine, side) if isinstance(machine, Transducer) else machine, "compose")
+    return without_backoff(project(machine, side) if isinstance(machine, Transducer) else machine, "compose")
 
 
 def _outer_side(machine: Machine, inner: HostMachine, side: Side, arcs: Ids) -> tuple[Ids, Alphabet]:

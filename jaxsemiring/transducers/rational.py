@@ -1,7 +1,7 @@
 """The sum, product and star of automata, and of transducers.
 
 These are Thompson's constructions, with the weights of Mohri, "Weighted automata algorithms" (2009). Weights are only
-moved, so any semiring serves.
+moved, so any semiring serves. A machine with back-off arcs goes through `remove_backoff` first.
 """
 
 from collections.abc import Callable
@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from jaxsemiring.automata.automaton import Automaton
+from jaxsemiring.automata.backoff.remove import remove_backoff
 from jaxsemiring.automata.constructions import algebra, host
 from jaxsemiring.automata.constructions.graphs import Flags, Ids, require_room
 from jaxsemiring.automata.constructions.host import HostMachine
@@ -101,7 +102,7 @@ def _built(construction: Callable[..., HostMachine], purpose: str, *machines: An
             f"{purpose} takes only automata or only transducers, but got {got}; project(t, 'output') makes an "
             "automaton of a transducer, and Transducer.identity(m) a transducer of an automaton"
         )
-    result = construction(*host.all_to_host(machines, purpose))
+    result = construction(*host.all_to_host(map(remove_backoff, machines), purpose))
     require_room(len(result.source))
     return host.to_device(result)
 

@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Int
 
 from jaxsemiring.automata.automaton import Automaton, Params
+from jaxsemiring.automata.backoff.remove import remove_backoff
 from jaxsemiring.automata.literals import MAX_ARCS
 from jaxsemiring.semirings.base import Semiring
 from jaxsemiring.semirings.elements import Element
@@ -107,12 +108,15 @@ class Transducer:
     def identity(cls, machine: Automaton) -> "Transducer":
         """The transducer that writes each of an automaton's strings as it reads it, with the same weight.
 
+        It has the states and arcs of `remove_backoff(machine)`, which are the machine's own unless that backs off.
+
         >>> Transducer.identity(Automaton.from_arcs([(0, 1, "a", 0.5)], {0: 1.0}, {1: 1.0}))
         Transducer(2 states, 1 arcs, 1:1 symbols, Real())
         """
         if not isinstance(machine, Automaton):
             raise ValueError(f"identity takes an Automaton, but got {machine!r:.60}")
-        return joined(machine, machine)
+        plain = remove_backoff(machine)
+        return joined(plain, plain)
 
     @property
     def params(self) -> Params:

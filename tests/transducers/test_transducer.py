@@ -76,3 +76,32 @@ def test_bad_input_is_named(machine, call, message):
 def test_an_automatons_field_is_not_taken_in_silence(machine):
     with pytest.raises(TypeError, match=r"no field 'label'.*input_label"):
         machine.replace(label=[0, 0])
+
+
+ONE_SIDED = {
+    **dict.fromkeys(("pathsum", "forward", "backward", "push", "uniform", "entropy", "expected_length"), ()),
+    **dict.fromkeys(("expected_visits", "state_entropy", "entropy_pathsum", "best_path", "remove_epsilon"), ()),
+    **dict.fromkeys(("trim", "reverse", "determinize", "minimize"), ()),
+    **dict.fromkeys(("string_weight", "log_prob", "next_log_probs", "fit_counts"), ("corpus",)),
+    **dict.fromkeys(("intersect", "condition", "exact_kl"), ("machine",)),
+    **dict.fromkeys(("lift", "count_log_probs"), ("event", 2)),
+    "expected_count": ("event",),
+    "occurrences": ("event", "corpus"),
+    "log_evidence": (2, "total"),
+    "kl": ("corpus", "machine"),
+}
+
+
+@pytest.mark.parametrize("name", [*ONE_SIDED, "sample", "stack", "mixture"])
+def test_a_function_of_automata_points_to_project(machine, name):
+    values = {
+        "corpus": js.Corpus.from_strings([["a"]]),
+        "machine": js.project(machine, "input"),
+        "event": js.Symbol("a"),
+    }
+    values["total"] = js.Total(values["event"], 2)
+    others = {"stack": ([machine],), "mixture": ([machine], [1.0])}
+    others["sample"] = jax.random.key(0), machine, 2
+    arguments = others.get(name) or (machine, *(values.get(word, word) for word in ONE_SIDED[name]))
+    with pytest.raises(ValueError, match=r"project\(t, 'input'\)"):
+        getattr(js, name)(*arguments)

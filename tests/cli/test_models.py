@@ -1,0 +1,64 @@
+"""N-gram models and transducers on the command line."""
+
+import json
+import math
+
+import pytest
+
+import jaxsemiring as js
+from tests.cli.test_commands import run  # noqa: F401
+from tests.formats.ngrams import BASE
+from tests.formats.test_backoff import KALDI
+
+# ruff: noqa: F811
+
+CHANNEL = "0 0 a x 1\n0 0 a <eps> 2\n0 0"
+
+
+def test_fit_a_text_set_a_count_and_draw_a_corpus(run, tmp_path):
+    code, _, err = run("fit - --order 2 -o model.arpa.gz", "the cat sat\nthe dog sat down\na cat\n")
+    assert (code, "Fitted 3 strings over 6 symbols" in err) == (0, True)
+    code, out, err = run("sample model.arpa.gz --strings 20 --symbol dog --count 37")
+    assert (code, len(out.splitlines()), out.split().count("dog")) == (0, 20, 37)
+    assert "normalised" not in err
+
+
+def test_score_reads_unknown_words_as_asked(run, tmp_path):
+    (tmp_path / "m.arpa").write_text(BASE)
+    code, out, err = run("score m.arpa - --unknown <unk>", "x y\nx q\n")
+    known, unknown = map(float, out.split())
+    assert (code, err, (known - unknown) / math.log(10)) == (0, "", pytest.approx(2.2 - 0.95, abs=1e-5))
+    code, out, err = run("score m.arpa -", "x y\nx q\n")
+    assert (out.split()[1], "'q'" in err) == ("-inf", True)
+
+
+@pytest.mark.filterwarnings("default")
+def test_backoff_is_asked_for_by_its_flag(run, tmp_path):
+    assert "pass --backoff '#0'" in run("convert - G.arpa", KALDI)[2]
+    assert "or --backoff '' to confirm" in run("convert - G.json --side output", KALDI)[2]
+    assert run("convert - G.arpa --backoff #0", KALDI) == (0, "", "")
+    assert "style=dashed" in run("draw G.arpa")[1]
+    assert "convert --remove-backoff" in run("convert G.arpa 1.pautomac_model.txt")[2]
+    assert run("convert G.arpa G.json --remove-backoff")[0] == 0
+    assert js.load(tmp_path / "G.json").has_epsilon
+
+
+def test_inspect_counts_backoff_arcs(run):
+    facts = json.loads(run("inspect - --json", BASE)[1])
+    assert [facts[key] for key in ("states", "arcs", "epsilon_arcs", "backoff_arcs")] == [3, 7, 0, 2]
+    assert facts["deterministic"]
+    assert facts["pathsum"] > 0
+
+
+def test_a_transducer_is_converted_drawn_and_inspected(run, tmp_path):
+    assert "--side 'both'" in run("convert - t.json", CHANNEL)[2]
+    assert run("convert - t.json --side both", CHANNEL)[0] == 0
+    assert "a:x / 0.368" in run("draw t.json")[1]
+    facts = json.loads(run("inspect t.json --json")[1])
+    assert (facts["input_epsilons"], facts["output_epsilons"], facts["output_alphabet"]) == (0, 1, ["x"])
+    assert facts["pathsum"] == pytest.approx(1 / (1 - math.exp(-1) - math.exp(-2)))
+
+    for command in ("sample t.json", "inspect t.json --symbol x", "inspect t.json --transition 0 0 x"):
+        code, _, err = run(command)
+        assert (code, "pass --side input or --side output" in err) == (2, True)
+    assert run("sample t.json --side output --symbol x --count 9")[1].split() == ["x"] * 9
