@@ -19,7 +19,7 @@ from jaxsemiring.automata.constructions.host import HostMachine
 from jaxsemiring.cautions import warn
 from jaxsemiring.errors import FormatError, TooLargeError
 from jaxsemiring.formats.arcs import blocks, in_logs, largest_log, printed, with_one_start, without_padding
-from jaxsemiring.formats.columns import Columns, columns_of
+from jaxsemiring.formats.columns import Columns, Vocabulary, columns_of
 from jaxsemiring.formats.lines import Line, Source
 from jaxsemiring.formats.ngrams import END, FIRST_SYMBOL, MAX_ORDER, START, Grams, Trie, machine_of, trie_from, trie_of
 from jaxsemiring.formats.record import Format, Match
@@ -27,7 +27,7 @@ from jaxsemiring.numerics import memory
 from jaxsemiring.semirings import elements
 from jaxsemiring.strings.alphabet import Alphabet
 
-_MARKERS = {"</s>": END, "<s>": START}
+_MARKERS = ("</s>", "<s>")  # The words `END` and `START`.
 _DATA = re.compile(rb"(?:\A|[\r\n])(?:\xef\xbb\xbf)?[ \t]*\\data\\[ \t]*(?=[\r\n]|\Z)")
 _HEADING = re.compile(rb"\n[ \t]*(\\[^\n]*)")
 _COUNT = re.compile(r"ngram ([0-9]{1,9}) ?= ?([0-9]{1,30})")
@@ -55,13 +55,12 @@ def _read(source: Source) -> Automaton:
     header, *sections = _parts(source)
     counts = _counts(header)
     memory.require(_BYTES_FOR_A_GRAM * sum(counts), f"the n-grams of {source.name}", "prune the model")
-    ids = {marker.encode(): word for marker, word in _MARKERS.items()}
-    orders, line_numbers = zip(*_orders(sections, counts, ids), strict=True)
+    ids = _word_ids(sections[0])
+    orders, line_numbers = zip(*_orders(sections, counts, Vocabulary(ids)), strict=True)
     if END not in orders[0].words:
         raise sections[0].heading.error("</s> is not among the unigrams, so no sentence could end")
     if START not in orders[0].words:  # Sentences then begin in the empty history.
-        unigrams = Grams(*map(np.concatenate, zip(orders[0], ([[START]], [-np.inf], [0.0]), strict=True)))
-        orders = (unigrams, *orders[1:])
+        orders = (orders[0].followed_by(Grams.unweighed(np.array([[START]]))), *orders[1:])
 
     trie = trie_of(orders, len(ids))
     _require_distinct(trie, line_numbers, source.name)
@@ -110,14 +109,22 @@ def _counts(header: _Part) -> list[int]:
     return counts
 
 
-def _orders(sections: list[_Part], counts: list[int], ids: dict[bytes, int]) -> Iterator[tuple[Grams, Ids]]:
-    """The n-grams of each order, and their lines. The unigrams are added to `ids`. The last section is the end mark."""
+def _word_ids(unigrams: _Part) -> dict[bytes, int]:
+    """The markers, and then the other words in the file's order."""
+    words = [marker.encode() for marker in _MARKERS]
+    for block in unigrams.lines():
+        words += block.spelt(block.fields(np.flatnonzero(block.widths > 1), 1))
+    return {word: index for index, word in enumerate(dict.fromkeys(words))}
+
+
+def _orders(sections: list[_Part], counts: list[int], vocabulary: Vocabulary) -> Iterator[tuple[Grams, Ids]]:
+    """The n-grams of each order, and their lines. The last section is the end mark."""
     if len(sections) - 1 > len(counts):
         heading = sections[len(counts)].heading
         raise heading.error(f"the header has no line ngram {len(counts) + 1}=COUNT for {heading.fields[0]}")
     for order, count in enumerate(counts, 1):
         section = sections[min(order, len(sections)) - 1]  # An order that has no n-grams may have no section.
-        read = [_grams(block, order, ids) for block in section.lines()]
+        read = [_grams(block, order, vocabulary) for block in section.lines()]
         nothing = np.zeros((0, order), np.int32), np.zeros(0), np.zeros(0), np.zeros(0, int)
         words, log_prob, backoff, numbers = map(np.concatenate, zip(nothing, *read, strict=True))
         if len(words) != count:
@@ -135,7 +142,7 @@ def _orders(sections: list[_Part], counts: list[int], ids: dict[bytes, int]) -> 
         yield Grams(words[possible], log_prob[possible], backoff[possible]), numbers[possible]
 
 
-def _grams(block: Columns, order: int, ids: dict[bytes, int]) -> tuple[np.ndarray, Floats, Floats, Ids]:
+def _grams(block: Columns, order: int, vocabulary: Vocabulary) -> tuple[np.ndarray, Floats, Floats, Ids]:
     """The words, the two weights and the number of each line."""
     for row in np.flatnonzero((block.widths <= order) | (block.widths > order + 2))[:1]:
         raise block.line(row).error(
@@ -146,16 +153,11 @@ def _grams(block: Columns, order: int, ids: dict[bytes, int]) -> tuple[np.ndarra
     log_prob, backoff = _logs(block, rows, 0), np.zeros(len(rows))
     backoff[backs_off] = _logs(block, rows[backs_off], order + 1)
 
-    spelt = block.fields(rows[:, None], 1 + np.arange(order))
-    if order == 1:
-        for word in spelt:
-            ids.setdefault(word, len(ids))
-    try:
-        words = np.fromiter(map(ids.__getitem__, spelt), np.int32, len(spelt))
-    except KeyError as error:
-        word = error.args[0]
-        raise block.line(spelt.index(word) // order).error(f"{word.decode()!r:.40} is not among the unigrams") from None
-    return words.reshape(-1, order), log_prob, backoff, block.numbers
+    words = vocabulary.find(block, block.fields(rows[:, None], 1 + np.arange(order))).reshape(-1, order)
+    for row, place in np.argwhere(words < 0)[:1]:
+        line = block.line(row)
+        raise line.error(f"{line.fields[1 + place]!r:.40} is not among the unigrams")
+    return words, log_prob, backoff, block.numbers
 
 
 def _logs(block: Columns, rows: Ids, column: int) -> Floats:
@@ -178,7 +180,7 @@ def _write(machine: Automaton) -> Iterator[str]:
     m, start = with_one_start(_without_markers(in_logs(without_padding(machine, "save", backoff=True))))
     orders = list(trie_from(m, start).orders())
     if len(orders) == 1:  # KenLM takes no model without an order 2.
-        orders.append(Grams(np.zeros((0, 2), int), np.zeros(0), np.zeros(0)))
+        orders.append(Grams.unweighed(np.zeros((0, 2), int)))
     for grams in orders:
         if np.any(grams.log_prob > _ROUNDING) or np.any(grams.backoff == np.inf):
             raise ValueError("ARPA cannot hold a probability above 1; normalise the machine with push, or use .json")

@@ -1,21 +1,24 @@
-"""Millions of lines of fields, a block at a time, with no step of Python for each line."""
+"""Millions of lines of fields, a block at a time, with no Python object for each field."""
 
 import contextlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Int, Shaped
+from jaxtyping import Int, UInt64
 
 from jaxsemiring.automata.constructions.graphs import Floats, Ids
 from jaxsemiring.errors import FormatError, TooLargeError
 from jaxsemiring.formats.lines import Line
+from jaxsemiring.numerics.staging import bucket
 
-_BLOCK = 1 << 18  # Bytes. The objects that are made of so many stay in the processor's cache.
+_BLOCK = 1 << 18  # Bytes. The arrays that are made of so many stay in the processor's cache.
 _LONGEST_LINE = 1 << 20
-_AS_SPACES = bytes.maketrans(b"\t\n", b"  ")
+_WORD_BYTES, _NUMBER_BYTES = 16, 32  # Longer words and numbers are read one by one.
 _NEWLINE = re.compile(rb"\n")
+_FIRST_BYTES = np.array([(1 << 8 * count) - 1 for count in range(9)], np.uint64)
+_MIXERS = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xC2B2AE3D27D4EB4F)  # Odd, with bits that look random.
 
 
 class Columns(NamedTuple):
@@ -25,25 +28,70 @@ class Columns(NamedTuple):
     numbers: Ids
     widths: Ids
     """How many fields each line has."""
+    firsts: Ids
+    """The index of its first field."""
     starts: Ids
-    """Where in `tokens` its first field is."""
-    tokens: Shaped[np.ndarray, " fields"]
+    """Where in `text` each field begins."""
+    ends: Ids
+    text: bytes
 
-    def fields(self, rows: Int[np.ndarray, "..."], columns: Ids | int) -> list[bytes]:
-        """Some fields of some lines, row by row."""
-        return self.tokens[self.starts[rows] + columns].ravel().tolist()
+    def fields(self, rows: Int[np.ndarray, "..."], columns: Ids | int) -> Ids:
+        """The indices of some fields of some lines, row by row."""
+        return (self.firsts[rows] + columns).ravel()
+
+    def spelt(self, fields: Ids) -> list[bytes]:
+        places = zip(self.starts[fields].tolist(), self.ends[fields].tolist(), strict=True)
+        return [self.text[start:end] for start, end in places]
+
+    def heads(self, fields: Ids, size: int) -> UInt64[np.ndarray, "fields eighths"]:
+        """The first `size` bytes of each field, eight to a number, and filled up with zeros."""
+        starts, lengths = self.starts[fields], self.ends[fields] - self.starts[fields]
+        # Entry i is the eight bytes from the i-th on.
+        windows = np.ndarray(len(self.text) + size - 7, "<u8", self.text + bytes(size), strides=(1,))
+        eighths = [windows[starts + at] & _FIRST_BYTES.take(lengths - at, mode="clip") for at in range(0, size, 8)]
+        return np.stack(eighths, axis=1)
 
     def floats(self, rows: Ids, column: int) -> Floats:
         fields = self.fields(rows, column)
-        with contextlib.suppress(ValueError):
-            if b"_" not in b"".join(fields):  # Python reads more than other programs write.
-                return np.fromiter(map(float, fields), float, len(fields))
-        # One of them is no number, and this finds its line.
+        size = bucket(int(np.max(self.ends[fields] - self.starts[fields], initial=0)), least=8)
+        # Python reads more than other programs write: "1_0", for one.
+        if size <= _NUMBER_BYTES and b"_" not in (heads := self.heads(fields, size).tobytes()):
+            with contextlib.suppress(ValueError):
+                return np.frombuffer(heads, f"S{size}").astype(float)
+        # If one of them is no number, this finds its line.
         return np.array([line.weight(line.fields[column]) for line in map(self.line, rows)])
 
     def line(self, row: int) -> Line:
-        fields = self.tokens[self.starts[row] :][: self.widths[row]]
+        fields = self.spelt(self.firsts[row] + np.arange(self.widths[row]))
         return Line(self.name, int(self.numbers[row]), [field.decode() for field in fields])
+
+
+class Vocabulary:
+    """Finds the numbers of many words at once.
+
+    A hash table in NumPy has one short word in each slot, and compares it in full. What that misses, a dictionary has.
+    """
+
+    def __init__(self, ids: Mapping[bytes, int]) -> None:
+        """The ids count from 0, in order."""
+        self.ids, self.bits = ids, (8 * len(ids)).bit_length()
+        short = [word if len(word) < _WORD_BYTES else b"" for word in ids]
+        self.heads = np.array(short, f"S{_WORD_BYTES}").view("<u8").reshape(len(ids), -1)
+        self.table = np.zeros(1 << self.bits, np.int32)
+        self.table[self._slots(self.heads)] = np.arange(len(ids))
+
+    def find(self, block: Columns, fields: Ids) -> Int[np.ndarray, " fields"]:
+        """The id of each field, or -1."""
+        heads = block.heads(fields, _WORD_BYTES)
+        found = self.table[self._slots(heads)]
+        differs = self.heads.take(found, axis=0) != heads
+        missed = np.flatnonzero(differs[:, 0] | differs[:, 1])
+        found[missed] = [self.ids.get(word, -1) for word in block.spelt(fields[missed])]
+        return found
+
+    def _slots(self, heads: UInt64[np.ndarray, "words 2"]) -> Ids:
+        mixed = heads[:, 0] * _MIXERS[0] + heads[:, 1] * _MIXERS[1]
+        return (mixed >> np.uint64(64 - self.bits)).astype(int)
 
 
 def columns_of(text: memoryview, name: str, first_number: int) -> Iterator[Columns]:
@@ -63,14 +111,11 @@ def columns_of(text: memoryview, name: str, first_number: int) -> Iterator[Colum
 
 
 def _split(block: bytes, name: str, first_number: int) -> Columns:
-    spaced = block.translate(_AS_SPACES)
-    # Splitting at every blank gives a token for each, which is empty unless a field ends there.
-    tokens = spaced.split(b" ")
-    blanks = np.flatnonzero(np.frombuffer(spaced, np.uint8) == ord(" "))
-    is_field = np.diff(blanks, prepend=-1) > 1
-    line_ends = np.flatnonzero(np.frombuffer(block, np.uint8)[blanks] == ord("\n"))
-    ends = is_field.cumsum()[line_ends]
-    widths = np.diff(ends, prepend=0)
+    codes = np.frombuffer(block, np.uint8)
+    is_newline = codes == ord("\n")
+    is_blank = is_newline | (codes == ord(" ")) | (codes == ord("\t"))
+    starts, ends = np.flatnonzero(np.diff(is_blank, prepend=True)).reshape(-1, 2).T.copy()
+    so_far = starts.searchsorted(np.flatnonzero(is_newline))  # The fields up to the end of each line.
+    widths = np.diff(so_far, prepend=0)
     rows = np.flatnonzero(widths)
-    fields = np.fromiter(filter(None, tokens), object, ends[-1])
-    return Columns(name, first_number + rows, widths[rows], (ends - widths)[rows], fields)
+    return Columns(name, first_number + rows, widths[rows], (so_far - widths)[rows], starts, ends, block)

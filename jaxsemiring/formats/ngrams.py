@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Int
 
 from jaxsemiring.automata.automaton import Automaton
-from jaxsemiring.automata.constructions.graphs import Flags, Floats, Ids, grouped, only, reachable
+from jaxsemiring.automata.constructions.graphs import Flags, Floats, Ids, grouped, only, reachable, run_starts
 from jaxsemiring.automata.constructions.host import HostMachine
 from jaxsemiring.automata.literals import require_size
 from jaxsemiring.events.labels import BACKOFF
@@ -35,6 +35,14 @@ class Grams(NamedTuple):
     log_prob: Floats
     """NaN for one that gets whatever backing off gives it."""
     backoff: Floats
+
+    @classmethod
+    def unweighed(cls, words: Int[np.ndarray, "grams order"]) -> "Grams":
+        """N-grams that change no probability."""
+        return cls(words, np.full(len(words), np.nan), np.zeros(len(words)))
+
+    def followed_by(self, others: "Grams") -> "Grams":
+        return Grams(*map(np.concatenate, zip(self, others, strict=True)))
 
 
 class Trie(NamedTuple):
@@ -70,7 +78,8 @@ class Trie(NamedTuple):
 def trie_of(orders: Sequence[Grams], num_words: int) -> Trie:
     """The trie of the n-grams of each order from 1 up. Costs a sort for each word of an n-gram.
 
-    Every word must be among the unigrams. Pruning may have left out any other prefix, which then becomes a node too.
+    Every word below `num_words` must be among the unigrams. Pruning may have left out any other prefix, which then
+    becomes a node too.
     """
     levels, keys, listed = _nodes([grams.words for grams in orders], num_words)
     parent, word = np.divmod(keys, num_words)
@@ -96,24 +105,38 @@ def trie_of(orders: Sequence[Grams], num_words: int) -> Trie:
 
 def _nodes(orders: list[Int[np.ndarray, "grams _"]], num_words: int) -> tuple[list[slice], Ids, list[Ids]]:
     """The nodes of each order, each node's key `parent * num_words + word`, and the node of each n-gram."""
-    prefixes = [np.full(len(words), _ROOT) for words in orders]
-    levels, keys, size = [], [np.array([-1])], 1  # The root's key is below all others.
-    for place in range(len(orders)):
+    # The unigrams are all the words. The root's key is below all others.
+    levels, keys = [slice(1, 1 + num_words)], [np.arange(-1, num_words)]
+    prefixes = [1 + words[:, 0].astype(int) for words in orders]
+    for place in range(1, len(orders)):
         # Every n-gram that has a word in this place takes one step down.
         steps = [prefixes[n] * num_words + orders[n][:, place] for n in range(place, len(orders))]
-        distinct, which = np.unique(np.concatenate(steps), return_inverse=True)
-        prefixes[place:] = np.split(size + which, np.cumsum([len(step) for step in steps[:-1]]))
-        keys.append(distinct)
-        levels.append(slice(size, size := size + len(distinct)))
-        require_size(num_arcs=size)
+        rising, order = _sorted(np.concatenate(steps))
+        is_new, nodes, first = run_starts(rising), np.empty_like(order), levels[-1].stop
+        nodes[order] = first - 1 + is_new.cumsum()
+        prefixes[place:] = np.split(nodes, np.cumsum([len(step) for step in steps[:-1]]))
+        keys.append(rising[is_new])
+        levels.append(slice(first, first + len(keys[-1])))
+        require_size(num_arcs=levels[-1].stop)
     return levels, np.concatenate(keys), prefixes
 
 
 def _find(keys: Ids, wanted: Ids) -> tuple[Ids, Flags]:
     """Where each wanted key is among the sorted ones, and whether it is there."""
-    order, places = np.argsort(wanted), np.empty_like(wanted)
-    places[order] = keys.searchsorted(wanted[order])  # In rising order, the searches stay in the cache.
+    (rising, order), places = _sorted(wanted), np.empty_like(wanted)
+    places[order] = keys.searchsorted(rising)  # In rising order, the searches stay in the cache.
     return places, keys.take(places, mode="clip") == wanted
+
+
+def _sorted(keys: Ids) -> tuple[Ids, Ids]:
+    """Keys that are not negative in rising order, and where each came from."""
+    bits = len(keys).bit_length()
+    if int(keys.max(initial=0)) >> (63 - bits):
+        order = np.argsort(keys)
+        return keys[order], order
+    # A key can carry its own index, and a plain sort is several times as fast as `argsort`.
+    packed = np.sort(keys << bits | np.arange(len(keys)))
+    return packed >> bits, packed & ((1 << bits) - 1)
 
 
 def machine_of(trie: Trie, alphabet: Alphabet) -> Automaton:
@@ -191,7 +214,7 @@ def _by_order(choices: _Choices) -> Iterator[tuple[Grams, Ids, Flags]]:
 
     A state's history is the shortest way to it from the empty one, so this is a breadth-first search.
     """
-    seen = only([choices.root, -1], len(choices.below) + 1)  # The extra entry is for the target -1.
+    seen = only(np.array([choices.root, -1]), len(choices.below) + 1)  # The extra entry is for the target -1.
     states, histories = np.array([choices.root]), np.zeros((1, 0), np.int32)
     for _ in range(MAX_ORDER):
         row = np.full(len(seen), -1)
@@ -236,9 +259,8 @@ def _with_suffixes(trie: Trie) -> list[Grams]:
     ]
     for order in range(2, len(orders)):
         suffixes = np.concatenate([words[:, -order:] for words in gaps[order - 1 :]])
-        added = suffixes, np.full(len(suffixes), np.nan), np.zeros(len(suffixes))
         # Of two equal n-grams the later counts, so one that was there keeps its weights.
-        orders[order - 1] = Grams(*map(np.concatenate, zip(added, orders[order - 1], strict=True)))
+        orders[order - 1] = Grams.unweighed(suffixes).followed_by(orders[order - 1])
     return orders
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import jaxsemiring as js
-from jaxsemiring.formats import columns, lines
+from jaxsemiring.formats import columns, lines, ngrams
 from tests.formats.ngrams import BASE, SENTENCES, as_arpa, by_definition, followed, random_model
 
 TRIGRAM = BASE.replace("ngram 2=2", "ngram 2=2\nngram 3=1").replace("\\end", "\\3-grams:\n-0.05 y x y\n\\end")
@@ -78,6 +78,19 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(file, text):
 
 def test_only_tabs_and_spaces_end_a_word():
     assert load(BASE.replace("y", "\\é\x0c\xa0#")).alphabet[-1] == "\\é\x0c\xa0#"
+
+
+def test_long_words_long_numbers_and_words_that_share_a_slot():
+    words = [f"{'é' * (n % 12)}{n}" for n in range(2000)] + ["x" * size for size in range(14, 19)]
+    model = {(word,): (-1.0, -0.5) for word in ("<s>", "</s>", *words)}
+    model |= {pair: (f"-0.{n:04}{'0' * (n % 40)}", 0) for n, pair in enumerate(itertools.pairwise(words))}
+    found = followed(load(as_arpa(model)), itertools.pairwise(words))
+    np.testing.assert_allclose(found, -3 - np.arange(len(words) - 1) / 1e4, atol=1e-6)
+
+
+def test_keys_too_large_to_carry_their_index_are_sorted_too():
+    for top in (2**59, 2**62):
+        assert [part.tolist() for part in ngrams._sorted(np.array([top, 0, 7]))] == [[0, 7, top], [1, 2, 0]]
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -2,7 +2,7 @@
 
 import collections
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -104,15 +104,15 @@ class _Side:
         keys = self.key(machine.source, self.label)
         self.order = np.argsort(keys, kind="stable")
         # `rank` gives the number of arcs whose key is less than each of some keys.
-        self.rank = keys[self.order].searchsorted
-        if (num_keys := self.key(machine.num_states, EPSILON)) <= _LARGEST_TABLE:
+        self.rank: Callable[[Ids], Ids] = keys[self.order].searchsorted
+        if (num_keys := machine.num_states * (self.num_symbols + 1)) <= _LARGEST_TABLE:
             self.rank = np.cumulative_sum(np.bincount(keys, minlength=num_keys), include_initial=True).take
 
         is_epsilon = self.label == EPSILON
         self.has_epsilon = np.bincount(machine.source[is_epsilon], minlength=machine.num_states) > 0
         self.degree = np.bincount(machine.source[~is_epsilon], minlength=machine.num_states)
 
-    def key(self, states: Ids | int, label: Ids | int) -> Ids:
+    def key(self, states: Ids, label: Ids | int) -> Ids:
         return states * (self.num_symbols + 1) + (label - EPSILON)
 
     def after(self, states: Ids, arcs: Ids) -> Ids:
