@@ -4,9 +4,11 @@ import ast
 from typing import Any
 
 from jaxsemiring.counts.constraints import Constraint, Containing, Each, Total
-from jaxsemiring.events.events import AnySymbol, Event, Leaving, State, Symbol, Transition
+from jaxsemiring.events.events import AnySymbol, Event, Leaving, Nonterminal, Rule, State, Symbol, Transition
+from jaxsemiring.events.labels import Terminal
 
-_NAMES = {kind.__name__: kind for kind in (Total, Each, Containing, Symbol, State, Leaving, Transition, AnySymbol)}
+_KINDS = Total, Each, Containing, Symbol, State, Leaving, Transition, AnySymbol, Rule, Nonterminal, Terminal
+_NAMES = {kind.__name__: kind for kind in _KINDS}
 
 
 def parse_constraint(text: str) -> Constraint:
@@ -14,6 +16,8 @@ def parse_constraint(text: str) -> Constraint:
 
     >>> parse_constraint("Total(Symbol('a') | ~State(3), at_least=5) & Each(AnySymbol(), [1, 2])")
     Total((Symbol('a') | ~State(3)), at_least=5) & Each(AnySymbol(), [1 2])
+    >>> parse_constraint("Containing(Rule('S', ['a', 'S']) | Nonterminal('T'), 7)")
+    Containing((Rule('S', ['a', 'S']) | Nonterminal('T')), 7)
     """
     try:
         result = _built(ast.parse(text.strip(), mode="eval").body)

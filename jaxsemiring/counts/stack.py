@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Int
 
 from jaxsemiring.counts.constraints import All, Constraint, Counting, Stacked, parts_of
-from jaxsemiring.events.events import Arcs, Event, Labelled
+from jaxsemiring.events.events import Arcs, Event, Labelled, Ruled, Selection
 from jaxsemiring.numerics.staging import is_concrete, padded
 
 
@@ -75,6 +75,18 @@ class _Chosen(Event):
         if is_concrete(self.number):
             return self.forms[int(self.number)].matches(machine)
         return jnp.stack([form.matches(machine) for form in self.forms])[self.number]
+
+    def selects(self, grammar: Ruled) -> Selection:
+        if is_concrete(self.number):
+            return self.forms[int(self.number)].selects(grammar)
+
+        def chosen(*masks: Any) -> Array | None:
+            nothing = next((jnp.zeros_like(mask) for mask in masks if mask is not None), None)
+            if nothing is None:
+                return None
+            return jnp.stack([nothing if mask is None else mask for mask in masks])[self.number]
+
+        return Selection(*map(chosen, *(form.selects(grammar) for form in self.forms)))
 
     def __repr__(self) -> str:
         return repr(self.forms[int(self.number)]) if is_concrete(self.number) and not np.ndim(self.number) else "..."

@@ -1,1 +1,1 @@
-"""Events as plain descriptions. Whatever has labelled arcs can say which of them an event names."""
+"""Events as plain descriptions. A machine says which of its arcs one names, and a grammar which rules and terminals."""

@@ -1,7 +1,8 @@
-"""Events: the sets of arcs that can be counted."""
+"""Events: what can be counted in a string. It is a set of a machine's arcs, or of a grammar's rules or terminals."""
 
 import abc
 import dataclasses
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar, dataclass_transform
 
 import jax
@@ -9,11 +10,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Int
 
-from jaxsemiring.events.labels import BACKOFF, Label
+from jaxsemiring.events.labels import BACKOFF, Label, Terminal
 from jaxsemiring.numerics.staging import is_concrete, whole_number
 from jaxsemiring.strings.alphabet import Alphabet
 
 _Class = TypeVar("_Class", bound=type)
+
+_STOP_IS_NOT_COUNTED = (
+    "Stop() is not a set of arcs: every string stops exactly once, so there is nothing to count. "
+    "It serves only in the divergence and log_ratio of a KL result"
+)
 
 
 class Labelled(Protocol):
@@ -33,6 +39,25 @@ class Labelled(Protocol):
     def num_states(self) -> int: ...
 
 
+class Ruled(Protocol):
+    """What an event looks at in a grammar. Both methods raise a `ValueError` if the grammar has no such thing."""
+
+    @property
+    def alphabet(self) -> Alphabet: ...
+    def rule_mask(self, left: str, right: tuple[str | Terminal, ...]) -> Bool[Any, " rules"]: ...
+    def nonterminal_mask(self, name: str) -> Bool[Any, " rules"]: ...
+
+
+class Selection(NamedTuple):
+    """An event in a grammar. It occurs at each use of one of these rules, and at each of these terminals.
+
+    A field is None if the event does not speak of that kind. Its complement then does not either.
+    """
+
+    rules: Bool[Any, " rules"] | None
+    terminals: Bool[Any, " alphabet"] | None
+
+
 class Moves(NamedTuple):
     """What may happen next in a string, whether or not the machine allows it. The fields broadcast."""
 
@@ -44,9 +69,16 @@ class Moves(NamedTuple):
 
 
 class Event(abc.ABC):
-    """A set of arcs, which occurs each time a string takes one. Events combine with `|`, `&` and `~`.
+    """Something that can be counted in a string. Events combine with `|`, `&` and `~`.
+
+    For a machine an event is a set of arcs, and occurs each time a string takes one. For a grammar it is a set of
+    rules or of terminals, and occurs each time a derivation uses one. There `~` stays within the kind: `~Symbol("a")`
+    is the other terminals, and `~Nonterminal("S")` is the rules of the other nonterminals.
 
     Events are pytrees whose states, indices and masks are leaves, so one compiled program serves a sweep.
+
+    >>> Symbol("a") | ~State(3)
+    (Symbol('a') | ~State(3))
     """
 
     @abc.abstractmethod
@@ -56,11 +88,29 @@ class Event(abc.ABC):
     def mask(self, machine: Labelled) -> Bool[Array, " arcs"]:
         """Which of the machine's arcs are in the event.
 
+        Args:
+            machine: An `Automaton`.
+
+        Returns:
+            A truth value for each arc.
+
+        Raises:
+            ValueError: The event names a symbol or a state that the machine lacks, or is an event of grammars.
+
         >>> from jaxsemiring import Automaton
         >>> Symbol("b").mask(Automaton.from_arcs([(0, 0, "a", 0.2), (0, 0, "b", 0.3)], {0: 1}, {0: 0.5})).tolist()
         [False, True]
         """
+        if hasattr(machine, "rule_mask"):
+            raise ValueError("a grammar has no arcs to mask; use occurrences or expected_count to count an event in it")
         return self.matches(machine) & machine.present
+
+    def selects(self, grammar: Ruled) -> Selection:
+        """Which of a grammar's rules and terminals are in the event. By default it is an event of machines alone."""
+        raise ValueError(
+            f"{self} is an event of machines, and a grammar has no states or arcs; "
+            "use Symbol, AnySymbol, Rule or Nonterminal"
+        )
 
     def includes(self, machine: Labelled, moves: Moves) -> Bool[Any, "..."]:
         """The event as a predicate on moves. By default it holds of those that take one of its arcs."""
@@ -94,6 +144,11 @@ def mask_of(event: Event, machine: Labelled) -> Bool[Array, " arcs"]:
     return checked_event(event).mask(machine)
 
 
+def selection_of(event: Event, grammar: Ruled) -> Selection:
+    """`event.selects(grammar)`, for an argument that may be no event at all."""
+    return checked_event(event).selects(grammar)
+
+
 @dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
 def _pytree(cls: _Class) -> _Class:
     jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, repr=False)(cls))
@@ -106,12 +161,20 @@ class _OfSymbols(Event):
 
 @_pytree
 class Symbol(_OfSymbols):
-    """The arcs that read a symbol: `Symbol("a")` by its name, or `Symbol(index=0)` by its place in the alphabet."""
+    """The arcs that read a symbol, or in a grammar the occurrences of a terminal.
+
+    Args:
+        name: The symbol.
+        index: Its place in the alphabet, instead of a name. It may be traced.
+
+    >>> Symbol("a") | Symbol(index=1)
+    (Symbol('a') | Symbol(index=1))
+    """
 
     name: str | None = dataclasses.field(default=None, metadata={"static": True})
     index: ArrayLike | None = None
 
-    def label(self, machine: Labelled) -> ArrayLike:
+    def label(self, machine: Labelled | Ruled) -> ArrayLike:
         """The symbol's index in the machine's alphabet."""
         if (self.name is None) == (self.index is None):
             raise ValueError("Symbol takes either a name or index=")
@@ -122,6 +185,9 @@ class Symbol(_OfSymbols):
     def matches(self, machine: Labelled) -> Bool[Array, " arcs"]:
         return machine.label == self.label(machine)
 
+    def selects(self, grammar: Ruled) -> Selection:
+        return Selection(None, self.label(grammar) == np.arange(len(grammar.alphabet)))
+
     def includes(self, machine: Labelled, moves: Moves) -> Bool[Any, "..."]:
         return _reads(machine, moves) & (moves.label == self.label(machine))
 
@@ -131,10 +197,17 @@ class Symbol(_OfSymbols):
 
 @_pytree
 class AnySymbol(_OfSymbols):
-    """Every arc but the epsilons and back-off arcs. Its count is a string's length."""
+    """Every arc but the epsilons and back-off arcs, or every terminal of a grammar. Its count is a string's length.
+
+    >>> AnySymbol() & ~Symbol("a")
+    (AnySymbol() & ~Symbol('a'))
+    """
 
     def matches(self, machine: Labelled) -> Bool[Array, " arcs"]:
         return machine.label >= 0
+
+    def selects(self, grammar: Ruled) -> Selection:
+        return Selection(None, np.ones(len(grammar.alphabet), bool))
 
     def includes(self, machine: Labelled, moves: Moves) -> Bool[Any, "..."]:
         return _reads(machine, moves)
@@ -148,10 +221,10 @@ class Stop(_OfSymbols):
     """The end of a string, as a part of a KL divergence. It is no arc, and is in no other event, not even `~e`."""
 
     def matches(self, machine: Labelled) -> Bool[Array, " arcs"]:
-        raise ValueError(
-            "Stop() is not a set of arcs: every string stops exactly once, so there is nothing to count. "
-            "It serves only in the divergence and log_ratio of a KL result"
-        )
+        raise ValueError(_STOP_IS_NOT_COUNTED)
+
+    def selects(self, grammar: Ruled) -> Selection:
+        raise ValueError(_STOP_IS_NOT_COUNTED)
 
     def includes(self, machine: Labelled, moves: Moves) -> Bool[Any, "..."]:
         return ~_reads(machine, moves)
@@ -162,7 +235,14 @@ class Stop(_OfSymbols):
 
 @_pytree
 class State(Event):
-    """`State(state)` is the arcs into a state. Starting there does not count."""
+    """The arcs into a state of a machine. Starting there does not count.
+
+    Args:
+        state: The state's number. It may be traced.
+
+    >>> State(3) & Symbol("a")
+    (State(3) & Symbol('a'))
+    """
 
     state: ArrayLike
 
@@ -175,7 +255,14 @@ class State(Event):
 
 @_pytree
 class Leaving(Event):
-    """`Leaving(state)` is the arcs out of a state. Stopping there does not count."""
+    """The arcs out of a state of a machine. Stopping there does not count.
+
+    Args:
+        state: The state's number. It may be traced.
+
+    >>> Leaving(0) & State(1)
+    (Leaving(0) & State(1))
+    """
 
     state: ArrayLike
 
@@ -191,9 +278,15 @@ class Leaving(Event):
 
 @_pytree
 class Transition(Event):
-    """`Transition(source, target, symbol)` is the arcs between two states that read a symbol.
+    """The arcs of a machine that lead from one state to another and read a symbol.
 
-    None names those that read nothing, and `BACKOFF` only the back-off arc among them.
+    Args:
+        source: The state that they leave. It may be traced.
+        target: The state that they enter. It may be traced.
+        symbol: What they read. None names those that read nothing, and `BACKOFF` only the back-off arc among them.
+
+    >>> Transition(0, 1, "a")
+    Transition(0, 1, 'a')
     """
 
     source: ArrayLike
@@ -213,7 +306,16 @@ class Transition(Event):
 
 @jax.tree_util.register_pytree_node_class
 class Arcs(Event):
-    """Any arcs, given as one truth value for each arc of the machine."""
+    """Any set of a machine's arcs.
+
+    Args:
+        mask: One truth value for each arc of the machine, in the order of its arcs. It may be traced.
+
+    >>> from jaxsemiring import Automaton
+    >>> machine = Automaton.from_arcs([(0, 0, "a", 0.2), (0, 0, "b", 0.3)], {0: 1}, {0: 0.5})
+    >>> (~Arcs([True, False])).mask(machine).tolist()
+    [False, True]
+    """
 
     def __init__(self, mask: Bool[ArrayLike, " arcs"] | list[bool]) -> None:
         self.flags = np.asarray(mask) if isinstance(mask, list | tuple) else mask
@@ -236,6 +338,69 @@ class Arcs(Event):
         return "Arcs(...)"
 
 
+class _OfRules(Event):
+    def matches(self, machine: Labelled) -> Bool[Array, " arcs"]:
+        raise ValueError(
+            f"{self} is an event of grammars, and a machine has no rules; use Symbol, State, Leaving or Transition"
+        )
+
+
+@_pytree
+class Rule(_OfRules):
+    """The uses of one rule of a grammar. If the grammar lists the rule more than once, all its copies count.
+
+    Args:
+        left: The nonterminal that the rule expands.
+        right: What it expands to, as in `Grammar.from_rules`. It is empty for an empty rule.
+
+    Raises:
+        ValueError: The right side is not a list of symbols. A rule that the grammar lacks is an error where it is used.
+
+    >>> Rule("S", ["a", "S", "b"]) | Rule("S", [])
+    (Rule('S', ['a', 'S', 'b']) | Rule('S', []))
+    """
+
+    left: str = dataclasses.field(metadata={"static": True})
+    right: Sequence[str | Terminal] = dataclasses.field(metadata={"static": True})
+
+    def __post_init__(self) -> None:
+        is_list = isinstance(self.right, list | tuple) and all(isinstance(one, str | Terminal) for one in self.right)
+        if not isinstance(self.left, str) or not is_list:
+            given = f"{self.left!r:.40} and {self.right!r:.40}"
+            raise ValueError(f"Rule takes a name and a list of symbols, as in Rule('S', ['a', 'S']), but got {given}")
+        object.__setattr__(self, "right", tuple(self.right))  # What is static must have a hash.
+
+    def selects(self, grammar: Ruled) -> Selection:
+        return Selection(grammar.rule_mask(self.left, tuple(self.right)), None)
+
+    def __repr__(self) -> str:
+        return f"Rule({self.left!r}, {list(self.right)!r})"
+
+
+@_pytree
+class Nonterminal(_OfRules):
+    """The expansions of a nonterminal of a grammar, by any of its rules. The root of a derivation counts too.
+
+    Args:
+        name: The nonterminal. One that the grammar lacks is a `ValueError` where the event is used.
+
+    >>> Nonterminal("S") & ~Rule("S", [])
+    (Nonterminal('S') & ~Rule('S', []))
+    """
+
+    name: str = dataclasses.field(metadata={"static": True})
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str):
+            raise ValueError(f"Nonterminal takes a name, as in Nonterminal('S'), but got {self.name!r:.60}")
+
+    def selects(self, grammar: Ruled) -> Selection:
+        return Selection(grammar.nonterminal_mask(self.name), None)
+
+    def __repr__(self) -> str:
+        return f"Nonterminal({self.name!r})"
+
+
 @_pytree
 class _Pair(Event):
     first: Event
@@ -251,6 +416,10 @@ class _Either(_Pair):
     def matches(self, machine: Labelled) -> Bool[Array, " arcs"]:
         return self.first.matches(machine) | self.second.matches(machine)
 
+    def selects(self, grammar: Ruled) -> Selection:
+        kinds = zip(self.first.selects(grammar), self.second.selects(grammar), strict=True)
+        return Selection(*(b if a is None else a if b is None else a | b for a, b in kinds))
+
     def includes(self, machine: Labelled, moves: Moves) -> Bool[Any, "..."]:
         return self.first.includes(machine, moves) | self.second.includes(machine, moves)
 
@@ -262,6 +431,16 @@ class _Either(_Pair):
 class _Both(_Pair):
     def matches(self, machine: Labelled) -> Bool[Array, " arcs"]:
         return self.first.matches(machine) & self.second.matches(machine)
+
+    def selects(self, grammar: Ruled) -> Selection:
+        kinds = zip(self.first.selects(grammar), self.second.selects(grammar), strict=True)
+        both = Selection(*(None if a is None or b is None else a & b for a, b in kinds))
+        if both.rules is None and both.terminals is None:
+            raise ValueError(
+                f"{self} can never occur, since one side counts rules and the other terminals; "
+                "name the rules that write the terminal instead"
+            )
+        return both
 
     def includes(self, machine: Labelled, moves: Moves) -> Bool[Any, "..."]:
         return self.first.includes(machine, moves) & self.second.includes(machine, moves)
@@ -276,6 +455,9 @@ class _Not(Event):
 
     def matches(self, machine: Labelled) -> Bool[Array, " arcs"]:
         return ~self.event.matches(machine)
+
+    def selects(self, grammar: Ruled) -> Selection:
+        return Selection(*(None if kind is None else ~kind for kind in self.event.selects(grammar)))
 
     def includes(self, machine: Labelled, moves: Moves) -> Bool[Any, "..."]:
         return _reads(machine, moves) & ~self.event.includes(machine, moves)

@@ -1,5 +1,6 @@
-"""The label of a back-off arc."""
+"""Symbols that a plain name cannot stand for: that of a back-off arc, and a terminal spelt like a nonterminal."""
 
+import dataclasses
 import enum
 
 
@@ -16,3 +17,27 @@ BACKOFF = Label.BACKOFF
 Such an arc is taken, without reading, only for a symbol for which its state has no arc, or to stop where its state has
 no final weight. A state has at most one, and they form no cycle.
 """
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Terminal:
+    """A terminal on the right of a rule, even if a nonterminal has the same name.
+
+    A plain name is a nonterminal if some rule has it on the left, and otherwise a terminal.
+
+    Args:
+        name: The terminal's name.
+
+    >>> from jaxsemiring.events.events import Rule
+    >>> Rule("S", [Terminal("S"), "S"])
+    Rule('S', [Terminal('S'), 'S'])
+    """
+
+    name: str
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str):
+            raise ValueError(f"the name of a terminal is a string, but got {self.name!r:.60}")
+
+    def __repr__(self) -> str:
+        return f"Terminal({self.name!r})"
