@@ -1,0 +1,1 @@
+"""Weighted context-free grammars: their sums, their charts, and their derivations."""
