@@ -8,7 +8,7 @@ from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.automata.constructions import algebra, host
 from jaxsemiring.automata.constructions.graphs import Ids
 from jaxsemiring.automata.constructions.host import HostMachine
-from jaxsemiring.automata.constructions.intersect import as_filter, product, without_backoff
+from jaxsemiring.automata.constructions.intersect import as_filter, product
 from jaxsemiring.semirings.base import Law
 from jaxsemiring.semirings.boolean import Boolean
 from jaxsemiring.strings.alphabet import EPSILON, Alphabet
@@ -64,7 +64,7 @@ def _inner_side(machine: Any, side: Side) -> HostMachine:
     """The side that meets the other machine."""
     if not isinstance(machine, Machine):
         raise ValueError(f"compose takes transducers and automata, but got {machine!r:.60}")
-    return without_backoff(project(machine, side) if isinstance(machine, Transducer) else machine, "compose")
+    return host.without_backoff(project(machine, side) if isinstance(machine, Transducer) else machine, "compose")
 
 
 def _outer_side(machine: Machine, inner: HostMachine, side: Side, arcs: Ids) -> tuple[Ids, Alphabet]:

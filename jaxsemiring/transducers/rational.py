@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 import numpy as np
 
 from jaxsemiring.automata.automaton import Automaton
-from jaxsemiring.automata.backoff.remove import remove_backoff
 from jaxsemiring.automata.constructions import algebra, host
 from jaxsemiring.automata.constructions.graphs import Flags, Ids, require_room
 from jaxsemiring.automata.constructions.host import HostMachine
@@ -102,14 +101,13 @@ def _built(construction: Callable[..., HostMachine], purpose: str, *machines: An
             f"{purpose} takes only automata or only transducers, but got {got}; project(t, 'output') makes an "
             "automaton of a transducer, and Transducer.identity(m) a transducer of an automaton"
         )
-    result = construction(*host.all_to_host(map(remove_backoff, machines), purpose))
+    result = construction(*host.all_to_host(machines, purpose))
     require_room(len(result.source))
     return host.to_device(result)
 
 
 def _side_by_side(first: HostMachine, second: HostMachine) -> HostMachine:
-    moved = second.replace(source=second.source + first.num_states, target=second.target + first.num_states)
-    return algebra.concatenate([first, moved])
+    return host.side_by_side([first, second])
 
 
 def _in_sequence(first: HostMachine, second: HostMachine) -> HostMachine:

@@ -29,6 +29,26 @@ def test_products_and_sums(models):
     automata.assert_weights(js.union(first, second), a + b, WORDS)
 
 
+def test_conditions_and_mixtures(models):
+    model, weights = models[0]
+    short = weights * [len(word) <= 2 for word in WORDS]
+    automata.assert_weights(js.condition(model, js.regex(".?.?", "abc")), short / short.sum(), WORDS)
+
+    base, words = js.load(io.BytesIO(BASE.encode())), [[], ["x", "y"], ["y", "x"]]
+    only_empty = js.Automaton.from_arcs([], {0: 0.0}, {0: 0.0}, semiring=js.Log())
+    right = 0.25 * 10 ** np.array([-0.8, -0.95, -2.0]) / float(np.exp(js.pathsum(base))) + [0.75, 0, 0]
+    automata.assert_weights(js.mixture([base, only_empty], [1, 3]), right, words)
+
+
+@pytest.mark.parametrize("name", ["trim", "reverse", "remove_epsilon", "determinize", "minimize"])
+def test_the_rest_refuse_and_take_what_they_advise(models, name):
+    (model, weights), construction = models[0], getattr(js, name)
+    with pytest.raises(ValueError, match=f"{name} does not take a machine with back-off arcs; remove_backoff"):
+        construction(model)
+    words = [word[::-1] for word in WORDS] if name == "reverse" else WORDS
+    automata.assert_weights(construction(js.remove_backoff(model)), weights, words)
+
+
 def test_sequences(models):
     (first, a), (second, b) = models
 

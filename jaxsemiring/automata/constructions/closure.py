@@ -65,19 +65,27 @@ def _closed_blocks(s: Semiring, arcs: Matrix, component: Ids, is_cyclic: Flags) 
             f"{sizes.max():,} states lie on common epsilon cycles, past the limit of {MAX_COMPONENT:,}; prune them"
         )
     require_room(int(np.sum(sizes**2)))
+
     members = Index(component)
-    place = np.argsort(members.items) - (sizes.cumsum() - sizes)[component]
+    first_member = sizes.cumsum() - sizes
+    place = np.argsort(members.items) - first_member[component]  # Each state's index within its component.
+    # A block's width is rounded up to a power of two, so that few programs are compiled.
     widths = np.maximum(2 ** np.ceil(np.log2(sizes)).astype(int), _SMALLEST_BLOCK)[component]
     for width in np.unique(widths[is_cyclic]).tolist():
-        states, own = np.flatnonzero(is_cyclic & (widths == width)), arcs.at(widths[arcs.row] == width)
+        states = np.flatnonzero(is_cyclic & (widths == width))
         batch = np.unique(component[states])
+        # The blocks lie end to end in one vector, in which entry (p, q) is at `row_start[p] + place[q]`.
         row_start = (batch.searchsorted(component) * width + place) * width
+
+        own = arcs.at(widths[arcs.row] == width)
         dense = algebra.sums(s, own.weights, row_start[own.row] + place[own.column], len(batch) * width**2)
-        dense = elements.reshape(dense, 1, (len(batch), width, width))
-        closed = algebra.elementwise(_dense_closure, s, dense, shortest=64 // width)
-        which, column = members.find(component[states])
+        blocks = elements.reshape(dense, 1, (len(batch), width, width))
+        closed = algebra.elementwise(_dense_closure, s, blocks, shortest=64 // width)
         flat = elements.reshape(closed, 3, (len(batch) * width**2,))
-        yield Matrix(states[which], column, elements.take(flat, row_start[states[which]] + place[column]))
+
+        which, column = members.find(component[states])
+        row = states[which]
+        yield Matrix(row, column, elements.take(flat, row_start[row] + place[column]))
 
 
 def _terms(s: Semiring, a: Matrix, b: Matrix) -> Matrix:

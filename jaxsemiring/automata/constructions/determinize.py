@@ -25,11 +25,28 @@ _MOST_MEMBERS = 50_000_000
 
 
 def determinize(machine: Automaton, max_states: int = MAX_STATES) -> Automaton:
-    """A trim machine with the same string weights, one initial state, no epsilons, and one arc a state and symbol.
+    """A deterministic machine with the same string weights.
 
-    The machine may be ambiguous. Its semiring must be probabilistic, or keep the best probability, as Tropical, Viterbi
-    and Boolean do. Raises `NotSequentialError` if it is unambiguous and has no such form, and `TooLargeError` past
-    `max_states`. Costs, for each state of the result, sorting the arcs of the states that it stands for.
+    This is the weighted subset construction of Mohri, "Finite-state transducers in language and speech processing"
+    (1997). Each state of the result costs a sort of the arcs of the states that it stands for, and there can be
+    exponentially many. It has no derivative.
+
+    Args:
+        machine: A machine without back-off arcs, which may be ambiguous. Its semiring must be probabilistic, as `Real`
+            and `Log` are, or keep the best probability, as `Tropical`, `Viterbi` and `Boolean` do.
+        max_states: The most states that are built before giving up. A machine that is deterministic once its epsilons
+            are removed is not held to it.
+
+    Returns:
+        A trim machine with one initial state, no epsilons, and at most one arc per state and symbol.
+
+    Raises:
+        NotSequentialError: The machine is unambiguous and has no deterministic form. The message has strings that
+            show it.
+        TooLargeError: The result has more than `max_states` states, and perhaps infinitely many.
+        DivergenceError: Some string has an infinite weight.
+        ValueError: The semiring does not serve, the machine has back-off arcs, or the call is under `jit`, `vmap` or
+            `grad`.
 
     >>> twice = Automaton.from_arcs([(0, 1, "a", 0.25), (0, 2, "a", 0.5)], {0: 1.0}, {1: 1.0, 2: 1.0})
     >>> determinize(twice).weights.tolist()
@@ -45,10 +62,12 @@ def determinized(machine: HostMachine, max_states: int, purpose: str = "determin
     logs.require_constant(machine, purpose)
     add, rounding = logs.addition(machine.semiring, purpose), logs.Rounding.of(machine)
     machine = epsilon_free(machine)
-    if host.nonzero(machine).initial.sum() == 1 and run_starts(machine.source, machine.label).all():
+    has_one_start = host.nonzero(machine).initial.sum() == 1
+    if has_one_start and run_starts(machine.source, machine.label).all():  # The arcs are sorted by these two.
         return machine
     _require_sequential(machine, rounding)
-    return logs.from_logs(_subset_machine(logs.to_logs(machine), add, _Subsets(machine, rounding, max_states)))
+    subsets = _Subsets(machine, rounding, max_states)
+    return logs.from_logs(_subset_machine(logs.to_logs(machine), add, subsets))
 
 
 def subset_automaton(machine: HostMachine, max_states: int) -> tuple[HostMachine, list[Ids]]:
@@ -68,8 +87,10 @@ def check_max_states(max_states: int) -> None:
 
 
 def _require_sequential(machine: HostMachine, rounding: logs.Rounding) -> None:
-    component, weights = components(machine.source, machine.target, machine.num_states), logs.to_logs(machine).weights
-    if not np.any(weights[component[machine.source] == component[machine.target]]):
+    """Refuse an unambiguous machine on which the construction would never end. Others are simply tried."""
+    component = components(machine.source, machine.target, machine.num_states)
+    on_cycle = component[machine.source] == component[machine.target]
+    if not np.any(logs.to_logs(machine).weights[on_cycle]):
         return  # Only the weights on cycles can drift.
     with contextlib.suppress(TooLargeError):
         square = pairs(machine, machine, _LARGEST_SQUARE)
@@ -141,25 +162,43 @@ class _Subsets:
 
 def _subset_machine(machine: HostMachine, add: np.ufunc, subsets: _Subsets) -> HostMachine:
     """Mohri's construction, on a machine whose weights are logarithms."""
-    by_source, starts = Index(machine.source), np.flatnonzero(np.isfinite(machine.initial))
-    total = add.reduce(machine.initial[starts])
-    subsets.number(_Subset(starts, machine.initial[starts] - total), 0)
+    starts = np.flatnonzero(np.isfinite(machine.initial))
+    start_weight = add.reduce(machine.initial[starts])
+    subsets.number(_Subset(starts, machine.initial[starts] - start_weight), tolerance=0)
+
+    by_source = Index(machine.source)
     arcs, final, num_arcs = [], [], 0
     for source, subset in enumerate(subsets.found):  # The list grows as subsets are found.
         final.append(add.reduce(subset.residuals + machine.final[subset.states]))
-        member, arc = by_source.find(subset.states)
-        order = np.lexsort((machine.target[arc], machine.label[arc]))
-        member, arc = member[order], arc[order]
-        label, target, weights = machine.label[arc], machine.target[arc], machine.weights[arc]
-        # One run of arcs for each symbol and target, and one run of those for each symbol.
-        runs = np.flatnonzero(run_starts(label, target))
-        reached, is_new_symbol = add.reduceat(subset.residuals[member] + weights, runs), run_starts(label[runs])
-        symbols = np.flatnonzero(is_new_symbol)
-        totals = add.reduceat(reached, symbols)
-        tolerances = subsets.rounding.near(np.maximum.reduceat(np.abs(weights), runs[symbols]))
-        members = _Subset(target[runs], reached - totals[is_new_symbol.cumsum() - 1])
-        targets = subsets.numbers(members, symbols, tolerances)
-        arcs.append((np.full(len(symbols), source), targets, label[runs[symbols]], totals))
-        require_room(num_arcs := num_arcs + len(symbols))
-    initial = np.where(np.arange(len(final)) == 0, total, -np.inf)
+        target, label, weights = _arcs_from(subset, machine, by_source, add, subsets)
+        arcs.append((np.full(len(label), source), target, label, weights))
+        num_arcs += len(label)
+        require_room(num_arcs)
+
+    initial = np.where(np.arange(len(final)) == 0, start_weight, -np.inf)
     return machine.with_arcs(*algebra.concatenate(arcs)).with_states(initial, np.array(final))
+
+
+def _arcs_from(
+    subset: _Subset, machine: HostMachine, by_source: Index, add: np.ufunc, subsets: _Subsets
+) -> tuple[Ids, Ids, Floats]:
+    """The target, label and weight of one arc for each symbol that a member of the subset reads."""
+    member, arc = by_source.find(subset.states)
+    order = np.lexsort((machine.target[arc], machine.label[arc]))
+    member, arc = member[order], arc[order]
+    label, target, weights = machine.label[arc], machine.target[arc], machine.weights[arc]
+
+    # Arcs with one symbol and one target form a run, whose sum is the weight with which that target is reached.
+    runs = np.flatnonzero(run_starts(label, target))
+    reached = add.reduceat(subset.residuals[member] + weights, runs)
+
+    # The runs of one symbol are the next subset. The new arc takes their sum, and each keeps its share as a residual.
+    is_new_symbol = run_starts(label[runs])
+    first_runs = np.flatnonzero(is_new_symbol)
+    totals = add.reduceat(reached, first_runs)
+    members = _Subset(target[runs], reached - totals[is_new_symbol.cumsum() - 1])
+
+    first_arcs = runs[first_runs]
+    largest_logs = np.maximum.reduceat(np.abs(weights), first_arcs)  # A large logarithm has a large rounding error.
+    targets = subsets.numbers(members, first_runs, subsets.rounding.near(largest_logs))
+    return targets, label[first_arcs], totals

@@ -33,11 +33,17 @@ class Index:
 
     def find(self, low: Ids, width: int = 1) -> tuple[Ids, Ids]:
         """Every pair of a query and an item whose key is in `range(low, low + width)`."""
-        first = self.keys.searchsorted(low)
-        counts = self.keys.searchsorted(low + width) - first
-        require_room(int(counts.sum()))
-        queries = np.arange(len(low)).repeat(counts)
-        return queries, self.items[np.arange(len(queries)) + (first + counts - counts.cumsum())[queries]]
+        queries, places = spans(self.keys.searchsorted(low), self.keys.searchsorted(low + width))
+        return queries, self.items[places]
+
+
+def spans(starts: Ids, stops: Ids) -> tuple[Ids, Ids]:
+    """The ranges from each start to its stop, laid end to end: which range each number is from, and the number."""
+    counts = stops - starts
+    ends = counts.cumsum()
+    require_room(int(ends[-1]) if len(ends) else 0)
+    which = np.arange(len(counts)).repeat(counts)
+    return which, np.arange(len(which)) + (stops - ends)[which]
 
 
 def run_starts(*columns: np.ndarray) -> Flags:
@@ -76,9 +82,8 @@ def adjacency(source: Ids, target: Ids, size: int) -> "scipy.sparse.csr_array":
 
 def components(source: Ids, target: Ids, size: int) -> Ids:
     """Each state's strongly connected component. An arc lies on a cycle exactly if both its ends are in one."""
-    return scipy.sparse.csgraph.connected_components(adjacency(source, target, size), connection="strong")[1].astype(
-        int
-    )
+    _, component = scipy.sparse.csgraph.connected_components(adjacency(source, target, size), connection="strong")
+    return component.astype(int)
 
 
 def reachable(source: Ids, target: Ids, starts: Flags) -> Flags:
@@ -100,7 +105,7 @@ def shortest_path(source: Ids, target: Ids, starts: Flags, goals: Flags) -> Ids:
 
 def _search(source: Ids, target: Ids, starts: Flags) -> tuple[Ids, Ids]:
     """The states in breadth-first order, and the parent of each."""
-    root, first = len(starts), np.flatnonzero(starts)
+    root, first = len(starts), np.flatnonzero(starts)  # SciPy searches from one state, so a new one leads to them all.
     graph = adjacency(np.append(source, np.full(len(first), root)), np.append(target, first), root + 1)
     order, parent = scipy.sparse.csgraph.breadth_first_order(graph, root)
     return order[1:], parent
@@ -109,6 +114,7 @@ def _search(source: Ids, target: Ids, starts: Flags) -> tuple[Ids, Ids]:
 def sum_to_root(parent: Ids, values: Floats) -> Floats:
     """For each node of a forest, the sum of the values from it up to its root, which is its own parent and adds 0."""
     values = np.where(parent == np.arange(len(parent)), 0, values)
+    # Each round doubles the distance to `parent`, so a deep tree takes few rounds.
     while np.any((above := parent[parent]) != parent):
         values, parent = values + values[parent], above
     return values

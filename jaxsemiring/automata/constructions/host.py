@@ -1,6 +1,7 @@
 """Machines on the host, the way there and back, and the small steps that constructions share."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
@@ -10,6 +11,7 @@ import numpy as np
 from jax import lax
 
 from jaxsemiring.automata.automaton import Automaton, Params
+from jaxsemiring.automata.backoff.remove import remove_backoff
 from jaxsemiring.automata.constructions import algebra
 from jaxsemiring.automata.constructions.graphs import Flags, Ids, grouped
 from jaxsemiring.automata.normalise import push
@@ -81,6 +83,15 @@ def to_host(machine: Automaton, purpose: str, *, backoff: bool = False) -> HostM
     return HostMachine(**ids, **params._asdict(), **flags, alphabet=machine.alphabet, semiring=machine.semiring)
 
 
+def without_backoff(machine: Automaton, purpose: str) -> HostMachine:
+    """`to_host`, with epsilons in place of any back-off arcs."""
+    if isinstance(machine, Automaton) and machine.has_backoff:
+        machine.require_single()
+        require_untraced(machine, purpose)
+        machine = remove_backoff(machine)
+    return to_host(machine, purpose)
+
+
 def to_device(machine: HostMachine) -> Automaton:
     fields = vars(machine) | {name: getattr(machine, name).astype(np.int32) for name in _IDS}
     fields["num_states"] = jax.tree.leaves(machine.initial)[0].shape[machine.source.ndim - 1]
@@ -93,12 +104,16 @@ def bucketed(machine: HostMachine) -> HostMachine:
     """The machine with useless states and absent arcs at the end, so that machines of like size share a program."""
     if not is_concrete(machine) or machine.num_states >= _LARGEST_BUCKET:
         return machine
-    s, least = machine.semiring, 8 if machine.num_states < 8 and len(machine.source) <= 32 else 64
-    states, arcs = bucket(machine.num_states + 1, least) - 1, bucket(len(machine.source), 4 * least)
+    s = machine.semiring
+    is_tiny = machine.num_states < 8 and len(machine.source) <= 32
+    least = 8 if is_tiny else 64
+    states = bucket(machine.num_states + 1, least) - 1
+    arcs = bucket(len(machine.source), 4 * least)
 
     def lengthened(part: Element, size: int) -> Element:
-        extra = np.zeros(size - algebra.length(part), int)
-        return algebra.concatenate([part, algebra.masked(s, extra > 0, elements.take(machine.initial, extra))])
+        extra = size - algebra.length(part)
+        anything = elements.take(machine.initial, np.zeros(extra, int))  # It only lends its dtype to the zeros.
+        return algebra.concatenate([part, algebra.masked(s, np.zeros(extra, bool), anything)])
 
     fields = {name: np.pad(getattr(machine, name), (0, arcs - len(machine.source))) for name in (*_IDS, "present")}
     params = Params(*map(lengthened, machine.params, (arcs, states, states)))
@@ -112,10 +127,13 @@ def require_untraced(arrays: Any, purpose: str) -> None:
 
 
 def all_to_host(machines: Iterable[Automaton], purpose: str, *, backoff: bool = False) -> list[HostMachine]:
-    """At least one machine, over one semiring, all with their united alphabet."""
+    """At least one machine, over one semiring, all with their united alphabet.
+
+    Back-off arcs stay if the caller honours `backoff`, and otherwise give way to epsilons.
+    """
     if not isinstance(machines, Iterable | Automaton) or (isinstance(machines, Automaton) and machines.source.ndim < 2):
         raise ValueError(f"{purpose} takes a list of machines, but got {machines!r:.60}")
-    hosted = [to_host(machine, purpose, backoff=backoff) for machine in machines]
+    hosted = [to_host(each, purpose, backoff=True) if backoff else without_backoff(each, purpose) for each in machines]
     if not hosted:
         raise ValueError(f"{purpose} needs at least one machine")
     for index, machine in enumerate(hosted):
@@ -141,6 +159,16 @@ def with_alphabet(machine: HostMachine, alphabet: Alphabet) -> HostMachine:
     label = np.where(machine.label < 0, machine.label, translated).astype(int)
     present = machine.present & (label != UNKNOWN)
     return machine.replace(alphabet=alphabet, label=np.where(present, label, 0), present=present)
+
+
+def side_by_side(machines: Sequence[HostMachine]) -> HostMachine:
+    """One machine with the states and arcs of them all, in order. They have one semiring and one alphabet."""
+    offsets = itertools.accumulate((machine.num_states for machine in machines), initial=0)
+    moved = [
+        machine.replace(source=machine.source + offset, target=machine.target + offset)
+        for machine, offset in zip(machines, offsets, strict=False)
+    ]
+    return algebra.concatenate(moved)
 
 
 def merged(machine: HostMachine) -> HostMachine:

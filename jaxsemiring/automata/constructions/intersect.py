@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxsemiring.automata.automaton import Automaton
-from jaxsemiring.automata.backoff.remove import remove_backoff
 from jaxsemiring.automata.constructions import algebra, host
 from jaxsemiring.automata.constructions.determinize import determinized
 from jaxsemiring.automata.constructions.graphs import Ids, only
@@ -21,17 +20,30 @@ _MAX_ACCEPTOR_STATES = 100_000
 
 
 def intersect(first: Automaton, second: Automaton) -> Automaton:
-    """The trim machine that gives each string the product of its two weights. `grad` flows through both.
+    """The machine that gives each string the product of its two weights.
 
-    The semirings must be equal and commutative, or one Boolean. That one then keeps or drops each string, however many
-    paths it has for it. Back-off arcs go through `remove_backoff`. Costs O(log arcs) for each reachable pair of arcs,
-    of which there are at most arcs x arcs.
+    Each pair of paths counts once, also with epsilons in both machines: this is the sequencing filter of Allauzen,
+    Riley and Schalkwyk, "Filters for efficient composition of weighted finite-state transducers" (2010). Costs
+    O(log arcs) for each reachable pair of arcs. `grad` flows to the weights of both.
+
+    Args:
+        first: Any machine. Back-off arcs go through `remove_backoff`.
+        second: One over the same semiring, which must be commutative. Or either machine may be Boolean: it then keeps
+            or drops each string, however many paths it has for it.
+
+    Returns:
+        A trim machine. Its alphabet is the first of the two that has every symbol, or else all symbols, sorted.
+
+    Raises:
+        ValueError: The semirings do not go together, or the call is under `jit` or `vmap`.
+        TooLargeError: The result would have over 20,000,000 arcs, or a Boolean machine has over 100,000 states once
+            it is determinized.
 
     >>> halves = Automaton.from_arcs([(0, 0, "a", 0.5), (0, 0, "b", 0.25)], {0: 1.0}, {0: 1.0})
     >>> intersect(halves, Automaton.from_arcs([(0, 0, "b", 0.5)], {0: 1.0}, {0: 1.0})).weights.tolist()
     [0.125]
     """
-    left, right = host.with_one_alphabet([without_backoff(machine, "intersect") for machine in (first, second)])
+    left, right = host.with_one_alphabet([host.without_backoff(each, "intersect") for each in (first, second)])
     if left.semiring == right.semiring:
         left.semiring.require(Law.COMMUTATIVE, "intersect")
         return host.to_device(product(left, right).machine)
@@ -41,14 +53,6 @@ def intersect(first: Automaton, second: Automaton) -> Automaton:
             "convert with .to()"
         )
     return host.to_device(restricted(left, right) if right.semiring == Boolean() else restricted(right, left))
-
-
-def without_backoff(machine: Automaton, purpose: str) -> HostMachine:
-    """`to_host`, with epsilons in place of any back-off arcs."""
-    if isinstance(machine, Automaton) and machine.has_backoff:
-        host.require_untraced(machine, purpose)
-        machine = remove_backoff(machine)
-    return host.to_host(machine, purpose)
 
 
 def restricted(machine: HostMachine, acceptor: HostMachine, is_unambiguous: bool = False) -> HostMachine:
@@ -82,16 +86,22 @@ class Product(NamedTuple):
 
 def product(left: HostMachine, right: HostMachine) -> Product:
     """The machine with a path for each two paths that read the same string. Both have one semiring and alphabet."""
+    s = left.semiring
     (left, left_kept), (right, right_kept) = _trimmed(_matchable(left, right)), _trimmed(_matchable(right, left))
-    s, both = left.semiring, pairs(left, right)
-    # The machine that stays has the index -1, and so takes the weight 1.
-    steps = [algebra.concatenate([side.weights, algebra.ones(s, side.initial, 1)]) for side in (left, right)]
-    weights = algebra.products(s, steps[0], both.left_arc, steps[1], both.right_arc)
-    starts = np.flatnonzero(both.initial)
-    initial = algebra.products(s, left.initial, both.left[starts], right.initial, both.right[starts])
+    both = pairs(left, right)
+
+    # The machine that stays has the index -1, and so takes the weight 1 that is put at the end.
+    left_steps, right_steps = (
+        algebra.concatenate([side.weights, algebra.ones(s, side.initial, 1)]) for side in (left, right)
+    )
+    weights = algebra.products(s, left_steps, both.left_arc, right_steps, both.right_arc)
     final = algebra.products(s, left.final, both.left, right.final, both.right)
-    machine = left.with_arcs(both.source, both.target, both.label, weights)
-    machine, kept = _trimmed(machine.with_states(algebra.sums(s, initial, starts, len(both.left)), final))
+    # A barred copy of a pair of initial states is no start, so only the true starts get their product.
+    starts = np.flatnonzero(both.initial)
+    start_weights = algebra.products(s, left.initial, both.left[starts], right.initial, both.right[starts])
+    initial = algebra.sums(s, start_weights, starts, len(both.left))
+
+    machine, kept = _trimmed(left.with_arcs(both.source, both.target, both.label, weights).with_states(initial, final))
     left_arc = np.append(left_kept, STAYS)[both.left_arc[kept]]
     right_arc = np.append(right_kept, STAYS)[both.right_arc[kept]]
     return Product(machine, left_arc, right_arc)
@@ -108,5 +118,5 @@ def _matchable(machine: HostMachine, other: HostMachine) -> HostMachine:
 
 def _trimmed(machine: HostMachine) -> tuple[HostMachine, Ids]:
     """The trim machine, and the number that each of its arcs had before."""
-    numbered = trimmed(machine.replace(label=np.arange(len(machine.label))))
+    numbered = trimmed(machine.replace(label=np.arange(len(machine.label))))  # Trimming never looks at a label.
     return numbered.replace(label=machine.label[numbered.label]), numbered.label

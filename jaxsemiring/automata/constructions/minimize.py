@@ -24,10 +24,25 @@ _STOP = -1  # The label of the arcs that stand for final weights.
 
 
 def minimize(machine: Automaton, max_states: int = MAX_STATES) -> Automaton:
-    """The deterministic machine with the fewest states that has the same string weights. It may be divergent.
+    """The deterministic machine with the fewest states that has the same string weights.
 
-    A nondeterministic machine goes through `determinize` first, whose semirings, errors and `max_states` these are.
-    Each state keeps the weights of the first one that it stands for. Costs O(arcs log states).
+    States are merged if they weigh every ending alike, up to a factor. They are found as in Hopcroft, "An n log n
+    algorithm for minimizing states in a finite automaton" (1971), in O(arcs log states). It has no derivative.
+
+    Args:
+        machine: A machine that `determinize` takes, and which goes through that first. It may be divergent.
+        max_states: The bound for `determinize`.
+
+    Returns:
+        A trim deterministic machine. Its weights are not pushed: each state keeps those of the first state that it
+        stands for.
+
+    Raises:
+        NotSequentialError: The machine is unambiguous and has no deterministic form.
+        TooLargeError: Its deterministic form has more than `max_states` states.
+        DivergenceError: Some string has an infinite weight.
+        ValueError: The semiring does not serve, the machine has back-off arcs, or the call is under `jit`, `vmap` or
+            `grad`.
 
     >>> minimize(Automaton.from_arcs([(0, 1, "a", 0.25), (1, 1, "a", 0.5)], {0: 1.0}, {0: 0.5, 1: 1.0}))
     Automaton(1 states, 1 arcs, 1 symbols, Real())
@@ -46,23 +61,34 @@ def minimized(original: HostMachine, max_states: int) -> HostMachine:
 
 def _minimal(machine: HostMachine, rounding: logs.Rounding) -> HostMachine:
     """The quotient of a trim deterministic machine whose weights are logarithms."""
+    # Stopping becomes an arc into one new state, so that final weights need no treatment of their own.
     end, stops = machine.num_states, np.flatnonzero(np.isfinite(machine.final))
-    source, target = np.append(machine.source, stops), np.append(machine.target, np.full(len(stops), end))
+    source = np.append(machine.source, stops)
+    target = np.append(machine.target, np.full(len(stops), end))
     label = np.append(machine.label, np.full(len(stops), _STOP))
     weights = np.append(machine.weights, machine.final[stops])
 
     # A state's scale is the weight of its first ending, in order of length and then of symbols. Equivalent states have
     # the same first ending, so it serves as well as the sum of all endings would, and it is never infinite.
-    distance = scipy.sparse.csgraph.dijkstra(adjacency(target, source, end + 1), indices=end, unweighted=True)
-    nearer = np.flatnonzero(distance[target] < distance[source])
-    first = nearer[least_of_each(source[nearer], label[nearer])]
+    first = _first_steps(source, target, label, end)
     parent, step = np.append(target[first], end), np.append(weights[first], 0)
-    scale, squares = sum_to_root(parent, step), sum_to_root(parent, step**2)
+    scale = sum_to_root(parent, step)
+    rescaled = weights + (scale[target] - scale[source])
+
+    # The rounding errors of the weights that went into a rescaled one are independent, so their squares add.
+    squares = sum_to_root(parent, step**2)
     tolerances = rounding.near(np.sqrt(weights**2 + squares[source] + squares[target]))
 
-    block = _equivalent_states(source, target, label, weights + (scale[target] - scale[source]), tolerances)[:end]
+    block = _equivalent_states(source, target, label, rescaled, tolerances)[:end]
     groups, leaders = grouped(block)
     return _quotient(machine, leaders[groups], scale[:end])
+
+
+def _first_steps(source: Ids, target: Ids, label: Ids, end: int) -> Ids:
+    """For each state but `end`, the arc with the least label among those that begin a shortest way there."""
+    distance = scipy.sparse.csgraph.dijkstra(adjacency(target, source, end + 1), indices=end, unweighted=True)
+    nearer = np.flatnonzero(distance[target] < distance[source])
+    return nearer[least_of_each(source[nearer], label[nearer])]
 
 
 def _equivalent_states(source: Ids, target: Ids, label: Ids, weights: Floats, tolerances: Floats) -> Ids:
@@ -75,15 +101,16 @@ def _equivalent_states(source: Ids, target: Ids, label: Ids, weights: Floats, to
     kind = _split_at_gaps(grouped(label)[0], weights, tolerances)
     while True:
         block = _refined(block, source, target, kind)
-        merging = grouped(block[source], label)[0]
+        merging = grouped(block[source], label)[0]  # The arcs of a group would become one.
         kind = _split_at_gaps(merging, weights, tolerances)
-        if kind.max() == merging.max():
+        if kind.max() == merging.max():  # No group has a gap, but a chain of near weights may still be too wide.
             kind = _split_by_width(merging, weights, tolerances)
         if kind.max() == merging.max():
             return block
 
 
 def _split_at_gaps(groups: Ids, weights: Floats, tolerances: Floats) -> Ids:
+    """Finer groups, cut wherever two neighbouring weights differ by more than either's tolerance."""
     order = np.lexsort((weights, groups))
     starts = run_starts(groups[order])
     starts[1:] |= np.diff(weights[order]) > np.maximum(tolerances[order[1:]], tolerances[order[:-1]])
@@ -91,7 +118,9 @@ def _split_at_gaps(groups: Ids, weights: Floats, tolerances: Floats) -> Ids:
 
 
 def _split_by_width(groups: Ids, weights: Floats, tolerances: Floats) -> Ids:
-    lowest, widest = weights[least_of_each(groups, weights)], tolerances[least_of_each(groups, -tolerances)]
+    """Finer groups, none of whose weights span more than the group's largest tolerance."""
+    lowest = weights[least_of_each(groups, weights)]
+    widest = tolerances[least_of_each(groups, -tolerances)]
     return grouped(groups, (weights - lowest[groups]) // widest[groups])[0]
 
 
@@ -130,11 +159,15 @@ def _by_key(items: Iterable[tuple[int, int]]) -> dict[int, set[int]]:
 def _quotient(machine: HostMachine, leader: Ids, scale: Floats) -> HostMachine:
     """Only the leaders, with whatever led to another state rescaled to lead to its leader."""
     is_leader = leader == np.arange(len(leader))
-    number, factor = (is_leader.cumsum() - 1)[leader], scale - scale[leader]
+    number = (is_leader.cumsum() - 1)[leader]
+    factor = scale - scale[leader]  # How much more each state weighs every ending than its leader does.
+
     arcs = is_leader[machine.source]
     source, target = machine.source[arcs], machine.target[arcs]
-    initial, start = np.full(is_leader.sum(), -np.inf), machine.initial.argmax()
-    initial[number[start]] = machine.initial[start] + factor[start]
     weights = machine.weights[arcs] + factor[target]
     quotient = machine.with_arcs(number[source], number[target], machine.label[arcs], weights)
+
+    start = machine.initial.argmax()
+    initial = np.full(is_leader.sum(), -np.inf)
+    initial[number[start]] = machine.initial[start] + factor[start]
     return quotient.with_states(initial, machine.final[is_leader])

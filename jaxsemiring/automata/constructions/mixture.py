@@ -18,9 +18,23 @@ from jaxsemiring.semirings.base import Law, Semiring
 
 
 def mixture(machines: Iterable[Automaton], weights: Sequence[ArrayLike] | Float[Array, " machines"]) -> Automaton:
-    """The weighted mean of the machines' distributions. Each machine is normalised, and so are the weights.
+    """The distribution that picks one of the machines at random, and then a string from it.
 
-    The machines lie side by side, with their states and arcs in order. Costs a closure of each; `grad` flows.
+    Costs a closure of each machine. `grad` flows to the machines and to the weights.
+
+    Args:
+        machines: Machines over `Real`, or over `Log`. Each is normalised first. Back-off arcs go through
+            `remove_backoff`.
+        weights: A plain number for each machine, in proportion to its chance of being picked.
+
+    Returns:
+        A normalised machine that has the states and arcs of the given ones side by side, in order.
+
+    Raises:
+        DivergenceError: A machine has an infinite pathsum.
+        InfeasibleError: A machine accepts nothing.
+        ValueError: The semirings differ or are not probabilistic, a weight is negative, all are zero, or the call is
+            under `jit` or `vmap`.
 
     >>> only = lambda symbol: Automaton.from_arcs([(0, 1, symbol, 5.0)], {0: 1.0}, {1: 1.0})
     >>> mixture([only("a"), only("b")], [0.25, 0.75]).initial.tolist()
@@ -31,16 +45,13 @@ def mixture(machines: Iterable[Automaton], weights: Sequence[ArrayLike] | Float[
     s.require(Law.PROBABILISTIC, "mixture")
     probabilities = _probabilities(weights, len(parts))
     parts = [_normalised(part, index) for index, part in enumerate(parts)]
-    sizes = np.array([part.num_states for part in parts])
-    arcs = [
-        (part.source + offset, part.target + offset, part.label, part.weights)
-        for part, offset in zip(parts, sizes.cumsum() - sizes, strict=True)
-    ]
-    initial, final = algebra.concatenate([(part.initial, part.final) for part in parts])
-    shares = _shares(s, jnp.asarray(probabilities, elements.float_dtype(initial)))
-    initial = algebra.products(s, shares, np.arange(len(parts)).repeat(sizes), initial, np.arange(sizes.sum()))
-    machine = parts[0].with_arcs(*algebra.concatenate(arcs)).with_states(initial, final)
-    return host.to_device(machine.replace(present=np.concatenate([part.present for part in parts])))
+    whole = host.side_by_side(parts)
+
+    # Each state's initial weight is multiplied by the share of the machine that it came from.
+    shares = _shares(s, jnp.asarray(probabilities, elements.float_dtype(whole.initial)))
+    owner = np.arange(len(parts)).repeat([part.num_states for part in parts])
+    initial = algebra.products(s, shares, owner, whole.initial, np.arange(whole.num_states))
+    return host.to_device(whole.replace(initial=initial))
 
 
 def _probabilities(weights: Sequence[ArrayLike] | Array, count: int) -> Float[Array | np.ndarray, " machines"]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxsemiring.automata.constructions import host
-from jaxsemiring.automata.constructions.graphs import MAX_ARCS, Flags, Ids, require_room
+from jaxsemiring.automata.constructions.graphs import MAX_ARCS, Flags, Ids, require_room, spans
 from jaxsemiring.automata.constructions.host import HostMachine
 from jaxsemiring.strings.alphabet import EPSILON
 
@@ -47,8 +47,8 @@ def pairs(left: HostMachine, right: HostMachine, most_arcs: int = MAX_ARCS) -> P
     Between two symbols the left machine takes all its epsilons first. So a pair also records whether the right one
     has begun, which bars the left one until the next symbol. Costs O(log arcs) for each arc found.
     """
-    sides = _Side(left), _Side(right)
-    require_room(len(sides[0].starts) * len(sides[1].starts), most_arcs)
+    first, second = _Side(left), _Side(right)
+    require_room(len(first.starts) * len(second.starts), most_arcs)
 
     def code(p: Ids, q: Ids, barred: Flags | bool) -> Ids:
         return 2 * (p * right.num_states + q) + barred
@@ -57,25 +57,31 @@ def pairs(left: HostMachine, right: HostMachine, most_arcs: int = MAX_ARCS) -> P
         return *np.divmod(codes >> 1, right.num_states), codes & 1 == 1
 
     numbering = _Numbering()
-    _, frontier = numbering.of(code(sides[0].starts[:, None], sides[1].starts[None], False).ravel())
+    _, frontier = numbering.of(code(first.starts[:, None], second.starts[None], False).ravel())
     layers, found, num_pairs, num_arcs = [], [], 0, 0
     while len(frontier):
         p, q, barred = decoded(frontier)
         moves = []
-        for block in _moves(*sides, p, q, barred):
-            require_room(num_arcs := num_arcs + len(block.at), most_arcs)
+        for block in _moves(first, second, p, q, barred):
+            num_arcs += len(block.at)
+            require_room(num_arcs, most_arcs)
             moves.append(block)
         at, left_arc, right_arc = map(np.concatenate, zip(*moves, strict=True))
-        p, q = sides[0].after(p[at], left_arc), sides[1].after(q[at], right_arc)
-        source, num_pairs = num_pairs + at, num_pairs + len(frontier)
+        source = num_pairs + at
+        num_pairs += len(frontier)
         layers.append(frontier)
-        target, frontier = numbering.of(code(p, q, (left_arc == STAYS) & sides[0].has_epsilon[p]))
+
+        p, q = first.after(p[at], left_arc), second.after(q[at], right_arc)
+        # A state without epsilons has nothing to bar, and a second copy of it would only make the result larger.
+        barred = (left_arc == STAYS) & first.has_epsilon[p]
+        target, frontier = numbering.of(code(p, q, barred))
         found.append((source, target, left_arc, right_arc))
 
     p, q, _ = decoded(np.concatenate(layers))
-    initial, final = np.arange(num_pairs) < len(layers[0]), sides[0].final[p] & sides[1].final[q]
+    initial = np.arange(num_pairs) < len(layers[0])
+    final = first.final[p] & second.final[q]
     source, target, left_arc, right_arc = map(np.concatenate, zip(*found, strict=True))
-    label = np.append(left.label, EPSILON)[left_arc]
+    label = np.append(left.label, EPSILON)[left_arc]  # `STAYS` picks the epsilon at the end.
     return Pairs(p, q, initial, final, source, target, label, left_arc, right_arc)
 
 
@@ -121,12 +127,8 @@ class _Side:
     def arcs(self, states: Ids, label: Ids | int, width: int = 1) -> tuple[Ids, Ids]:
         """Every arc out of each state with one of `width` labels from that one on, and the index of its state."""
         low = self.key(states, label)
-        first = self.rank(low)
-        counts = self.rank(low + width) - first
-        ends = counts.cumsum()
-        require_room(int(ends[-1]) if len(ends) else 0)
-        which = np.arange(len(low)).repeat(counts)
-        return which, self.order[np.arange(len(which)) + (first + counts - ends)[which]]
+        which, places = spans(self.rank(low), self.rank(low + width))
+        return which, self.order[places]
 
     def epsilons(self, states: Ids, at: Ids) -> tuple[Ids, Ids]:
         which, arcs = self.arcs(states[at], EPSILON)

@@ -18,12 +18,25 @@ _MANY_ARCS = 1_000_000
 
 
 def remove_epsilon(machine: Automaton) -> Automaton:
-    """A trim machine with the same string weights, and no epsilons or parallel arcs. Any semiring; `grad` flows.
+    """A machine with the same string weights and no epsilons.
 
-    Epsilon paths are folded into the arcs after them, which keeps the initial weights, and keeps states summing to 1.
-    If that takes over a million arcs, as in a back-off model, and the arcs before them take fewer, those are used.
+    This is the method of Mohri, "Generic epsilon-removal and input epsilon-normalization algorithms for weighted
+    transducers" (2002). Each path of epsilons is folded into the arcs after it, so the initial weights stay, and a
+    state whose choices sum to 1 still does. If that takes over a million arcs, and folding into the arcs before takes
+    fewer, those are used.
 
-    Costs O(n^3) for each n states on common epsilon cycles, and sorting the epsilon paths and the new arcs.
+    Costs O(n^3) for each set of n states on common epsilon cycles, and a sort of the new arcs. `grad` flows.
+
+    Args:
+        machine: A machine over any semiring, without back-off arcs.
+
+    Returns:
+        A trim machine without epsilons or parallel arcs.
+
+    Raises:
+        DivergenceError: The sum over an epsilon cycle is infinite, or within rounding of it.
+        TooLargeError: Over 4,096 states lie on common epsilon cycles, or the result would have over 20,000,000 arcs.
+        ValueError: The machine has back-off arcs or an invalid weight, or the call is under `jit` or `vmap`.
 
     >>> machine = remove_epsilon(Automaton.from_arcs([(0, 0, None, 0.5), (0, 1, "a", 0.25)], {0: 1.0}, {1: 1.0}))
     >>> machine.has_epsilon, machine.weights.tolist()
@@ -40,14 +53,20 @@ def epsilon_free(machine: HostMachine, either_side: bool = False) -> HostMachine
     is_epsilon = machine.label == EPSILON
     if not is_epsilon.any():
         return host.merged(machine)
+
     epsilons = Matrix(machine.source, machine.target, machine.weights).at(is_epsilon)
     arcs = (machine.source, machine.target, machine.label, machine.weights)
-    machine = machine.with_arcs(*elements.take(arcs, np.flatnonzero(~is_epsilon)))
-    paths = _paths(machine, epsilons, resolution)
-    after, before = Index(machine.source).count(paths.column).sum(), Index(machine.target).count(paths.row).sum()
-    if either_side and after > max(before, _MANY_ARCS):
-        return host.merged(trimmed(mirrored(_folded(mirrored(machine), paths.transposed()))))
-    return host.merged(trimmed(_folded(machine, paths)))
+    reading = machine.with_arcs(*elements.take(arcs, np.flatnonzero(~is_epsilon)))
+    paths = _paths(reading, epsilons, resolution)
+
+    # Where many epsilons lead to one state with many arcs, as in an n-gram model, folding backwards is far smaller.
+    arcs_after = Index(reading.source).count(paths.column).sum()
+    arcs_before = Index(reading.target).count(paths.row).sum()
+    if either_side and arcs_after > max(arcs_before, _MANY_ARCS):
+        folded = mirrored(_folded(mirrored(reading), paths.transposed()))
+    else:
+        folded = _folded(reading, paths)
+    return host.merged(trimmed(folded))
 
 
 def _paths(machine: HostMachine, epsilons: Matrix, resolution: float) -> Matrix:

@@ -7,9 +7,20 @@ from jaxsemiring.semirings.opposite import opposite
 
 
 def reverse(machine: Automaton) -> Automaton:
-    """The machine that gives each string's weight to its reversal. States and arcs keep their numbers. O(arcs).
+    """The machine that gives each string's weight to its reversal.
 
-    If the semiring is not commutative, the result is over its opposite, which multiplies in the other order.
+    Costs O(arcs), and `grad` flows.
+
+    Args:
+        machine: A machine over any semiring, without back-off arcs.
+
+    Returns:
+        The same states and arcs, with their numbers, but with each arc turned round and the initial and final weights
+        exchanged. If the semiring is not commutative, the result is over its opposite, which multiplies in the other
+        order.
+
+    Raises:
+        ValueError: The machine has back-off arcs or an invalid weight, or the call is under `jit` or `vmap`.
 
     >>> reverse(Automaton.from_arcs([(0, 1, "a", 0.5)], {0: 1.0}, {1: 0.25})).initial.tolist()
     [0.0, 0.25]

@@ -10,9 +10,19 @@ from jaxsemiring.semirings import elements
 
 
 def trim(machine: Automaton) -> Automaton:
-    """The states and arcs on some path of nonzero weight, renumbered in order. Costs O(states + arcs).
+    """The machine without the states and arcs that lie on no path of nonzero weight.
 
-    If there are none, the result is one initial state that is not final. `grad` reaches the weights that are kept.
+    Costs O(states + arcs). `grad` flows to the weights that are kept.
+
+    Args:
+        machine: A machine over any semiring, without back-off arcs.
+
+    Returns:
+        A machine with the same string weights, whose states and arcs are renumbered in their old order. If no string
+        has a weight, it has one state, which is initial and not final.
+
+    Raises:
+        ValueError: The machine has back-off arcs or an invalid weight, or the call is under `jit` or `vmap`.
 
     >>> trim(Automaton.from_arcs([(0, 1, "a", 0.5), (0, 2, "b", 0.5)], {0: 1.0}, {2: 1.0}))
     Automaton(2 states, 1 arcs, 2 symbols, Real())
@@ -27,9 +37,11 @@ def trimmed(machine: HostMachine) -> HostMachine:
     useful = reachable(source, target, initial) & reachable(target, source, final)
     if not useful.any():
         return accepting_nothing(machine)
+
+    states = np.flatnonzero(useful)
     arcs = np.flatnonzero(live & useful[machine.source] & useful[machine.target])
-    states, number = np.flatnonzero(useful), useful.cumsum() - 1
-    ends = number[machine.source[arcs]], number[machine.target[arcs]]
+    renumbered = useful.cumsum() - 1
+    ends = renumbered[machine.source[arcs]], renumbered[machine.target[arcs]]
     machine = machine.with_arcs(*ends, machine.label[arcs], elements.take(machine.weights, arcs))
     return machine.with_states(*elements.take((machine.initial, machine.final), states))
 

@@ -8,7 +8,7 @@ import pytest
 
 import jaxsemiring as js
 
-load = functools.cache(js.load)
+load = functools.cache(functools.partial(js.load, backoff=""))  # The constructions are tried on their many epsilons.
 
 
 def costs(machine, sentences):
