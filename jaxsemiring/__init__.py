@@ -38,9 +38,21 @@ from jaxsemiring.evaluation.kl import kl
 from jaxsemiring.evaluation.ngram import fit_ngram
 from jaxsemiring.evaluation.prediction import next_log_probs
 from jaxsemiring.evaluation.result import KL
-from jaxsemiring.events.events import AnySymbol, Arcs, Event, Leaving, State, Stop, Symbol, Transition
-from jaxsemiring.events.labels import BACKOFF
+from jaxsemiring.events.events import (
+    AnySymbol,
+    Arcs,
+    Event,
+    Leaving,
+    Nonterminal,
+    Rule,
+    State,
+    Stop,
+    Symbol,
+    Transition,
+)
+from jaxsemiring.events.labels import BACKOFF, Terminal
 from jaxsemiring.formats.files import load, load_corpus, save
+from jaxsemiring.grammars.grammar import Grammar
 from jaxsemiring.linalg.matrices import closure, matmul
 from jaxsemiring.sampling.evidence import count_log_probs, log_evidence
 from jaxsemiring.sampling.sample import sample, sample_many
@@ -78,20 +90,24 @@ __all__ = [
     "Event",
     "Expectation",
     "FormatError",
+    "Grammar",
     "InfeasibleError",
     "KBest",
     "Law",
     "Leaving",
     "Log",
     "Marginal",
+    "Nonterminal",
     "NotSequentialError",
     "Product",
     "Real",
+    "Rule",
     "Semiring",
     "State",
     "Status",
     "Stop",
     "Symbol",
+    "Terminal",
     "TooLargeError",
     "Total",
     "Transducer",

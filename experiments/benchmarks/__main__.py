@@ -20,11 +20,13 @@ BENCHMARKS = {
     "command": ["repeated_command", "first_command", "first_sample", "first_sweep", "first_tutorial"],
     "interventions": ["section7", "length_40", "controlled"],
     "evaluation": ["kl_counts", "kl_networks"],
+    "transducers": ["compose"],
+    "files": ["arpa_loading"],
     "bidirectional": ["decomposition", "bimachine"],
 }
 MODULES = {name: module for module, names in BENCHMARKS.items() for name in names}
 COLUMNS = "Name", "Job", "Beside", "Ours", "Theirs", "Ratio", "Range", "Target", "Compiling", "Peak"
-PEERS = {"pywrapfst", "numba", "torch"}
+PEERS = {"pywrapfst", "numba", "torch", "kenlm", "genlm"}
 
 
 def amount(value: float, unit: str) -> str:
