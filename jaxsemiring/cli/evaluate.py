@@ -29,7 +29,7 @@ def evaluate(
     train: Annotated[Path | None, typer.Option(help="Also show the baselines that count this corpus.")] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Show the KL divergence from a machine to a model, in nats a string, and its part on a target.
+    """Show the KL divergence from a machine to a model, in nats per string, and its part on a target.
 
     CORPUS is the test corpus, sampled from the machine without a count.
 
@@ -39,14 +39,21 @@ def evaluate(
         event.mask(machine)  # A mistyped target should not wait for the model.
     models = {"model": _open_model(model, read)}
     if train is not None:
-        seen = js.load_corpus(train)
-        models |= {"counts": js.fit_counts(machine, seen), "unigram": js.fit_unigram(seen, alphabet=machine.alphabet)}
+        models |= _baselines(machine, js.load_corpus(train))
     records = [{"name": name, **_facts(js.kl(machine, test, each), event)} for name, each in models.items()]
     if as_json:
         streams.write(map(streams.json_line, records))
     else:
         rows: list[list] = [list(records[0]), *(list(record.values()) for record in records)]
         streams.write("".join(f"{cell!s:<15}" for cell in row).rstrip() + "\n" for row in rows)
+
+
+def _baselines(machine: js.Automaton, train: js.Corpus) -> dict[str, js.Automaton]:
+    """Counting does not give the weights of a back-off machine, so a trigram model takes that place."""
+    unigram = js.fit_unigram(train, alphabet=machine.alphabet)
+    if machine.has_backoff:
+        return {"ngram": js.fit_ngram(js.Corpus.from_strings(train, machine.alphabet)), "unigram": unigram}
+    return {"counts": js.fit_counts(machine, train), "unigram": unigram}
 
 
 def _open_model(name: str, read: options.Reader) -> Any:

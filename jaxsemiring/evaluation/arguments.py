@@ -46,10 +46,17 @@ def united(alphabet: Alphabet, more: Iterable[str]) -> Alphabet:
 
 def over(machine: Automaton, alphabet: Alphabet) -> Automaton:
     """The machine with an alphabet that includes its own."""
-    if machine.alphabet == alphabet:
-        return machine
-    label = jnp.asarray(translation(machine.alphabet, alphabet))[machine.label]
-    return dataclasses.replace(machine, label=label, alphabet=alphabet)
+    if alphabet is machine.alphabet or alphabet[: len(machine.alphabet)] == machine.alphabet:
+        return dataclasses.replace(machine, alphabet=alphabet)
+
+    def relabelled(label: Any) -> Any:
+        xp: Any = np if is_concrete(label) else jnp
+        label = xp.asarray(label)
+        # Epsilon and back-off are negative, and stay as they are.
+        return xp.where(label < 0, label, xp.asarray(translation(machine.alphabet, alphabet))[label.clip(min=0)])
+
+    skeleton = machine.skeleton and dataclasses.replace(machine.skeleton, label=relabelled(machine.skeleton.label))
+    return dataclasses.replace(machine, label=relabelled(machine.label), alphabet=alphabet, skeleton=skeleton)
 
 
 def translated(corpus: Corpus, alphabet: Alphabet) -> Corpus:

@@ -10,13 +10,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Int
 
+from jaxsemiring.automata.arguments import checked_machine
 from jaxsemiring.automata.automaton import Automaton, Params
 from jaxsemiring.automata.normalise import from_real, uniform
-from jaxsemiring.automata.sums import canonical, checked_machine
+from jaxsemiring.automata.sums import canonical
 from jaxsemiring.evaluation.arguments import cannot_produce, checked_corpus
+from jaxsemiring.evaluation.sizes import rounded
 from jaxsemiring.evaluation.table import Table, moves_of, read, tabulate
 from jaxsemiring.numerics.double import double, widened
-from jaxsemiring.numerics.staging import bucket, is_concrete, known_true, padded
+from jaxsemiring.numerics.staging import bucket, is_concrete, is_eager, known_true, padded
 from jaxsemiring.strings.alphabet import EPSILON, Alphabet, translation
 from jaxsemiring.strings.corpus import Corpus
 from jaxsemiring.strings.status import Status
@@ -24,10 +26,24 @@ from jaxsemiring.strings.tokens import tokens_of
 
 
 def fit_counts(machine: Automaton, corpus: Corpus, smoothing: ArrayLike = 0.5) -> Automaton:
-    """The machine's arcs, weighted by how often the corpus takes each out of its state. Costs O(1) a symbol.
+    """The machine's arcs, weighted by how often the corpus takes each out of its state. Costs O(1) per symbol.
 
     Every choice that `uniform` allows, stopping included, counts `smoothing` more times, and a state with no counts at
-    all is uniform. A nondeterministic machine needs a corpus that was sampled from it, and so records its arcs.
+    all is uniform.
+
+    Args:
+        machine: The structure. Only which of its weights are zero matters, so it may be unweighted or divergent.
+        corpus: The strings to count. A nondeterministic machine needs a corpus that was sampled from it, and so records
+            its arcs.
+        smoothing: What is added to each count.
+
+    Returns:
+        A normalised machine with the same arcs. Under a trace, NaN weights stand for the errors below.
+
+    Raises:
+        InfeasibleError: The machine cannot produce a string of the corpus.
+        ValueError: The smoothing is negative, the machine has back-off arcs, or it is nondeterministic and the corpus
+            was not sampled from it.
 
     >>> loop = Automaton.from_arcs([(0, 0, "a", 0.5)], {0: 1.0}, {0: 0.5})
     >>> fit_counts(loop, Corpus.from_strings([["a"] * 5]), smoothing=1.0).weights.tolist()
@@ -36,8 +52,13 @@ def fit_counts(machine: Automaton, corpus: Corpus, smoothing: ArrayLike = 0.5) -
     checked_corpus(corpus, "fit_counts")
     if np.ndim(smoothing) or (is_concrete(smoothing) and not 0 <= np.asarray(smoothing) < np.inf):
         raise ValueError(f"smoothing must be one finite number that is not negative, but is {smoothing!r:.60}")
-    even = uniform(checked_machine(machine))
-    shared = canonical(even)[0]
+    if checked_machine(machine, backoff=True).has_backoff:
+        raise ValueError(
+            "fit_counts does not take a machine with back-off arcs, since relative frequencies do not give the weights "
+            "of arcs that several states share; fit_ngram fits a back-off model to a corpus"
+        )
+    even = uniform(machine)
+    shared = canonical(rounded(even) if is_eager(even) else even)[0]
     table = _table(shared, len(machine.alphabet))
     if known_true(table.deterministic):
         counts, valid = _by_symbols(table, corpus, machine.alphabet)
@@ -53,7 +74,19 @@ def fit_counts(machine: Automaton, corpus: Corpus, smoothing: ArrayLike = 0.5) -
 
 
 def fit_unigram(corpus: Corpus, smoothing: ArrayLike = 0.5, alphabet: Iterable[str] | None = None) -> Automaton:
-    """`fit_counts` for a machine of one state, with a loop for each symbol of the alphabet, by default the corpus's.
+    """A model that ignores context: `fit_counts` for a machine of one state, with a loop for each symbol.
+
+    Args:
+        corpus: The strings to count.
+        smoothing: What is added to the count of each symbol, and to that of end-of-string.
+        alphabet: The model's symbols, by default the corpus's. Any other symbol gets probability zero.
+
+    Returns:
+        A normalised machine of one state, over `Real()`.
+
+    Raises:
+        InfeasibleError: The corpus has a symbol outside `alphabet`.
+        ValueError: The smoothing is negative.
 
     >>> fit_unigram(Corpus.from_strings([["a", "b", "a"]]), smoothing=0.0).weights.tolist()
     [0.5, 0.25]
@@ -107,24 +140,24 @@ def _by_arcs(shared: Automaton, machine: Automaton, corpus: Corpus) -> tuple[Par
 def _count_paths(
     machine: Automaton, arcs: Int[Array, " size"], lengths: Int[Array, " strings"], labels: Int[Array, " size"]
 ) -> tuple[Params, Bool[Array, ""]]:
-    def tally(size: int, ids: Array, counted: Array) -> Array:
+    def count(size: int, ids: Array, counted: Array) -> Array:
         return jnp.zeros(size, jnp.int32).at[ids].add(counted.astype(jnp.int32))
 
     zero = Params(*map(machine.semiring.is_zero, (machine.graph.weights, machine.initial, machine.final)))
     source, target, label = machine.source[arcs], machine.target[arcs], machine.label[arcs]
     ends, moved, real = jnp.cumsum(jnp.maximum(lengths, 0)), lengths > 0, arcs >= 0
     starts, stops = (
-        tally(machine.num_states, source[ends - lengths], moved),
-        tally(machine.num_states, target[ends - 1], moved),
+        count(machine.num_states, source[ends - lengths], moved),
+        count(machine.num_states, target[ends - 1], moved),
     )
-    counts = Params(tally(len(machine.source), arcs, real), starts, stops)
-    last, reads = tally(len(arcs), ends - 1, moved) > 0, real & (label != EPSILON)
+    counts = Params(count(len(machine.source), arcs, real), starts, stops)
+    last, reads = count(len(arcs), ends - 1, moved) > 0, real & (label != EPSILON)
     faults = real & ((arcs >= len(machine.source)) | (~last & (target != jnp.roll(source, -1))))
     faults |= reads & (label != labels[jnp.cumsum(reads) - 1])
     # A path without arcs does not record its state, so it is shared equally by those that could have been.
     both, empty = ~zero.initial & ~zero.final, jnp.sum(lengths == 0)
     share = jnp.where(both, empty / jnp.maximum(both.sum(), 1), 0)
-    forbidden = jnp.stack([jnp.any((count > 0) & flags) for count, flags in zip(counts, zero, strict=True)])
+    forbidden = jnp.stack([jnp.any((each > 0) & flags) for each, flags in zip(counts, zero, strict=True)])
     valid = ~faults.any() & ~forbidden.any() & (both.any() | (empty == 0))
     return Params(counts.weights, starts + share, stops + share), valid
 

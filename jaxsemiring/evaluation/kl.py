@@ -9,15 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxsemiring.automata.arguments import checked_machine
 from jaxsemiring.automata.automaton import Automaton
-from jaxsemiring.automata.sums import checked_machine
 from jaxsemiring.evaluation.arguments import cannot_produce, checked_corpus, over, translated, united, width_of
 from jaxsemiring.evaluation.models import predictions
-from jaxsemiring.evaluation.pairs import add_pairs, pairs_in
+from jaxsemiring.evaluation.pairs import add_pairs, can_number_pairs, pairs_in
 from jaxsemiring.evaluation.parts import Part
-from jaxsemiring.evaluation.prediction import Predictor, predict, predictor
+from jaxsemiring.evaluation.predictor import Predictor, predict, predictor
 from jaxsemiring.evaluation.result import KL, Sums, result
-from jaxsemiring.evaluation.table import Table, moves_of, read
+from jaxsemiring.evaluation.table import Table, read
 from jaxsemiring.evaluation.terms import Contexts, Ledger, Terms, added
 from jaxsemiring.numerics.double import double, widened
 from jaxsemiring.numerics.staging import bucket, is_concrete, on_host, padded
@@ -27,11 +27,27 @@ from jaxsemiring.strings.tokens import Tokens, place_of, places_of, starts_of, t
 
 
 def kl(machine: Automaton, test: Corpus, model: Any, *, width: int | None = None) -> KL:
-    """The divergence from the machine to a model, in nats a string, on a corpus sampled from it without conditions.
+    """The KL divergence from a machine to a model, in nats per string, estimated on a test corpus.
 
-    The model is a machine, an object with `next_log_probs`, a function from a chunk of the corpus to an array like
-    that of `next_log_probs`, or that array for the whole corpus. A token costs O(symbols) beside the two predictions,
-    and O(1) if both are deterministic machines. A traced call must give `width`, and reads the corpus as one chunk.
+    At each position of each string, the two distributions of the next symbol are compared in full. That has less
+    variance than the log-ratio of the strings' probabilities, and the same mean. A token costs O(symbols) beside the
+    two predictions, and O(1) if both are deterministic machines.
+
+    Args:
+        machine: The true distribution.
+        test: Strings that were sampled from it without conditions.
+        model: A machine, an object with `next_log_probs` such as a network or the result of `from_logits`, a function
+            from a chunk of the corpus to an array like that of `next_log_probs`, or that array for the whole corpus.
+        width: A bound on the strings' lengths. A traced corpus needs one, and is read as one chunk.
+
+    Returns:
+        The total with its standard error, and the parts that fall on any event. Under a trace, NaN stands for the
+        errors below.
+
+    Raises:
+        InfeasibleError: The machine cannot produce a test string.
+        DivergenceError: A machine's pathsum is infinite.
+        ValueError: The corpus is empty, or the model's answer has the wrong shape, holds NaN or is not normalised.
 
     >>> p = Automaton.from_arcs([(0, 0, "a", 0.5)], {0: 1.0}, {0: 0.5})
     >>> q = Automaton.from_arcs([(0, 0, "a", 0.25), (0, 0, "b", 0.25)], {0: 1.0}, {0: 0.5})
@@ -43,11 +59,11 @@ def kl(machine: Automaton, test: Corpus, model: Any, *, width: int | None = None
     width = width_of(test, width)
     if inspect.ismethod(model) and model.__name__ == "next_log_probs":
         model = model.__self__  # Its alphabet says what the columns are.
-    alphabet = united(checked_machine(machine).alphabet, getattr(model, "alphabet", ()))
+    alphabet = united(checked_machine(machine, backoff=True).alphabet, getattr(model, "alphabet", ()))
     machine = over(machine, alphabet)
     truth = predictor(machine, "kl", test)
     if isinstance(model, Automaton):
-        model = predictor(over(checked_machine(model), alphabet), "kl", test)
+        model = predictor(over(checked_machine(model, backoff=True), alphabet), "kl", test)
     return estimate(machine, truth, translated(test, alphabet), model, width)
 
 
@@ -56,10 +72,9 @@ def estimate(machine: Automaton, truth: Predictor, test: Corpus, model: Any, wid
     tokens, concrete = tokens_of(test, test.alphabet), is_concrete(truth, test, model)
     if concrete and tokens.max() > truth.table.end:
         raise cannot_produce(test, tokens.argmax())
-    if concrete and truth.deterministic and isinstance(model, Predictor) and model.deterministic:
-        ledger, by_token = _pair_contexts(truth.table, model.table, test, tokens)
-    else:
-        ledger, by_token = _token_contexts(truth, predictions(model, test, tokens, width, not concrete), test, tokens)
+    ledger, by_token = _pair_contexts(truth, model, tokens) or _token_contexts(
+        truth, predictions(model, test, tokens, width, at_once=not concrete), test, tokens
+    )
     by_string, count = _by_string(by_token, test), len(test)
     if not concrete:
         failed = jnp.any(test.lengths > width) | (test.status != Status.OK.value)
@@ -70,21 +85,27 @@ def estimate(machine: Automaton, truth: Predictor, test: Corpus, model: Any, wid
     return result(machine, truth.table, Sums(*(part / count for part in ledger.sums)), ledger.states, total, stderr)
 
 
-def _pair_contexts(table: Table, model: Table, test: Corpus, tokens: Tokens) -> tuple[Ledger, Float[Any, " tokens"]]:
-    """The sums, and each token's divergence, where all tokens that meet one pair of states are one context."""
-    pairs = pairs_in(table, model, tokens)
-    ledger, terms = add_pairs(table, model, pairs.keys, lambda some: pairs.counts[some].toarray())
-    if terms.impossible.any():
-        raise cannot_produce(test, np.isneginf(table.log_prob)[moves_of(table, read(table, tokens), tokens)].argmax())
-    return ledger, pairs.spread(terms.divergence)
+def _pair_contexts(truth: Predictor, model: Any, tokens: Tokens) -> tuple[Ledger, Float[Any, " tokens"]] | None:
+    """The sums, and each token's divergence, where all tokens that meet one pair of states are one context.
+
+    It is None unless both are concrete machines that are in one state at a time. It is also None if the corpus is
+    impossible, since only a reading token by token can say where.
+    """
+    if not isinstance(model, Predictor) or not is_concrete(truth, model, tokens):
+        return None
+    if truth.reader is None or model.reader is None or not can_number_pairs(truth.reader, model.reader):
+        return None
+    pairs = pairs_in(truth.reader, model.reader, tokens)
+    ledger, terms = add_pairs(truth, model.reader, pairs.keys, lambda some: pairs.counts[some].toarray())
+    return None if terms.impossible.any() else (ledger, pairs.spread(terms.divergence))
 
 
 def _token_contexts(
     truth: Predictor, parts: Iterable[Part], test: Corpus, tokens: Tokens
 ) -> tuple[Ledger, Float[Any, " tokens"]]:
     """The same where each token is a context of its own."""
-    # The table of a nondeterministic machine knows only the label of each move, which any state will give.
-    states = (0 * tokens if truth.deterministic is False else read(truth.table, tokens)).astype(np.int32)
+    # Unless the machine reads by its table, that has one state.
+    states = (read(truth.table, tokens) if isinstance(truth.reader, Table) else 0 * tokens).astype(np.int32)
     ledger, by_token = Ledger(truth.table, states), np.zeros(len(tokens))
     for part in parts:
         some, log_p = tokens[part.tokens], None
@@ -98,7 +119,7 @@ def _token_contexts(
 
 
 def _poison(terms: Terms, tokens: Tokens, test: Corpus, part: Part) -> Any:
-    """Raise on a token that the machine cannot produce, or a law of the model's that is none. If traced, NaN or 0."""
+    """Raise on a token that the machine cannot produce, or a row that is no distribution. If traced, NaN or 0."""
     xp: Any = np if is_concrete(terms, tokens) else jnp
     # What is this close to 0 is taken for rounding, and removed.
     tolerance = max(1e-3, 8 * float(jnp.finfo(part.log_probs.dtype).eps))

@@ -12,17 +12,17 @@ import numpy as np
 
 from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.automata.stack import stack_machines
-from jaxsemiring.automata.sums import checked_machine
 from jaxsemiring.evaluation.arguments import checked_corpus, over, translated, united, width_of
 from jaxsemiring.evaluation.kl import estimate, kl
 from jaxsemiring.evaluation.models import reads_tokens
-from jaxsemiring.evaluation.prediction import predictor
+from jaxsemiring.evaluation.predictor import predictor
 from jaxsemiring.evaluation.result import KL
+from jaxsemiring.evaluation.sizes import has_no_choice, has_one_start, round_sizes
 from jaxsemiring.numerics import device
 from jaxsemiring.numerics.staging import bucket, on_host, padded
 from jaxsemiring.strings.corpus import Corpus
 
-_BYTES_PER_ENTRY = 64  # Two laws, their moves and the terms, mostly in float64.
+_BYTES_PER_ENTRY = 64  # Two distributions, their moves and the terms, mostly in float64.
 _BYTES_PER_TOKEN = 128
 _MOST_MEMBERS = 16  # Each network takes a 64th of the memory for its own work.
 
@@ -64,13 +64,12 @@ def _groups(members: list[_Member]) -> Iterator[list[int]]:
 
 def _kind(member: _Member) -> Hashable:
     """What members must have in common to be stacked, or None for one that is evaluated alone."""
-    machine, test, model = (
-        checked_machine(member.machine, backoff=True),
-        checked_corpus(member.test, "kl"),
-        member.model,
-    )
+    machine, test, model = member
+    if not isinstance(machine, Automaton) or machine.has_backoff or not len(checked_corpus(test, "kl")):
+        return None
+    machine.require_single()
     alphabet = united(machine.alphabet, getattr(model, "alphabet", ()))
-    if machine.has_backoff or not len(test) or not reads_tokens(model, alphabet, width_of(test, None)):
+    if not reads_tokens(model, alphabet, width_of(test, None)):
         return None
     leaves, structure = jax.tree.flatten(model)
     dtypes = tuple(leaf.dtype for leaf in jax.tree.leaves(machine.params))
@@ -93,12 +92,10 @@ def _side_by_side(members: list[_Member]) -> list[KL]:
 
     corpora = jax.tree.map(lambda *leaves: np.stack(leaves), *map(roomy, tests))
     # The first machine's sizes are raised to round ones, and with them the stack's, so that programs are reused.
-    sizes = (
-        bucket(max(each.num_states for each in machines) + 1, 8) - 1,
-        bucket(max(len(each.source) for each in machines), 32),
-    )
+    sizes = round_sizes(max(each.num_states for each in machines), max(len(each.source) for each in machines))
     stacked = stack_machines([machines[0].padded(*sizes), *machines[1:]])
-    found = on_host(_program(stacked, corpora, models, width, all(map(_has_no_choice, machines))))
+    deterministic = all(has_no_choice(machine) and has_one_start(machine) for machine in machines)
+    found = on_host(_program(stacked, corpora, models, width, deterministic))
     results = (jax.tree.map(lambda leaf, place=place: leaf[place], found) for place in range(len(members)))
     return [
         dataclasses.replace(each, total=jnp.asarray(each.total), stderr=jnp.asarray(each.stderr), _machine=machine)
@@ -106,18 +103,11 @@ def _side_by_side(members: list[_Member]) -> list[KL]:
     ]
 
 
-def _has_no_choice(machine: Automaton) -> bool:
-    """Whether it is deterministic whatever its weights are, so that no program is needed for the other case."""
-    source, label, present, initial = on_host((machine.source, machine.label, machine.present, machine.initial))
-    cells = source[present].astype(int) * len(machine.alphabet) + label[present]
-    starts = np.count_nonzero(~np.asarray(machine.semiring.is_zero(initial)))
-    return not machine.has_epsilon and starts == 1 and len(np.unique(cells)) == len(cells)
-
-
 @functools.partial(jax.jit, static_argnames=("width", "deterministic"))
 def _program(machines: Automaton, tests: Corpus, models: Sequence[Any], width: int, deterministic: bool) -> KL:
     def one(machine: Automaton, test: Corpus, model: Any) -> KL:
-        truth = dataclasses.replace(predictor(machine, "kl"), deterministic=deterministic or None)
+        truth = predictor(machine, "kl")
+        truth = dataclasses.replace(truth, filter=None) if deterministic else truth
         return estimate(machine, truth, test, model, width)
 
     return jax.vmap(one)(machines, tests, jax.tree.map(lambda *leaves: jnp.stack(leaves), *models))

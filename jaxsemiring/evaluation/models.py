@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 
 from jaxsemiring.evaluation.arguments import translated, united, width_of
 from jaxsemiring.evaluation.parts import Chunk, Part, Predict, chunks, in_stretches, stretch_size
-from jaxsemiring.evaluation.prediction import Predictor, predict
+from jaxsemiring.evaluation.predictor import Predictor, predict
 from jaxsemiring.numerics.staging import is_concrete, on_host
 from jaxsemiring.strings.alphabet import UNKNOWN, Alphabet, translation
 from jaxsemiring.strings.corpus import Corpus, spans
@@ -38,7 +38,7 @@ def reads_tokens(model: Any, alphabet: Alphabet, width: int) -> bool:
 
 
 def predictions(model: Any, test: Corpus, tokens: Tokens, width: int, at_once: bool) -> Iterator[Part]:
-    """A model's laws for the `tokens` of a corpus, in one part or in many. The columns are the corpus's alphabet."""
+    """A model's predictions for the `tokens` of a corpus, in one part or many. The columns follow its alphabet."""
     alphabet, columns = test.alphabet, len(test.alphabet) + 1
 
     def along(function: Predict, **options: int) -> Iterator[Part]:
@@ -76,7 +76,7 @@ def _in_chunks(ask: Callable[[Chunk], Any], test: Corpus, grow: bool) -> Iterato
 
 
 def _asker(model: Any, alphabet: Alphabet) -> Callable[[Chunk], Float[Any, "tokens columns"]]:
-    """For a model that answers with a row for each string, the function from a chunk to the laws of its tokens."""
+    """For a model that answers with a row for each string, the function from a chunk to its tokens' rows."""
     function = (
         (lambda _: model) if isinstance(model, np.ndarray | jax.Array) else getattr(model, "next_log_probs", model)
     )
@@ -119,7 +119,7 @@ def _checked(logs: Any, corpus: Corpus, width: int, columns: int) -> Float[Any, 
 
 
 def _in_columns(logs: Float[Any, "tokens own"], own: Alphabet, alphabet: Alphabet) -> Float[Any, "tokens columns"]:
-    """A model's laws over an alphabet that includes its own."""
+    """A model's predictions over an alphabet that includes its own."""
     if own == alphabet:
         return logs
     xp: Any = np if is_concrete(logs) else jnp

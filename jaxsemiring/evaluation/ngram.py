@@ -1,5 +1,6 @@
 """An n-gram model: the baseline that knows nothing of the machine."""
 
+import dataclasses
 from typing import NamedTuple
 
 import jax
@@ -7,9 +8,12 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jaxsemiring.automata.automaton import Automaton
+from jaxsemiring.automata.backoff.skeleton import Skeleton
 from jaxsemiring.evaluation.arguments import checked_corpus
+from jaxsemiring.events.labels import BACKOFF
 from jaxsemiring.numerics.staging import is_concrete, whole_number
 from jaxsemiring.semirings.real import Real
+from jaxsemiring.strings.alphabet import Alphabet
 from jaxsemiring.strings.corpus import Corpus
 from jaxsemiring.strings.tokens import tokens_of
 
@@ -40,7 +44,8 @@ def fit_ngram(corpus: Corpus, order: int = 3) -> Automaton:
         order: The n of the n-grams: a prediction depends on the last `order - 1` symbols.
 
     Returns:
-        A normalised machine over `Real()`, with a state for each history that occurred. State 0 is the empty one.
+        A normalised machine over `Real()`, with a state for each history that occurred, and an arc for each n-gram.
+        State 0 is the empty history, and each of the others has a back-off arc. `save` can write it as an ARPA file.
 
     Raises:
         ValueError: The order is below 1, or the corpus is traced.
@@ -60,7 +65,7 @@ def fit_ngram(corpus: Corpus, order: int = 3) -> Automaton:
         raise ValueError("a string of the corpus has a symbol of -1, which stands for one outside its alphabet")
     orders = _counted(text, end, order)
     start = 1 if len(orders) > 1 else 0
-    return _machine(orders, start, corpus)
+    return _machine(orders, start, corpus.alphabet)
 
 
 def _counted(text: Int[np.ndarray, " tokens"], end: int, order: int) -> list[_Grams]:
@@ -117,15 +122,23 @@ def _interpolated(
     ), gram
 
 
-def _machine(orders: list[_Grams], start: int, corpus: Corpus) -> Automaton:
-    """Each state has an arc for every symbol: its own, or else its lower state's."""
-    end = len(corpus.alphabet)
-    law, target = orders[0].probability[None], orders[0].target[None]
-    for grams in orders[1:]:
-        law = np.concatenate([law, grams.backoff[:, None] * law[grams.lower]])
-        target = np.concatenate([target, target[grams.lower]])
-        law[grams.source, grams.label], target[grams.source, grams.label] = grams.probability, grams.target
-    source, label = np.indices((len(law), end), np.int32).reshape(2, -1)
-    arcs = source, target[source, label].astype(np.int32), label, np.ones(len(source), bool)
-    fields = jax.device_put([*arcs, law[source, label], np.eye(1, len(law), start)[0], law[:, end]])
-    return Automaton(*fields, corpus.alphabet, len(law), False, Real())  # type: ignore[call-arg]
+def _machine(orders: list[_Grams], start: int, alphabet: Alphabet) -> Automaton:
+    """An arc for each n-gram, and then a back-off arc for each history but the empty one.
+
+    An interpolated model is a back-off model: a symbol that never followed a history has only its share of the lower
+    state's probability. The arrays are put together directly, since `from_arrays` compiles its checks for each size.
+    """
+    grams = _Grams(*map(np.concatenate, zip(*orders, strict=True)))
+    reads, num_states = grams.label < len(alphabet), len(grams.lower) + 1
+    own = grams.source[reads], grams.target[reads], grams.label[reads], grams.probability[reads]
+    backing = np.arange(1, num_states), grams.lower, np.full(num_states - 1, BACKOFF.value), grams.backoff
+    *ids, weights = map(np.concatenate, zip(own, backing, strict=True))
+    arcs = [*(column.astype(np.int32) for column in ids), np.ones(len(weights), bool)]
+    initial, final = np.zeros((2, num_states))
+    initial[start], final[grams.source[~reads]] = 1, grams.probability[~reads]
+
+    machine = Automaton(*jax.device_put([*arcs, weights, initial, final]), alphabet, num_states, False, Real())  # type: ignore[call-arg]
+    if num_states == 1:
+        return machine
+    stops = final > 0
+    return dataclasses.replace(machine, stops=jax.device_put(stops), skeleton=Skeleton(*arcs, stops))  # type: ignore[call-arg]

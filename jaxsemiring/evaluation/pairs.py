@@ -8,34 +8,41 @@ import numpy as np
 import scipy
 
 from jaxsemiring.automata.constructions.graphs import Floats, Ids
-from jaxsemiring.evaluation.table import Laws, Table, read
+from jaxsemiring.evaluation.predictor import Predictor
+from jaxsemiring.evaluation.table import Predictions, Reader, Table, read
 from jaxsemiring.evaluation.terms import Contexts, Ledger, Terms, height_for
 from jaxsemiring.numerics.staging import padded
 from jaxsemiring.strings.tokens import Tokens
 
 
-def add_pairs(table: Table, model: Table, pairs: Ids, counts: Callable[[slice], Floats]) -> tuple[Ledger, Terms]:
+def add_pairs(truth: Predictor, model: Reader, pairs: Ids, counts: Callable[[slice], Floats]) -> tuple[Ledger, Terms]:
     """The sums and terms of some pairs, each `the machine's state * the model's states + the model's state`.
 
     `counts` gives, for a slice of them, how often each symbol and the end came next.
     """
+    assert truth.reader is not None
     ours, theirs = np.int32(np.divmod(pairs, model.num_states))
-    ledger, height, found = Ledger(table, ours), height_for(table, model), []
+    # A back-off machine's ledger has one state, so it must be told the distributions.
+    ledger_states = ours if truth.deterministic else 0 * ours
+    ledger, height, found = Ledger(truth.table, ledger_states), height_for(truth.reader, model), []
     for first in range(0, len(pairs), height):
         some = slice(first, first + height)
-        outcomes, log_r = counts(some), laws_of(model, theirs[some], height).log_probs
+        outcomes, log_r = counts(some), predictions_in(model, theirs[some], height).log_probs
+        log_p = None if truth.deterministic else predictions_in(truth.reader, ours[some], height).log_probs
         labels = np.broadcast_to(np.arange(model.end + 1, dtype=np.int32), outcomes.shape)
-        found.append(ledger.add(Contexts(ours[some], labels, outcomes, log_r)))
+        found.append(ledger.add(Contexts(ledger_states[some], labels, outcomes, log_r, log_p)))
     return ledger, Terms(*map(np.concatenate, zip(*found, strict=True)))
 
 
-def laws_of(table: Table, states: Ids, height: int) -> Laws:
-    """`table.laws` on the host, by the one program for up to `height` states."""
-    laws = _laws(table, padded(states.astype(np.int32), height, 0))
-    return Laws(*(np.asarray(part)[: len(states)] for part in laws))
+def predictions_in(table: Reader, states: Ids, height: int) -> Predictions:
+    """`table.predictions` on the host, by the one program for up to `height` states."""
+    found = _predictions(table, padded(states.astype(np.int32), height, 0))
+    return Predictions(*(np.asarray(part)[: len(states)] for part in found))  # type: ignore[arg-type]
 
 
-_laws = jax.jit(Table.laws)
+@jax.jit
+def _predictions(table: Reader, states: Ids) -> Predictions:
+    return table.predictions(states)  # type: ignore[arg-type]
 
 
 class Pairs(NamedTuple):
@@ -48,7 +55,12 @@ class Pairs(NamedTuple):
     """From a value for each pair, to that of each token."""
 
 
-def pairs_in(table: Table, model: Table, tokens: Tokens) -> Pairs:
+def can_number_pairs(table: Reader, model: Reader) -> bool:
+    """Whether each pair of states, with the token that follows it, has a number of 64 bits."""
+    return table.num_states * model.num_states * (table.end + 1) < 1 << 63
+
+
+def pairs_in(table: Reader, model: Reader, tokens: Tokens) -> Pairs:
     """Costs a reading of the text by each table, or by one alone if they are in step."""
     in_step, columns, size = _in_step(table, model), table.end + 1, table.num_states
     # A step is a pair of states with the token that follows. The text is long, so they are made in place.
@@ -73,7 +85,9 @@ def pairs_in(table: Table, model: Table, tokens: Tokens) -> Pairs:
     return Pairs(keys * (model.num_states + 1) if in_step else keys, counts, spread)
 
 
-def _in_step(table: Table, other: Table) -> bool:
+def _in_step(table: Reader, other: Reader) -> bool:
     """Whether the two have the same moves, as after `fit_counts`, and so are always in states of the same number."""
+    if not (isinstance(table, Table) and isinstance(other, Table)):
+        return False
     ours, theirs = (jax.tree.leaves((each.start, each.moves, each.target)) for each in (table, other))
     return all(map(np.array_equal, ours, theirs))

@@ -20,7 +20,7 @@ _STRETCH_TOKENS = 1 << 16
 _CHUNK_TOKENS = 1 << 13  # Attention over 8 strings of 1,024 symbols holds 34 MB a head.
 
 Predict = Callable[[Tokens, int], Float[Any, "tokens columns"]]
-"""From the tokens of whole strings, and a bound on their lengths, to the law of each given those before it."""
+"""From the tokens of whole strings, and a bound on their lengths, to each one's distribution given its prefix."""
 
 
 class Part(NamedTuple):

@@ -30,7 +30,7 @@ class Sums(NamedTuple):
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class KL:
-    """The divergence from a machine, p, to a model, r. Both are laws of the next symbol, end-of-string included."""
+    """The divergence from a machine, p, to a model, r. Both give the next symbol or end-of-string a probability."""
 
     total: Float[Array, ""]
     """The mean over strings of the sum over positions of KL(p, r), in nats."""
@@ -47,6 +47,17 @@ class KL:
         """The part of `total` on an event: p log(p / r) - p + r, summed over the next symbols that would be in it.
 
         It is never negative, and adds over disjoint events: those of `e`, `~e` and `Stop()` make `total`.
+
+        Args:
+            event: Such as `Symbol("a")`, `State(3)` or `Stop()`.
+
+        Returns:
+            Nats per string.
+
+        Raises:
+            ValueError: The event names something that the machine lacks, or it names states or arcs and the machine is
+                nondeterministic or has back-off arcs.
+            TooLargeError: It names states, and the test corpus met more than 2^25 states times symbols.
         """
         (on_moves,) = self._within(event, self._moves, self._sums.divergence)
         if event.names_states and self._states is None:
@@ -63,6 +74,15 @@ class KL:
         """The mean of log(p / r) over the event's occurrences, or NaN if it has none.
 
         It is not a divergence: a model that over-predicts the event makes it negative.
+
+        Args:
+            event: Such as `Symbol("a")`, `State(3)` or `Stop()`.
+
+        Returns:
+            Nats per occurrence.
+
+        Raises:
+            ValueError: As in `divergence`.
         """
         ratios, count = self._within(event, self._moves, self._sums.log_ratios, self._sums.counts)
         with np.errstate(invalid="ignore"):
@@ -74,6 +94,11 @@ class KL:
         names_states = checked_event(event).names_states
         xp: Any = np if is_concrete(self, event) else jnp
         if names_states and known_true(xp.logical_not(self._deterministic)):
+            if self._machine.has_backoff:
+                raise ValueError(
+                    f"{event} names states, but with back-off arcs one symbol may pass through several; "
+                    "use an event of symbols"
+                )
             raise ValueError(
                 f"{event} names states, and in a nondeterministic machine a prefix does not tell the state; "
                 "use an event of symbols, or determinize the machine"

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -21,14 +21,38 @@ _MOST_DENSE_CELLS = 1 << 22
 _LANES, _SPAN = 128, 512
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class Table:
-    """The moves are the machine's arcs, then a stop for each state, then a forbidden move for each label.
+class Predictions(NamedTuple):
+    """For some states, the move that would read each symbol or stop, and its log-probability."""
+
+    moves: Int[Array, "rows columns"]
+    log_probs: Float[Array, "rows columns"]
+
+
+class Reader(Protocol):
+    """A machine that is in one state after each prefix. It is a pytree.
 
     The labels are the symbols, then `end`, then one for an unknown symbol. Forbidden moves lead to a last, dead state,
     and every stop leads back to the start, so that strings can be read end to end.
     """
+
+    @property
+    def target(self) -> Int[Array, " moves"]: ...
+    @property
+    def start(self) -> Int[Array, ""]: ...
+    @property
+    def num_states(self) -> int: ...
+    @property
+    def end(self) -> int: ...
+
+    def find(self, state: Int[Array, "*shape"], label: Int[Array, "*shape"]) -> Int[Array, "*shape"]: ...
+
+    def predictions(self, states: Int[Array, " rows"]) -> Predictions: ...
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Table:
+    """A `Reader` whose moves are the machine's arcs, then a stop for each state, then each label, forbidden."""
 
     moves: Moves
     target: Int[Array, " moves"]
@@ -60,7 +84,7 @@ class Table:
         place = lax.fori_loop(0, last.bit_length(), bisect, jnp.zeros_like(state))
         return jnp.where((source[place] == state) & (labels[place] == label), self.index[place], self.forbidden(label))
 
-    def laws(self, states: Int[Array, " rows"]) -> "Laws":
+    def predictions(self, states: Int[Array, " rows"]) -> Predictions:
         """What may follow in each of some states. Costs O(symbols) for each, and in a large table O(arcs) for all."""
         if self.index.ndim == 2:
             moves = self.index[states, :-1]
@@ -68,14 +92,7 @@ class Table:
             # One pass over the arcs fills a row for each distinct state, where a search would cost log(arcs) a cell.
             row_of = jnp.full(self.num_states + 1, -1).at[states].set(jnp.arange(len(states)))
             moves = _index(row_of[self.moves.source], self.moves.label, len(states), self.end)[row_of[states], :-1]
-        return Laws(moves, self.log_prob[moves])
-
-
-class Laws(NamedTuple):
-    """For some states, the move that would read each symbol or stop, and its log-probability."""
-
-    moves: Int[Array, "rows columns"]
-    log_probs: Float[Array, "rows columns"]
+        return Predictions(moves, self.log_prob[moves])
 
 
 def _index(row: Int[Array, " moves"], label: Int[Array, " moves"], rows: int, end: int) -> Int[Array, "rows labels"]:
@@ -108,7 +125,15 @@ def tabulate(source: Array, target: Array, label: Array, logs: Params, end: int)
     )
 
 
-def read(table: Table, tokens: Tokens) -> Int[Any, " tokens"]:
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def table_of_symbols(end: int, dtype: Any) -> Table:
+    """One state with a move for each symbol. It stands for a source whose own moves a prefix does not tell."""
+    state, one = jnp.zeros(end, jnp.int32), jnp.zeros(1, dtype)
+    table = tabulate(state, state, jnp.arange(end, dtype=jnp.int32), Params(jnp.zeros(end, dtype), one, one), end)
+    return dataclasses.replace(table, deterministic=jnp.bool(False))
+
+
+def read(table: Reader, tokens: Tokens) -> Int[Any, " tokens"]:
     """The state before each token, at one `find` for each. Blocks of one size let one program read any text."""
     eager = is_eager(table, tokens)
     lanes = device.room(_LANES) if eager else min(device.room(_LANES), len(tokens) // _SPAN + 1)
@@ -133,7 +158,7 @@ _find = jax.jit(Table.find)
 
 
 @jax.jit
-def _read_block(table: Table, state: Array, block: Int[Array, "lanes span"]) -> tuple[Array, Int[Array, "lanes span"]]:
+def _read_block(table: Reader, state: Array, block: Int[Array, "lanes span"]) -> tuple[Array, Int[Array, "lanes span"]]:
     """Lanes are read side by side from a guessed state, and again until each begins where the one before it ended.
 
     A lane forgets its guess at the first end of a string, so two passes are usually enough.

@@ -1,4 +1,4 @@
-"""The numeric core: the two laws of the next symbol in some contexts, reduced to the sums of a KL divergence."""
+"""The numeric core: two next-symbol distributions in each of some contexts, reduced to the sums of a KL divergence."""
 
 from typing import Any, NamedTuple
 
@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxsemiring.evaluation.result import MOST_CELLS, Sums
-from jaxsemiring.evaluation.table import Table
+from jaxsemiring.evaluation.table import Reader, Table
 from jaxsemiring.numerics import device, logspace
 from jaxsemiring.numerics.double import double, narrowed, widened
 from jaxsemiring.numerics.staging import bucket, is_concrete, on_host
@@ -27,7 +27,7 @@ class Contexts(NamedTuple):
     """What came next, and how often."""
     log_r: Float[Any, "contexts columns"]
     log_p: Float[Any, "contexts columns"] | None = None
-    """The machine's law, if its state does not tell it."""
+    """The machine's distribution, unless its state in the ledger's table tells it."""
 
 
 class Terms(NamedTuple):
@@ -36,7 +36,7 @@ class Terms(NamedTuple):
     divergence: Float[Any, " contexts"]
     """That of one visit."""
     log_mass: Float[Any, " contexts"]
-    """The logarithm of the sum of the model's law, which should be 0."""
+    """The logarithm of the sum of the model's distribution, which should be 0."""
     impossible: Bool[Any, " contexts"]
     """Whether something came next to which the machine gave no probability."""
     missed: Bool[Any, " contexts"]
@@ -72,7 +72,7 @@ class Ledger:
         return terms
 
 
-def height_for(*tables: Table) -> int:
+def height_for(*tables: Reader) -> int:
     """How many contexts to take at once: enough that a pass over a table's moves is the smaller cost."""
     entries = max(device.room(_ENTRIES_AT_ONCE), *(len(table.target) for table in tables))
     return bucket(entries // (tables[0].end + 1), 1)
@@ -108,9 +108,9 @@ def _reduced(table: Table, row_of: Array, contexts: Contexts) -> tuple[Sums, Int
     Terms are worked out in the machine's dtype, but added in float64: thousands of float32 in turn have a bias.
     """
     states, labels, counts, log_r, log_p = contexts
-    moves, by_state = table.laws(states)
+    moves, by_state = table.predictions(states)
     visits = widened(counts).sum(1, keepdims=True)
-    # Rounding leaves each law's sum a little off 1, which would show where the two are close.
+    # Rounding leaves each row's sum a little off 1, which would show where the two are close.
     p, log_p, _ = _normalised(by_state if log_p is None else log_p, visits > 0)
     r, log_r, log_mass = _normalised(log_r.astype(log_p.dtype), visits > 0)
     terms = _divergences(p, log_p, r, log_r)
@@ -136,10 +136,10 @@ def _normalised(logs: Float[Array, "rows columns"], used: Bool[Array, "rows 1"])
     logs = jnp.where(used, logs, -jnp.inf)
     plain = jnp.exp(logs)
     mass = plain.sum(1, keepdims=True)
-    is_law = (mass > 0) & (mass < jnp.inf)
-    scale = jnp.where(is_law, mass, 1)
+    is_proper = (mass > 0) & (mass < jnp.inf)
+    scale = jnp.where(is_proper, mass, 1)
     log_mass = jnp.where(used, logspace.log(mass), 0)
-    return jnp.where(is_law, plain / scale, 0), jnp.where(is_law, logs - jnp.log(scale), -jnp.inf), log_mass[:, 0]
+    return jnp.where(is_proper, plain / scale, 0), jnp.where(is_proper, logs - jnp.log(scale), -jnp.inf), log_mass[:, 0]
 
 
 def _divergences(p: Array, log_p: Array, r: Array, log_r: Array) -> Array:

@@ -73,12 +73,20 @@ def lanes_for(size: int, width: int | None, on_cpu: int = _CPU_LANES) -> int:
 
 
 def scan_strings(
-    step: Callable, start: Any, text: Text, width: int | None, backwards: bool, cpu_lanes: int = _CPU_LANES
+    step: Callable,
+    start: Any,
+    text: Text,
+    width: int | None,
+    backwards: bool,
+    cpu_lanes: int = _CPU_LANES,
+    *,
+    every_output: bool = False,
 ) -> Any:
     """Fold `step(state, label) -> (state, output)` over each string from `start`, and return its last output.
 
     The output of an empty string is arbitrary. The text is cut into lanes that are read side by side. Each begins
     `width` symbols early, so that it has read the whole of every string that ends in it.
+    With `every_output`, the result has one for each of the text's labels instead, in their order.
     """
     size, ends = len(text.labels), jnp.cumsum(text.lengths)
     labels, firsts, lasts = text.labels, ends - text.lengths, ends - 1
@@ -100,5 +108,8 @@ def scan_strings(
     together = jax.checkpoint(jax.vmap(advance, in_axes=(-1, 0, 0), out_axes=(-1, 0)))
     states = jax.tree.map(lambda leaf: jnp.repeat(leaf[..., None], lanes, -1), start)
     _, outputs = lax.scan(lambda states, inputs: together(states, *inputs), states, (labels[places], is_first[places]))
+    if every_output:
+        in_order = jax.tree.map(lambda leaf: lax.collapse(leaf[run_up:].swapaxes(0, 1), 0, 2)[:size], outputs)
+        return jax.tree.map(lambda leaf: leaf[::-1], in_order) if backwards else in_order
     lane, place = jnp.divmod(jnp.clip(lasts, 0, size - 1), span)
     return jax.tree.map(lambda leaf: leaf[run_up + place, lane], outputs)

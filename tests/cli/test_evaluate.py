@@ -42,6 +42,15 @@ def test_the_baselines(run):
     assert totals == pytest.approx({"model": np.log(2), "counts": 0, "unigram": 2 * np.log(1.1)}, abs=1e-6)
 
 
+def test_a_back_off_machine_has_an_ngram_baseline(run, tmp_path):
+    (tmp_path / "p.att").write_text("0 1 #0 1\n1 0 a 0.5\n1 0.5\n")
+    _, *rows = map(str.split, run("test.txt q.json --train test.txt --backoff #0")[1].splitlines())
+    totals = {name: float(total) for name, total, _ in rows}
+    # The training corpus is as even as the machine, except that a second a always follows the first, and then the end.
+    ngram = -np.log(1 - 0.5**2) / 2
+    assert totals == pytest.approx({"model": np.log(2), "ngram": ngram, "unigram": 0}, abs=1e-6)
+
+
 def test_a_saved_network(run, tmp_path):
     saved = Path(__file__).parent.parent / "neural"
     (tmp_path / "lstm").write_bytes((saved / "lstm-1.safetensors").read_bytes())
