@@ -1,21 +1,30 @@
-"""Models that read in both directions: factorisations, bimachines, decompositions, masks and latent models."""
+"""Models that read in both directions, after Shopov and Gerdjikov's *Consistent Bidirectional Language Modelling*.
+
+- `latent`: models in which an encoder rewrites a string, and a generator gives the result its probability.
+- `constructions`: such a model, or a bimachine, derived exactly from an unambiguous machine.
+- `masked`: the symbols behind masks, exactly from a machine or as a Transformer learns them.
+- `conditionals`: a distribution as the conditionals of its letters, and whether given conditionals have one.
+"""
 
 from jaxsemiring.automata.ambiguity import ambiguity
 from jaxsemiring.automata.sequentiality import sequentiality
-from jaxsemiring.bidirectional.bimachines import Bimachine, bimachine
-from jaxsemiring.bidirectional.confix import confix_factorisation, confix_log_prob
-from jaxsemiring.bidirectional.consistency import check_consistency
-from jaxsemiring.bidirectional.decomposition import decompose, stochastic_form
-from jaxsemiring.bidirectional.encoders import family_encoder
-from jaxsemiring.bidirectional.fitting import fit_latent
-from jaxsemiring.bidirectional.flow import Flow
-from jaxsemiring.bidirectional.latent import LatentModel
-from jaxsemiring.bidirectional.least_lookahead import lookahead
-from jaxsemiring.bidirectional.masked import mask_kl, train_masked
-from jaxsemiring.bidirectional.masks import mask_log_probs
-from jaxsemiring.bidirectional.prefix import prefix_factorisation, prefix_log_prob
-from jaxsemiring.bidirectional.stopping import tightness
-from jaxsemiring.bidirectional.templates import GAP, MASK, infill
+from jaxsemiring.bidirectional.conditionals.confix import confix_factorisation, confix_log_prob
+from jaxsemiring.bidirectional.conditionals.consistency import check_consistency
+from jaxsemiring.bidirectional.conditionals.prefix import prefix_factorisation, prefix_log_prob
+from jaxsemiring.bidirectional.conditionals.tightness import tightness
+from jaxsemiring.bidirectional.constructions.bimachines import Bimachine, bimachine
+from jaxsemiring.bidirectional.constructions.decomposition import decompose, stochastic_form
+from jaxsemiring.bidirectional.constructions.lookahead import lookahead
+from jaxsemiring.bidirectional.latent.encoders import family_encoder
+from jaxsemiring.bidirectional.latent.fitting import fit_latent
+from jaxsemiring.bidirectional.latent.flow import Flow
+from jaxsemiring.bidirectional.latent.model import LatentModel
+from jaxsemiring.bidirectional.masked.divergence import mask_kl
+from jaxsemiring.bidirectional.masked.infilling import infill
+from jaxsemiring.bidirectional.masked.marginals import mask_log_probs
+from jaxsemiring.bidirectional.masked.templates import GAP, MASK
+from jaxsemiring.bidirectional.masked.training import train_masked
+from jaxsemiring.bidirectional.storage import load, save
 
 __all__ = [
     "GAP",
@@ -32,11 +41,13 @@ __all__ = [
     "family_encoder",
     "fit_latent",
     "infill",
+    "load",
     "lookahead",
     "mask_kl",
     "mask_log_probs",
     "prefix_factorisation",
     "prefix_log_prob",
+    "save",
     "sequentiality",
     "stochastic_form",
     "tightness",

@@ -175,7 +175,7 @@ def test_bad_machines_are_refused(build):
 
 
 def test_too_many_outputs_are_refused(monkeypatch):
-    monkeypatch.setattr("jaxsemiring.bidirectional.bimachines.MAX_OUTPUTS", 49)
+    monkeypatch.setattr("jaxsemiring.bidirectional.constructions.bimachines.MAX_OUTPUTS", 49)
     with pytest.raises(js.TooLargeError, match="5 x 2 x 5 outputs"):
         bi.bimachine(js.named("p-tilde"))
 

@@ -7,7 +7,7 @@ import pytest
 
 import jaxsemiring as js
 from jaxsemiring import bidirectional as bi
-from jaxsemiring.bidirectional.tabular import Counter
+from jaxsemiring.bidirectional.latent.tabular import Tabulator
 from tests import machines, reference
 from tests.automata.constructions import reference as ref
 from tests.bidirectional.examples import RATES, WORDS, encoder, words
@@ -63,7 +63,8 @@ def test_the_evidence_predicts_each_string_from_those_before():
     for seen in range(1, len(strings)):
         latent = bi.fit_latent(KEY, js.Corpus.from_strings(strings[:seen], "ab"), encoder=given, context=2)
         total += ref.log_weigh(latent.to_machine(), [strings[seen]])[0]
-    first, whole = (Counter(js.Corpus.from_strings(part), 2, 2, 0.5).evidence(table) for part in (strings[:1], strings))
+    corpora = map(js.Corpus.from_strings, (strings[:1], strings))
+    first, whole = (Tabulator(corpus, 2, 2, 0.5).evidence(table) for corpus in corpora)
     assert whole - first == pytest.approx(total)
 
 

@@ -9,7 +9,8 @@ import pytest
 
 import jaxsemiring as js
 from jaxsemiring import bidirectional as bi
-from jaxsemiring.bidirectional.templates import _acceptor, labels_of
+from jaxsemiring.bidirectional.masked.infilling import _acceptor
+from jaxsemiring.bidirectional.masked.templates import labels_of
 from tests import machines, reference
 from tests.automata.constructions import reference as ref
 from tests.bidirectional.examples import unambiguous, words

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy
-from jaxtyping import Int
 
 from jaxsemiring.automata.ambiguity import unambiguous_square
 from jaxsemiring.automata.automaton import Automaton
@@ -14,6 +13,7 @@ from jaxsemiring.automata.constructions.graphs import require_room
 from jaxsemiring.automata.constructions.host import HostMachine
 from jaxsemiring.automata.constructions.pairs import Pairs
 from jaxsemiring.automata.constructions.remove_epsilon import epsilon_free
+from jaxsemiring.bidirectional.latent.encoders import Targets
 from jaxsemiring.errors import InfeasibleError, TooLargeError
 from jaxsemiring.semirings.base import Law
 from jaxsemiring.strings.status import NOTHING_ACCEPTED
@@ -21,9 +21,11 @@ from jaxsemiring.strings.status import NOTHING_ACCEPTED
 
 class Unambiguous(NamedTuple):
     original: HostMachine
+    """The machine as it was given, whose dtype the results take."""
     plain: HostMachine
     """Trim, in float64, and without epsilons or parallel arcs."""
-    square: Pairs
+    state_pairs: Pairs
+    """The pairs of its states that one prefix leads to."""
 
 
 def unambiguous(machine: Automaton, purpose: str) -> Unambiguous:
@@ -40,7 +42,7 @@ def unambiguous(machine: Automaton, purpose: str) -> Unambiguous:
 class Subsets(NamedTuple):
     """A complete deterministic automaton, with start 0, whose states are sets of a machine's."""
 
-    table: Int[np.ndarray, "subsets symbols"]
+    table: Targets
     members: "scipy.sparse.csc_array"
     """A row for each subset, with ones at its states."""
 
@@ -48,15 +50,22 @@ class Subsets(NamedTuple):
 def subsets(machine: HostMachine, max_states: int, side: str, way_out: str) -> Subsets:
     """The sets of states that prefixes lead to. The empty one is last, if a prefix leads there."""
     try:
-        automaton, found = subset_automaton(machine, max_states)
+        automaton, sets = subset_automaton(machine, max_states)
     except TooLargeError:
         raise TooLargeError(
             f"the {side} subset automaton is too large for max_states={max_states:,}; raise that, or {way_out}"
         ) from None
-    size = len(found) + (len(automaton.source) < len(found) * len(machine.alphabet))
-    require_room(size * len(machine.alphabet))
-    table = np.full((size, len(machine.alphabet)), len(found))
+
+    # Each arc that the automaton lacks leads to the empty set.
+    num_symbols, empty_set = len(machine.alphabet), len(sets)
+    is_complete = len(automaton.source) == len(sets) * num_symbols
+    num_subsets = len(sets) if is_complete else len(sets) + 1
+    require_room(num_subsets * num_symbols)
+    table = np.full((num_subsets, num_symbols), empty_set)
     table[automaton.source, automaton.label] = automaton.target
-    rows = np.arange(len(found)).repeat([len(states) for states in found])
-    entries = np.ones(len(rows), np.int32), (rows, np.concatenate(found))
-    return Subsets(table, scipy.sparse.csc_array(entries, shape=(size, machine.num_states)))
+
+    rows = np.arange(len(sets)).repeat([len(states) for states in sets])
+    columns = np.concatenate(sets)
+    ones = np.ones(len(rows), np.int32)
+    members = scipy.sparse.csc_array((ones, (rows, columns)), shape=(num_subsets, machine.num_states))
+    return Subsets(table, members)

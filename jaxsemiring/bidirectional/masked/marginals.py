@@ -1,0 +1,203 @@
+"""The exact distribution of each masked symbol, from forward and backward weights."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from jaxsemiring.automata.arguments import checked_machine
+from jaxsemiring.automata.automaton import Automaton
+from jaxsemiring.automata.backoff.remove import remove_backoff
+from jaxsemiring.automata.reading import epsilon_graph
+from jaxsemiring.automata.scores import Strings
+from jaxsemiring.automata.sums import canonical, in_logs
+from jaxsemiring.bidirectional.corpora import PAST_THE_END, as_corpus, padded_rows, resized
+from jaxsemiring.bidirectional.masked.templates import GAP, MASK, Template, labels_of, nothing_fills
+from jaxsemiring.errors import DivergenceError, InfeasibleError
+from jaxsemiring.linalg.graph import Graph
+from jaxsemiring.linalg.solve import rounding_of, solver
+from jaxsemiring.numerics import device, logspace
+from jaxsemiring.numerics.double import double
+from jaxsemiring.numerics.staging import bucket, is_concrete, known_true
+from jaxsemiring.semirings import elements
+from jaxsemiring.semirings.base import Law
+from jaxsemiring.strings.alphabet import EPSILON
+from jaxsemiring.strings.status import Status
+from jaxsemiring.strings.text import Text, text_of
+
+_BUDGET = 1 << 22  # Numbers held for the rows that are read side by side.
+
+
+def mask_log_probs(
+    machine: Automaton, template: Template | Strings, masked: Bool[ArrayLike, "strings width"] | None = None
+) -> Float[Array, "*strings positions symbols"]:
+    """For each position of a template, the log-probability of each symbol there, given all that is not masked.
+
+    These are marginals, by the forward-backward algorithm; `infill` draws from the joint distribution. A position
+    costs O(states + arcs), and an epsilon closure if the machine has epsilons. `jit` and `grad` work.
+
+    Args:
+        machine: Any machine over `Real` or `Log`. It may be ambiguous, and have epsilons or back-off arcs.
+        template: A list of symbols and `MASK`s. With `masked`, it is a `Corpus` or lists of symbols instead.
+        masked: For each string, a row of flags that says which of its symbols to hide.
+
+    Returns:
+        An array `[position, symbol]`, or with `masked` one of `[string, position, symbol]`. A known symbol is certain.
+        Rows past a string's end are 0. Under a trace, a string that would raise is NaN.
+
+    Raises:
+        InfeasibleError: No string of the machine matches.
+        DivergenceError: The sum over a cycle of epsilons is infinite.
+        ValueError: The template has a `GAP`, or `masked` does not cover the strings.
+
+    >>> from jaxsemiring import named
+    >>> (91 * jnp.exp(mask_log_probs(named("p-bar"), ["0", "1", MASK]))).round().tolist()
+    [[91.0, 0.0], [0.0, 91.0], [27.0, 64.0]]
+    """
+    checked_machine(machine, backoff=True)
+    given: Any = template
+    return _of_template(machine, given) if masked is None else _of_corpus(machine, given, masked)
+
+
+def _of_template(machine: Automaton, template: Template) -> Float[Array, "positions symbols"]:
+    labels = labels_of(template, machine.alphabet)
+    if GAP.value in labels:
+        raise ValueError("a GAP has no fixed positions, so mask_log_probs takes only MASKs; infill takes both")
+    log_probs, impossible = marginals(machine, labels[None])
+    if known_true(impossible):
+        raise nothing_fills(labels, machine.alphabet)
+    return jax.device_put(log_probs[0])
+
+
+def _of_corpus(machine: Automaton, strings: Strings, masked: ArrayLike) -> Float[Array, "strings width symbols"]:
+    corpus = as_corpus(strings)
+    masked = checked_flags(masked, len(corpus))
+    text, bound = text_of(corpus, machine.alphabet, masked.shape[1])
+    # A concrete text has a round size, so the flags are brought to it, and the rows back.
+    rows = _hidden(text, resized(masked, (len(text.lengths), bound or 0)))
+    log_probs, impossible = marginals(machine, resized(rows, masked.shape, PAST_THE_END))
+    if known_true(impossible):
+        index = np.flatnonzero(impossible)[0]
+        raise InfeasibleError(f"nothing fills the masks of string {index}: every such string has probability zero")
+    if not is_concrete(corpus):
+        log_probs = jnp.where(text.failed[:, None, None], jnp.nan, log_probs)
+    return jax.device_put(log_probs)
+
+
+def checked_flags(masked: ArrayLike, num_strings: int) -> Bool[Array | np.ndarray, "strings width"]:
+    """The argument as an array, if it has a row of Booleans for each string."""
+    flags = np.asarray(masked) if is_concrete(masked) else jnp.asarray(masked)
+    if flags.dtype != bool or flags.ndim != 2 or len(flags) != num_strings:
+        raise ValueError(
+            f"masked must be Booleans of the shape ({num_strings}, width), a row for each string, "
+            f"but is {flags.dtype} of the shape {flags.shape}"
+        )
+    return flags
+
+
+@jax.jit
+def _hidden(text: Text, masked: Bool[Array, "strings width"]) -> Int[Array, "strings width"]:
+    rows = padded_rows(text, masked.shape[1])
+    return jnp.where(masked & (rows != PAST_THE_END), MASK.value, rows)
+
+
+def marginals(
+    machine: Automaton, rows: Int[Array | np.ndarray, "strings width"]
+) -> tuple[Float[Array, "strings width symbols"], Bool[Array, " strings"]]:
+    """`mask_log_probs` for rows of labels, and which rows nothing fills. Those are NaN."""
+    # A mask reads every symbol at once, so no one chain of back-off arcs serves it. The epsilons serve all.
+    machine = remove_backoff(machine)
+    shared, invalid = canonical(machine)
+    machine.semiring.require(Law.PROBABILISTIC, "a masked symbol's distribution")
+    log_probs, log_totals = _marginals(
+        shared, invalid, _in_round_shape(rows), num_symbols=len(machine.alphabet), has_epsilon=machine.has_epsilon
+    )
+
+    log_totals = resized(log_totals, rows.shape[:1])
+    if known_true(log_totals == np.inf):
+        raise DivergenceError("the sum over an epsilon cycle is infinite; lower the weights of the epsilon arcs")
+    if known_true(log_totals != log_totals):  # NaN is how the solver says that its iteration did not settle.
+        raise Status.UNCERTIFIED.error()
+    return resized(log_probs, rows.shape), log_totals == -np.inf
+
+
+def marginals_at(
+    machine: Automaton, rows: Int[np.ndarray, "strings width"], masked: Bool[np.ndarray, "strings width"]
+) -> tuple[Float[np.ndarray, "masks symbols"], Bool[np.ndarray, " strings"]]:
+    """On the host, the marginals at the masks alone, and which rows nothing fills. There they are -inf."""
+    hidden = np.where(masked, MASK.value, rows).astype(np.int32)
+    log_probs, impossible = map(np.asarray, marginals(machine, hidden))
+    return np.where(impossible[:, None, None], -np.inf, log_probs)[masked], impossible
+
+
+def _in_round_shape(rows: Any) -> Any:
+    """Concrete rows with padding, so that calls of like size share a program. One template stays one row."""
+    if not is_concrete(rows):
+        return rows
+    count, width = rows.shape
+    height = 1 if count == 1 else bucket(count, 64)
+    return resized(rows, (height, bucket(width, 16)), PAST_THE_END)
+
+
+@double
+@functools.partial(jax.jit, static_argnames=("num_symbols", "has_epsilon", "differentiable"))
+def _marginals(
+    machine: Automaton, invalid: Array, rows: Array, *, num_symbols: int, has_epsilon: bool, differentiable: bool
+) -> tuple[Array, Array]:
+    """The log-probabilities, and the logarithm of each row's whole weight."""
+    dtype = elements.float_dtype(machine.params)
+    rounding = rounding_of(machine.params)
+    machine = in_logs(machine)
+    s = machine.semiring
+
+    def closure(epsilons: Graph) -> Callable[[Array], Array]:
+        if not has_epsilon:
+            return lambda weights: weights
+        return solver(s, epsilons, machine.num_states, rounding, differentiable)
+
+    # Both vectors include the epsilons beside them, so that every arc between the two reads a symbol.
+    epsilons = epsilon_graph(machine)
+    close_backward = closure(epsilons)
+    close_forward = closure(epsilons.reversed())
+    first_forward = close_forward(machine.initial)
+    last_backward = close_backward(machine.final)
+
+    def arcs_reading(label: Array) -> Graph:
+        matches = (machine.label == label) | (label == MASK.value)
+        weights = s.masked(matches & (machine.label != EPSILON), machine.weights)
+        return Graph(machine.source, machine.target, weights)
+
+    def step_back(backward: Array, label: Array) -> tuple[Array, Array]:
+        earlier = close_backward(arcs_reading(label).times(s, backward))
+        return jnp.where(label == PAST_THE_END, backward, earlier), backward
+
+    def step_on(forward: Array, place: tuple[Array, Array]) -> tuple[Array, Array]:
+        label, backward = place
+        up_to_arc = s.mul(forward[machine.source], arcs_reading(label).weights)
+        through_arc = s.mul(up_to_arc, backward[machine.target])
+        by_symbol = s.segment_sum(through_arc, machine.label, num_symbols)
+        # Divided by their own sum and not by the row's, they stay normalised however long the row is.
+        log_probs = logspace.over(by_symbol, s.sum(by_symbol))
+        later = close_forward(s.segment_sum(up_to_arc, machine.target, machine.num_states))
+        return later, jnp.where(label == PAST_THE_END, 0, log_probs).astype(dtype)
+
+    def of_row(row: Array) -> tuple[Array, Array]:
+        first_backward, backwards = lax.scan(step_back, last_backward, row, reverse=True)
+        _, log_probs = lax.scan(step_on, first_forward, (row, backwards))
+        log_total = lax.stop_gradient(s.sum(s.mul(machine.initial, first_backward)))
+        failed = invalid | ~jnp.isfinite(log_total)
+        return s.spoil(failed, log_probs), log_total.astype(dtype)
+
+    return lax.map(of_row, rows, batch_size=_rows_at_once(machine, *rows.shape))
+
+
+def _rows_at_once(machine: Automaton, num_rows: int, width: int) -> int:
+    """A power of two divides a round number of rows, so no second program is needed for a remainder."""
+    numbers_per_row = width * machine.num_states + len(machine.source)
+    most = max(device.room(_BUDGET) // numbers_per_row, 1)
+    return min(1 << (most.bit_length() - 1), max(num_rows, 1))
