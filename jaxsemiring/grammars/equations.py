@@ -1,0 +1,109 @@
+"""A grammar as a system of polynomial equations, one for each nonterminal: x = F(x).
+
+F sums, over a nonterminal's rules, the rule's weight times the x of its children. Terminals weigh 1. Every number here
+is a float64 logarithm, so all this runs inside `double`.
+"""
+
+import dataclasses
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxsemiring.grammars.grammar import Grammar
+from jaxsemiring.grammars.syntax import Syntax
+from jaxsemiring.linalg.graph import Graph
+from jaxsemiring.numerics import logspace
+from jaxsemiring.numerics.double import widened
+from jaxsemiring.numerics.programs import program
+from jaxsemiring.numerics.staging import bucket, is_concrete, padded
+from jaxsemiring.semirings import elements
+from jaxsemiring.semirings.base import Semiring
+from jaxsemiring.semirings.elements import Element
+
+# All grammars up to this size share their programs.
+_FEWEST_NONTERMINALS, _FEWEST_RULES, _FEWEST_CHILDREN = 32, 256, 512
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Equations:
+    """The rules, padded to round sizes. The last rule is always padding, and owns the children that are."""
+
+    parent: Int[Array, " rules"]
+    child: Int[Array, " children"]
+    """The nonterminals of all right sides."""
+    owner: Int[Array, " children"]
+    """The rule in which each child stands."""
+    size: int = dataclasses.field(metadata={"static": True})
+    """The number of unknowns."""
+
+    def terms(self, logs: Float[Array, " rules"], x: Float[Array, " size"]) -> Float[Array, " rules"]:
+        """Each rule's weight times its children. Zero times infinity is zero."""
+        factors = x[self.child]
+        has_zero = self.over_children(factors == -jnp.inf) > 0
+        return logspace.times(logs, jnp.where(has_zero, -jnp.inf, self.over_children(factors)))
+
+    def over_children(self, values: Array) -> Float[Array, " rules"]:
+        """For each rule, the plain sum of a value for each of its children."""
+        return jax.ops.segment_sum(values.astype(float), self.owner, len(self.parent))
+
+    def over_rules(self, values: Array) -> Float[Array, " size"]:
+        """For each nonterminal, the plain sum of a value for each of its rules."""
+        return jax.ops.segment_sum(values, self.parent, self.size)
+
+    def image(self, terms: Float[Array, " rules"]) -> Float[Array, " size"]:
+        """F, given its terms."""
+        return logspace.segment_logsumexp(terms, self.parent, self.size)
+
+    def shares(self, logs: Float[Array, " rules"], x: Float[Array, " size"]) -> Float[Array, " rules"]:
+        """Each term over its F. At the least solution, these are the probabilities of a PCFG that always ends."""
+        terms = self.terms(logs, x)
+        return logspace.over(terms, self.image(terms)[self.parent])
+
+    def graph(self, weights: Float[Array, " children"]) -> Graph:
+        """The matrix with an arc from each rule's parent to each of its children."""
+        return Graph(self.parent[self.owner], self.child, weights)
+
+
+@functools.lru_cache(maxsize=64)
+def equations_of(syntax: Syntax) -> Equations:
+    """Costs the total length of the rules."""
+    is_nonterminal = syntax.children < len(syntax.nonterminals)
+    rules = bucket(len(syntax.parent) + 1, _FEWEST_RULES, steps=4)
+    children = bucket(int(is_nonterminal.sum()), _FEWEST_CHILDREN, steps=4)
+    return Equations(
+        parent=padded(syntax.parent, rules, 0),
+        child=padded(syntax.children[is_nonterminal], children, 0),
+        owner=padded(syntax.owner[is_nonterminal], children, rules - 1),
+        size=bucket(len(syntax.nonterminals), _FEWEST_NONTERMINALS, steps=8),
+    )
+
+
+def dtype_of(grammar: Grammar) -> Any:
+    """That of the numbers that the caller gets."""
+    return jnp.promote_types(elements.float_dtype(grammar.weights) or jnp.float32, jnp.float32)
+
+
+def rounding_of(grammar: Grammar) -> float:
+    """The relative precision of the weights as they were given, which decides what counts as summing to 1."""
+    return float(jnp.finfo(dtype_of(grammar)).eps)
+
+
+def rule_logs(grammar: Grammar) -> tuple[Float[Array, " rules"], Bool[Array, ""]]:
+    """The log-weight of each rule of the `Equations`, and whether one is invalid. It then weighs zero, like padding."""
+    count = len(grammar.syntax.parent)
+    spare = len(equations_of(grammar.syntax).parent) - count
+    xp: Any = np if is_concrete(grammar) else jnp  # NumPy compiles nothing for a new number of rules.
+    weights = jax.tree.map(lambda leaf: xp.pad(leaf, [(0, spare)] + [(0, 0)] * (leaf.ndim - 1)), grammar.weights)
+    return _in_logs(grammar.semiring, weights, np.int32(count))
+
+
+@program(light=True)
+def _in_logs(s: Semiring, weights: Element, count: Array) -> tuple[Float[Array, " rules"], Bool[Array, ""]]:
+    valid = s.is_valid(weights)
+    present = jnp.arange(len(valid)) < count
+    return widened(s.to_log(s.masked(present & valid, widened(weights)))), jnp.any(present & ~valid)

@@ -1,0 +1,103 @@
+"""Sums over all derivations: the pathsum, and what one derivation holds on average."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxsemiring.events.events import Event
+from jaxsemiring.grammars.best import best_solution
+from jaxsemiring.grammars.distribution import (
+    Distribution,
+    checked_grammar,
+    distribution,
+    require_distribution,
+    rule_counts,
+)
+from jaxsemiring.grammars.equations import Equations, dtype_of, equations_of, rounding_of, rule_logs
+from jaxsemiring.grammars.grammar import Grammar
+from jaxsemiring.grammars.newton import least_solution
+from jaxsemiring.grammars.syntax import START
+from jaxsemiring.numerics.double import double, narrowed
+from jaxsemiring.numerics.programs import program
+from jaxsemiring.numerics.staging import padded
+from jaxsemiring.semirings import real
+from jaxsemiring.semirings.base import Law, Semiring
+from jaxsemiring.semirings.elements import Element
+from jaxsemiring.strings.status import Status, first_failure
+
+
+def pathsum(grammar: Grammar) -> Element:
+    """The sum of the weights of all derivations, in the grammar's semiring. See `jaxsemiring.pathsum`."""
+    total, status = _pathsum(summable(grammar, "pathsum"))
+    require_distribution(status)
+    return total
+
+
+def expected_count(grammar: Grammar, event: Event) -> Float[Array, ""]:
+    """How often an event occurs in one derivation, on average. See `jaxsemiring.expected_count`."""
+    counts = checked_grammar(grammar, "expected_count").counts_of(event)
+    mean, status = _mean(grammar, padded(counts, len(equations_of(grammar.syntax).parent), 0))
+    require_distribution(status)
+    return mean
+
+
+def entropy(grammar: Grammar) -> Float[Array, ""]:
+    """The entropy of the distribution over derivations, in nats. See `jaxsemiring.entropy`."""
+    mean, status = _mean(checked_grammar(grammar, "entropy"), None)
+    require_distribution(status)
+    return mean
+
+
+def summable(grammar: Grammar, purpose: str) -> Grammar:
+    """The argument, if its semiring stands for probabilities, and either adds them or keeps the largest."""
+    s = checked_grammar(grammar, purpose, Law.NONE).semiring
+    if not (Law.PROBABILISTIC in s.laws or (Law.SELECTIVE in s.laws and s.overrides("to_log"))):
+        raise ValueError(
+            f"{purpose} of a grammar needs a semiring that adds probabilities or keeps the best of them, such as "
+            f"Real(), Log(), Viterbi(), Tropical() or Boolean(), but got {s!r}"
+        )
+    return grammar
+
+
+def total_logs(
+    equations: Equations, logs: Float[Array, " rules"], rounding: Any, selective: bool, differentiable: bool
+) -> Float[Array, " size"]:
+    """The log-weight of all the derivations of each nonterminal, or if `selective` that of the best one."""
+    return (best_solution if selective else least_solution)(equations, logs, rounding, differentiable).logs
+
+
+@program(light=True, static_argnames="dtype")
+def as_elements(s: Semiring, logs: Float[Array, "*shape"], failed: Bool[Array, "*#shape"], dtype: Any) -> Element:
+    """Float64 logarithms as the caller gets them."""
+    return narrowed(s.spoil(failed, s.from_log(logs)), dtype)
+
+
+@double
+def _pathsum(grammar: Grammar, *, differentiable: bool) -> tuple[Element, Int[Array, ""]]:
+    logs, invalid = rule_logs(grammar)
+    selective = Law.SELECTIVE in grammar.semiring.laws
+    totals = total_logs(equations_of(grammar.syntax), logs, rounding_of(grammar), selective, differentiable)
+    total, status = _at_start(totals)
+    return as_elements(grammar.semiring, total, invalid, dtype_of(grammar)), status
+
+
+@program(light=True)
+def _at_start(totals: Float[Array, " size"]) -> tuple[Float[Array, ""], Int[Array, ""]]:
+    return totals[START], first_failure(Status.OK.value, (jnp.isnan(totals[START]), Status.UNCERTIFIED))
+
+
+@double
+def _mean(grammar: Grammar, values: Array | None, *, differentiable: bool) -> tuple[Float[Array, ""], Int[Array, ""]]:
+    """The mean over derivations of the sum of their rules' values, which by default are their surprisals."""
+    solved = distribution(grammar, differentiable)
+    return _weighted(solved, rule_counts(solved, differentiable), values, dtype_of(grammar))
+
+
+@program(light=True, static_argnames="dtype")
+def _weighted(solved: Distribution, counts: Array, values: Array | None, dtype: Any) -> tuple[Array, Array]:
+    if values is None:
+        values = jnp.where(solved.logs == -jnp.inf, 0, -solved.logs)
+    mean = real.times(counts, values.astype(float)).sum()
+    status = first_failure(solved.status, (jnp.isnan(mean), Status.UNCERTIFIED))
+    return (mean + solved.poison).astype(dtype), status
