@@ -13,8 +13,9 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxsemiring.automata.automaton import Automaton, Params
 from jaxsemiring.automata.backoff.remove import remove_backoff
-from jaxsemiring.automata.sums import START, canonical, rooted_logs
+from jaxsemiring.automata.sums import START, canonical, order_of, rooted_logs
 from jaxsemiring.linalg.graph import Graph
+from jaxsemiring.linalg.order import Order
 from jaxsemiring.linalg.solve import prepare, rounding_of
 from jaxsemiring.linalg.system import System, correction, in_units, solution
 from jaxsemiring.numerics import logspace
@@ -66,19 +67,26 @@ def log_normaliser(machine: Automaton) -> Any:
     """The logarithm of a concrete machine's pathsum. Raises if the machine defines no distribution."""
     machine = probabilistic(remove_backoff(machine), "the pathsum")
     with jax.enable_x64(True):
-        solved = distribution(machine, differentiable=False)
+        solved = distribution(machine, differentiable=False, order=order_of(machine, both_ways=False))
     require_distribution(solved.status)
     return np.asarray(solved.log_pathsum).astype(elements.float_dtype(machine.params))[()]
 
 
-def distribution(machine: Automaton, differentiable: bool, shared: bool = True, reweight: bool = True) -> Distribution:
-    """Solve a `probabilistic` machine, at the cost of one closure. See `rooted_logs` for `shared`.
+def distribution(
+    machine: Automaton, differentiable: bool, shared: bool = True, reweight: bool = True, order: Order | None = None
+) -> Distribution:
+    """Solve a `probabilistic` machine, at the cost of one pathsum.
 
-    If it may `reweight` the machine, it does so where that keeps the logarithms small.
+    Args:
+        machine: The machine.
+        differentiable: Whether a derivative is being taken.
+        shared: Whether to pad it generously, as `rooted_logs` does.
+        reweight: Whether it may be reweighted, where that keeps the logarithms small.
+        order: Its `order_of`, which must be found before `double` traces the arcs.
     """
-    graph, final, invalid = rooted_logs(machine, shared)
+    graph, final, invalid = rooted_logs(machine, shared, order)
     rounding = rounding_of(machine.params)
-    system = prepare(graph, len(final), rounding)
+    system = prepare(graph, len(final), rounding, order=order)
     solved, is_large = _solved(system, graph, final, invalid, rounding, differentiable)
     if not reweight or (is_concrete(is_large) and not known_true(is_large)):
         return solved

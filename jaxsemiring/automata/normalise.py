@@ -9,10 +9,11 @@ from jaxsemiring.automata.arguments import checked_machine
 from jaxsemiring.automata.automaton import Automaton, Params
 from jaxsemiring.automata.backoff.remove import own_part, remove_backoff
 from jaxsemiring.automata.distribution import Distribution, distribution, probabilistic
-from jaxsemiring.automata.sums import anonymous, in_logs
+from jaxsemiring.automata.sums import anonymous, in_logs, order_of
 from jaxsemiring.errors import InfeasibleError
 from jaxsemiring.events.labels import BACKOFF
 from jaxsemiring.linalg.graph import Graph, reaching
+from jaxsemiring.linalg.order import Order
 from jaxsemiring.numerics import logspace
 from jaxsemiring.numerics.double import double
 from jaxsemiring.numerics.programs import program
@@ -51,16 +52,22 @@ def pushed_weights(machine: Automaton, s: Semiring | None, purpose: str) -> tupl
     shared = probabilistic(remove_backoff(machine), purpose)
     s = shared.semiring if s is None else s
     if machine.has_backoff:
-        return _push_with_backoff(anonymous(own_part(machine)), shared, s)
+        return _push_with_backoff(anonymous(own_part(machine)), shared, order_of(shared, both_ways=False), s)
     params, status = push_to(shared, s)
     initial, final = head((params.initial, params.final), machine.num_states)
     return Params(head(params.weights, len(machine.source)), initial, final), status
 
 
-@double
-def push_to(machine: Automaton, s: Semiring, *, differentiable: bool) -> tuple[Params, Int[Array, ""]]:
+def push_to(machine: Automaton, s: Semiring) -> tuple[Params, Int[Array, ""]]:
     """The pushed weights of a `probabilistic` machine as elements of `s`, and its status."""
-    solved = distribution(machine, differentiable)
+    return _push_to(machine, order_of(machine, both_ways=False), s)
+
+
+@double
+def _push_to(
+    machine: Automaton, order: Order | None, s: Semiring, *, differentiable: bool
+) -> tuple[Params, Int[Array, ""]]:
+    solved = distribution(machine, differentiable, order=order)
     return _pushed(machine, solved, s), solved.status
 
 
@@ -71,9 +78,9 @@ def _pushed(machine: Automaton, solved: Distribution, s: Semiring) -> Params:
 
 @double
 def _push_with_backoff(
-    own: Automaton, expanded: Automaton, s: Semiring, *, differentiable: bool
+    own: Automaton, expanded: Automaton, order: Order | None, s: Semiring, *, differentiable: bool
 ) -> tuple[Params, Int[Array, ""]]:
-    solved = distribution(expanded, differentiable, reweight=False)
+    solved = distribution(expanded, differentiable, reweight=False, order=order)
     return _pushed_with_backoff(own, solved, s), solved.status
 
 

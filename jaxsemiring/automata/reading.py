@@ -18,9 +18,11 @@ from jaxsemiring.automata.backoff.follow import Follower, follow, follower
 from jaxsemiring.automata.backoff.remove import own_part, remove_backoff
 from jaxsemiring.automata.sums import canonical
 from jaxsemiring.linalg.graph import Graph
+from jaxsemiring.linalg.order import Order, topological_order
 from jaxsemiring.linalg.solve import solver
-from jaxsemiring.numerics.staging import bucket, fast_unless, is_concrete, padded
+from jaxsemiring.numerics.staging import bucket, fast_unless, is_concrete, on_host, padded
 from jaxsemiring.semirings import elements
+from jaxsemiring.semirings.base import Semiring
 from jaxsemiring.semirings.elements import Element
 from jaxsemiring.strings.alphabet import EPSILON
 from jaxsemiring.strings.text import Text, scan_strings
@@ -38,6 +40,8 @@ class AllPaths:
     epsilons: Int[Any, " epsilons"] | None
     depth: int | None = dataclasses.field(metadata={"static": True})
     """The length of the longest chain of epsilons, or None if they need a closure."""
+    order: Order | None = None
+    """That of the epsilons, if their chains are long but form no cycle."""
 
 
 class FromAnyStart(NamedTuple):
@@ -69,9 +73,15 @@ def readable(machine: Automaton, *, whole: bool) -> tuple[Automaton, Bool[Array,
 
 
 def all_paths(machine: Automaton) -> AllPaths:
+    """The route that any machine without back-off arcs can take."""
     if not is_concrete(machine.source, machine.target, machine.label, machine.present):
         return AllPaths(None, None, None if machine.has_epsilon else 0)
-    return AllPaths(_by_label(machine), *epsilon_chains(machine))
+    epsilons, depth = epsilon_chains(machine)
+    order = None
+    if depth is None:  # A chain this long is in a machine too large for `canonical` to pad.
+        source, target, label, present = on_host((machine.source, machine.target, machine.label, machine.present))
+        order = topological_order(source, target, present & (label == EPSILON), machine.num_states)
+    return AllPaths(_by_label(machine), epsilons, depth, order)
 
 
 def read(
@@ -120,35 +130,51 @@ def _sum_paths(
     machine: Automaton, route: AllPaths, text: Text, rounding: Any, width: int | None, differentiable: bool
 ) -> Element:
     """A backward vector over all states, in O(states + arcs) and an epsilon closure a symbol."""
-    s, graph, initial, final = machine.semiring, machine.graph, machine.initial, machine.final
-    weights, rows, epsilons, depth = graph.weights, route.rows, route.epsilons, route.depth
-
-    def some(arcs: Array, wanted: Array | bool) -> Graph:
-        chosen = elements.take(graph, arcs)
-        return chosen._replace(weights=s.masked(wanted & (arcs >= 0), chosen.weights))
+    s, graph, initial = machine.semiring, machine.graph, machine.initial
+    after_epsilons = epsilon_closure(machine, route, rounding, differentiable)
 
     def reading(label: Array) -> Graph:
-        if rows is None:
-            return graph._replace(weights=s.masked(machine.label == label, weights))
-        return some(rows[label], label >= 0)
-
-    def by_chains(v: Element) -> Element:
-        if epsilons is None or not depth:
-            return v
-        return lax.fori_loop(0, depth, lambda _, x: s.add(v, some(epsilons, True).times(s, x)), v)
-
-    after_epsilons: Callable[[Element], Element] = by_chains
-    if depth is None:
-        after_epsilons = solver(s, epsilon_graph(machine), machine.num_states, rounding, differentiable)
+        if route.rows is None:
+            return graph._replace(weights=s.masked(machine.label == label, graph.weights))
+        return _some_arcs(s, graph, jnp.where(label >= 0, route.rows[label], -1))
 
     def step(suffix: Element, label: Array) -> tuple[Element, Element]:
         suffix = after_epsilons(reading(label).times(s, suffix))
         return suffix, s.sum(s.mul(initial, suffix))
 
-    at_end = after_epsilons(final)
-    each = sum(leaf.size for leaf in jax.tree.leaves((initial, weights if rows is None else rows[0])))
-    found = scan_strings(step, at_end, text, width, backwards=True, cpu_lanes=max(_STEP_BUDGET // each, 1))
+    at_end = after_epsilons(machine.final)
+    read_at_once = graph.weights if route.rows is None else route.rows[0]
+    numbers_per_lane = sum(leaf.size for leaf in jax.tree.leaves((initial, read_at_once)))
+    lanes = max(_STEP_BUDGET // numbers_per_lane, 1)
+    found = scan_strings(step, at_end, text, width, backwards=True, cpu_lanes=lanes)
     return text.or_empty(found, s.sum(s.mul(initial, at_end)))
+
+
+def epsilon_closure(
+    machine: Automaton, route: AllPaths, rounding: Any, differentiable: bool
+) -> Callable[[Element], Element]:
+    """The function from weights of suffixes to those of the same suffixes with any epsilons in front.
+
+    If `route.depth` is None and the semiring `is_solved_in_logs`, this must run inside `double`.
+    """
+    s = machine.semiring
+    if route.depth is None:
+        return solver(s, epsilon_graph(machine), machine.num_states, rounding, differentiable, route.order)
+    if route.epsilons is None or not route.depth:
+        return lambda suffixes: suffixes
+    epsilons = _some_arcs(s, machine.graph, route.epsilons)
+
+    def by_chains(suffixes: Element) -> Element:
+        # Each turn allows one more epsilon in a row.
+        return lax.fori_loop(0, route.depth, lambda _, so_far: s.add(suffixes, epsilons.times(s, so_far)), suffixes)
+
+    return by_chains
+
+
+def _some_arcs(s: Semiring, graph: Graph, arcs: Int[Array, " chosen"]) -> Graph:
+    """The arcs with these numbers. The number -1 gives one that weighs zero."""
+    chosen = elements.take(graph, arcs)
+    return chosen._replace(weights=s.masked(arcs >= 0, chosen.weights))
 
 
 def epsilon_graph(machine: Automaton) -> Graph:

@@ -9,7 +9,8 @@ from jaxtyping import Array, Float, Int
 from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.automata.distribution import Distribution, distribution
 from jaxsemiring.automata.reading import Route, read, readable
-from jaxsemiring.automata.sums import certified, in_logs
+from jaxsemiring.automata.sums import certified, in_logs, order_of
+from jaxsemiring.linalg.order import Order
 from jaxsemiring.linalg.solve import rounding_of
 from jaxsemiring.numerics import logspace
 from jaxsemiring.numerics.double import double, narrowed, widened
@@ -48,7 +49,7 @@ def log_prob(
     machine.semiring.require(Law.PROBABILISTIC, "log_prob")
     corpus = as_corpus(strings, machine.alphabet, unknown)
     text, width = text_of(corpus, machine.alphabet, width)
-    logs, status = _log_prob(shared, route, text, width=width)
+    logs, status = _log_prob(shared, order_of(shared, both_ways=False), route, text, width=width)
     require_distribution(status, strings if isinstance(strings, Corpus) else None)
     return head(certified(shared, logs), len(corpus))
 
@@ -65,9 +66,9 @@ def _string_weight(machine: Automaton, route: Route, text: Text, *, width: int |
 
 @double
 def _log_prob(
-    machine: Automaton, route: Route, text: Text, *, width: int | None, differentiable: bool
+    machine: Automaton, order: Order | None, route: Route, text: Text, *, width: int | None, differentiable: bool
 ) -> tuple[Float[Array, " strings"], Int[Array, ""]]:
-    solved = distribution(machine, differentiable)
+    solved = distribution(machine, differentiable, order=order)
     logs = read(_in_logs(machine), route, text, width, rounding_of(machine.params), differentiable)
     return _normalised(machine, solved, logs, text.failed), solved.status
 

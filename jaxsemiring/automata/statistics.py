@@ -12,9 +12,10 @@ from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.automata.backoff.remove import carried_over, origins, remove_backoff, skeleton_of
 from jaxsemiring.automata.backoff.trees import longest_detour
 from jaxsemiring.automata.distribution import Distribution, distribution, is_resolved, probabilistic
-from jaxsemiring.automata.sums import START, certified, event_mask
+from jaxsemiring.automata.sums import START, certified, event_mask, order_of
 from jaxsemiring.events.events import Event, checked_event
 from jaxsemiring.linalg.graph import Graph
+from jaxsemiring.linalg.order import Order
 from jaxsemiring.linalg.solve import prepare, rounding_of
 from jaxsemiring.linalg.system import System, solution
 from jaxsemiring.numerics import logspace
@@ -71,7 +72,9 @@ def state_entropy(machine: Automaton) -> Float[Array, " states"]:
     """
     shared = probabilistic(remove_backoff(machine), "state_entropy")
     detour = longest_detour(skeleton_of(machine)) if machine.has_backoff else 0
-    entropies, status = _state_entropy(shared, np.int32(machine.num_states), detour=detour)
+    entropies, status = _state_entropy(
+        shared, order_of(shared, both_ways=False), np.int32(machine.num_states), detour=detour
+    )
     require_distribution(status)
     return head(entropies, machine.num_states)
 
@@ -82,7 +85,7 @@ def entropy_pathsum(machine: Automaton) -> Float[Array, " states"]:
     Failures are as in `expected_visits`.
     """
     shared = probabilistic(remove_backoff(machine), "entropy_pathsum")
-    sums, status = _entropy_pathsum(shared)
+    sums, status = _entropy_pathsum(shared, order_of(shared))
     require_distribution(status)
     return head(certified(shared, sums), machine.num_states)
 
@@ -106,37 +109,39 @@ def _averages(machine: Automaton, purpose: str, event: Event | None = None) -> _
     mask = np.zeros(0, bool) if event is None else event_mask(event, machine)
     if event is not None and machine.has_backoff:
         mask = carried_over(mask, origins(machine))
-    averages, status = _solve_averages(shared, padded(mask, len(shared.source), False))
+    averages, status = _solve_averages(shared, order_of(shared), padded(mask, len(shared.source), False))
     require_distribution(status)
     return certified(shared, averages)
 
 
 @double
 def _solve_averages(
-    machine: Automaton, mask: Bool[Array, " arcs"], *, differentiable: bool
+    machine: Automaton, order: Order | None, mask: Bool[Array, " arcs"], *, differentiable: bool
 ) -> tuple[_Averages, Int[Array, ""]]:
-    flow = _flow(machine, differentiable)
+    flow = _flow(machine, order, differentiable)
     return _summed(machine, mask, flow, _visits(flow, differentiable)), flow.solved.status
 
 
 @double
 def _state_entropy(
-    machine: Automaton, own_states: Array, *, detour: int, differentiable: bool
+    machine: Automaton, order: Order | None, own_states: Array, *, detour: int, differentiable: bool
 ) -> tuple[Array, Int[Array, ""]]:
-    solved = distribution(machine, differentiable)
+    solved = distribution(machine, differentiable, order=order)
     return _entropies_of(machine, solved, own_states, detour), solved.status
 
 
 @double
-def _entropy_pathsum(machine: Automaton, *, differentiable: bool) -> tuple[Array, Int[Array, ""]]:
-    flow = _flow(machine, differentiable)
+def _entropy_pathsum(machine: Automaton, order: Order | None, *, differentiable: bool) -> tuple[Array, Int[Array, ""]]:
+    flow = _flow(machine, order, differentiable)
     return _prefix_entropies(machine, flow, differentiable), flow.solved.status
 
 
-def _flow(machine: Automaton, differentiable: bool) -> _Flow:
-    solved = distribution(machine, differentiable)
+def _flow(machine: Automaton, order: Order | None, differentiable: bool) -> _Flow:
+    solved = distribution(machine, differentiable, order=order)
     inward = _inward(solved)
-    return _Flow(solved, inward, prepare(inward, len(solved.final), rounding_of(machine.params)))
+    turned = None if order is None else order.reversed()
+    system = prepare(inward, len(solved.final), rounding_of(machine.params), order=turned)
+    return _Flow(solved, inward, system)
 
 
 @program(light=True)

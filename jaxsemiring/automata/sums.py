@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from jaxsemiring.automata.arguments import checked_machine
@@ -13,10 +14,11 @@ from jaxsemiring.automata.automaton import Automaton, Params
 from jaxsemiring.automata.backoff.remove import remove_backoff
 from jaxsemiring.events.events import Event, mask_of
 from jaxsemiring.linalg.graph import Graph
+from jaxsemiring.linalg.order import Order, topological_order
 from jaxsemiring.linalg.solve import is_solved_in_logs, iterates, prepare, rounding_of, solve_once, solved
 from jaxsemiring.numerics.double import double, narrowed, widened
 from jaxsemiring.numerics.programs import program
-from jaxsemiring.numerics.staging import bucket, head, is_concrete, is_eager, known_true, on_host
+from jaxsemiring.numerics.staging import bucket, head, is_concrete, is_eager, known_true, on_host, padded
 from jaxsemiring.semirings import elements
 from jaxsemiring.semirings.base import Law
 from jaxsemiring.semirings.elements import Element
@@ -29,6 +31,7 @@ START = -1
 """The index of the state that `rooted` adds."""
 
 _FEWEST_STATES, _FEWEST_ARCS = 7, 32
+_FEWEST_ORDERED_STATES = 16
 SHARED_STATES, _SHARED_ARCS = 128, 1024  # Eager calls on all machines up to this size share their costly programs.
 
 
@@ -40,17 +43,44 @@ def pathsum(machine: Automaton) -> Element:
 
 
 def backward(machine: Automaton) -> Element:
-    """For each state, the sum of the paths from it, final weights included. Cost and errors are those of `pathsum`."""
+    """The backward weights: for each state, the sum of the paths from it, final weights included. Costs one pathsum.
+
+    Args:
+        machine: One machine, over any semiring.
+
+    Returns:
+        An element for each state, infinite if the sum diverges. Under a trace, NaN stands for the errors below.
+
+    Raises:
+        ValueError: A weight is outside the semiring.
+        TooLargeError: Iteration on a large machine could not certify the sums.
+
+    >>> backward(Automaton.from_arcs([(0, 1, "a", 0.5)], {0: 2.0}, {1: 0.25})).tolist()
+    [0.125, 0.25]
+    """
     return _first_sums(remove_backoff(machine), machine.num_states)
 
 
 def forward(machine: Automaton) -> Element:
-    """For each state, the sum of the paths to it, initial weights included. Cost and errors are those of `pathsum`.
+    """The forward weights: for each state, the sum of the paths to it, initial weights included. Costs one pathsum.
 
     A path that ends with a back-off arc is not counted, since only the next symbol could decide whether it is one.
+
+    Args:
+        machine: One machine, over any semiring.
+
+    Returns:
+        An element for each state, infinite if the sum diverges. Under a trace, NaN stands for the errors below.
+
+    Raises:
+        ValueError: A weight is outside the semiring.
+        TooLargeError: Iteration on a large machine could not certify the sums.
+
+    >>> forward(Automaton.from_arcs([(0, 1, "a", 0.5)], {0: 2.0}, {1: 0.25})).tolist()
+    [2.0, 1.0]
     """
     plain = remove_backoff(machine)
-    plain.check_weights()
+    plain.check_weights()  # Once it is turned round, an error would call a final weight an initial one.
     turned = {"source": plain.target, "target": plain.source, "initial": plain.final, "final": plain.initial}
     return _first_sums(dataclasses.replace(plain, semiring=opposite(plain.semiring), **turned), machine.num_states)
 
@@ -63,36 +93,41 @@ def _first_sums(machine: Automaton, count: int) -> Element:
 def _sums(machine: Automaton) -> tuple[Element, Element]:
     """The pathsum, and the sums from each state of the `canonical` machine."""
     if Law.PROBABILISTIC in checked_machine(machine).semiring.laws and is_eager(machine):
-        sums, invalid = _by_shared_programs(anonymous(machine))
+        sums, invalid = _by_shared_programs(anonymous(machine), order_of(machine, both_ways=False))
         if known_true(invalid):
             machine.check_weights()
         return sums
     machine, invalid = canonical(machine)
+    order = order_of(machine, both_ways=not is_eager(machine))  # Only a derivative goes against the arcs.
     if is_solved_in_logs(machine.semiring):
-        return _widely(machine, invalid)
-    return _in_own_semiring(machine, invalid, None, differentiable=True)
+        return _widely(machine, order, invalid)
+    return _in_own_semiring(machine, order, invalid, None, differentiable=True)
 
 
 @double
-def _by_shared_programs(machine: Automaton) -> tuple[tuple[Element, Element], Bool[Array, ""]]:
+def _by_shared_programs(machine: Automaton, order: Order | None) -> tuple[tuple[Element, Element], Bool[Array, ""]]:
     """The steps of `_widely` as separate programs, so that the closure is the one that other calls have compiled."""
-    graph, final, invalid = rooted_logs(machine)
-    return _from_logs(machine, solved(prepare(graph, len(final), rounding_of(machine.params)), final)), invalid
+    graph, final, invalid = rooted_logs(machine, order=order)
+    system = prepare(graph, len(final), rounding_of(machine.params), order=order)
+    return _from_logs(machine, solved(system, final)), invalid
 
 
 @functools.partial(jax.jit, static_argnames="differentiable")
 def _in_own_semiring(
-    machine: Automaton, invalid: Array, rounding: Any, differentiable: bool
+    machine: Automaton, order: Order | None, invalid: Array, rounding: Any, differentiable: bool
 ) -> tuple[Element, Element]:
     s = machine.semiring
-    sums = s.spoil(invalid, solve_once(s, *rooted(machine), rounding, differentiable))
+    graph, final = rooted(machine)
+    sums = s.spoil(invalid, solve_once(s, graph, final, rounding, differentiable, order))
     return elements.take(sums, START), elements.take(sums, slice(machine.num_states))
 
 
 @double
 @functools.partial(jax.jit, static_argnames="differentiable")
-def _widely(machine: Automaton, invalid: Array, *, differentiable: bool) -> tuple[Element, Element]:
-    return _in_own_semiring(machine, invalid, rounding_of(machine.params), differentiable)
+def _widely(
+    machine: Automaton, order: Order | None, invalid: Array, *, differentiable: bool
+) -> tuple[Element, Element]:
+    return _in_own_semiring(machine, order, invalid, rounding_of(machine.params), differentiable)
 
 
 @program(light=True)
@@ -121,7 +156,13 @@ def event_mask(event: Event, machine: Automaton) -> Bool[Any, " arcs"]:
 
 def anonymous(machine: Automaton) -> Automaton:
     """The machine without an alphabet, which no program should depend on, and with weights of at least float32."""
-    return dataclasses.replace(machine, alphabet=Alphabet(), **elements.promoted(machine.params, jnp.float32)._asdict())
+    params = jax.tree.map(_strongly_typed, elements.promoted(machine.params, jnp.float32))
+    return dataclasses.replace(machine, alphabet=Alphabet(), **params._asdict())
+
+
+def _strongly_typed(leaf: Array) -> Array:
+    """Inside `double`, a weakly typed float32 such as `jnp.full(3, 0.5)` would pass for a float64."""
+    return leaf.astype(leaf.dtype) if getattr(leaf, "weak_type", False) else leaf
 
 
 def canonical(machine: Automaton) -> tuple[Automaton, Bool[Array, ""]]:
@@ -155,16 +196,52 @@ def in_logs(machine: Automaton) -> Automaton:
     return dataclasses.replace(machine, semiring=Log(), **logs._asdict())
 
 
-def rooted_logs(machine: Automaton, shared: bool = True) -> tuple[Graph, Float[Array, " states"], Bool[Array, ""]]:
+def order_of(machine: Automaton, both_ways: bool = True) -> Order | None:
+    """The order of the `rooted` machine, if its arcs are concrete and form no cycle, and a closure would cost more.
+
+    In an eager call over a probabilistic semiring, it is that of the machine as `rooted_logs` pads it.
+    """
+    arcs = machine.source, machine.target, machine.present
+    is_probabilistic, eager = Law.PROBABILISTIC in machine.semiring.laws, is_eager(machine)
+    # Small machines share the program of their closure, where an order would often need one of its own.
+    fewest_states = SHARED_STATES if eager else _FEWEST_ORDERED_STATES
+    if not is_concrete(arcs) or (is_probabilistic and machine.num_states < fewest_states):
+        return None
+    sizes = machine.num_states, len(machine.source)
+    states, room = _round_sizes(machine, shared=True) if is_probabilistic and eager else sizes
+    source, target, present = (padded(array, room, 0) for array in on_host(arcs))
+    return topological_order(
+        np.concatenate([source, np.full(states, states)]),
+        np.concatenate([target, np.arange(states)]),
+        np.concatenate([present, np.arange(states) < machine.num_states]),
+        states + 1,
+        both_ways=both_ways,
+        rounded=eager,
+    )
+
+
+def rooted_logs(
+    machine: Automaton, shared: bool = True, order: Order | None = None
+) -> tuple[Graph, Float[Array, " states"], Bool[Array, ""]]:
     """`rooted(in_logs(machine))`, and whether a weight is invalid.
 
-    A concrete machine is padded to a round size, which is generous if it is `shared`.
+    The machine is padded to the size of its `order`. A concrete one without an order is padded to a round size, which
+    is generous if it is `shared`.
     """
-    states, arcs = machine.num_states, len(machine.source)
+    if order is not None:
+        states = order.num_states - 1
+        return _rooted_logs(machine, states, order.num_arcs - states)
     if is_concrete(machine):
-        states = bucket(states + 1, SHARED_STATES if shared else 16, steps=8 if states >= SHARED_STATES else 1) - 1
-        arcs = bucket(arcs, _SHARED_ARCS if shared else 64, steps=4)
-    return _rooted_logs(machine, states, arcs)
+        return _rooted_logs(machine, *_round_sizes(machine, shared))
+    return _rooted_logs(machine, machine.num_states, len(machine.source))
+
+
+def _round_sizes(machine: Automaton, shared: bool) -> tuple[int, int]:
+    """So many states and arcs that machines of like size have the same. The root makes the states a round number."""
+    least_states, least_arcs = (SHARED_STATES, _SHARED_ARCS) if shared else (16, 64)
+    # A closure is cubic, so large machines are rounded more finely.
+    steps = 8 if machine.num_states >= SHARED_STATES else 1
+    return bucket(machine.num_states + 1, least_states, steps) - 1, bucket(len(machine.source), least_arcs, steps=4)
 
 
 @program(light=True, static_argnums=(1, 2))

@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float
 
 from jaxsemiring.linalg.graph import Graph
 from jaxsemiring.linalg.matrices import may_have_underflowed
-from jaxsemiring.linalg.system import System, without_loops
+from jaxsemiring.linalg.system import CyclicSystem, without_loops
 from jaxsemiring.numerics import logspace, memory
 from jaxsemiring.numerics.programs import program
 from jaxsemiring.numerics.staging import batch_max, only_if
@@ -24,7 +24,7 @@ _NOISE = 64 * 2.0**-52  # The rounding that elimination itself adds to a cycle's
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class DenseSystem(System):
+class DenseSystem(CyclicSystem):
     """Costs O(states^3) to prepare, and O(states^2 + arcs) a solve."""
 
     closure: Float[Array, "states states"]

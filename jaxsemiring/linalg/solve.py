@@ -1,4 +1,4 @@
-"""The least solution of x = v + A x over any semiring, for a sparse A. The route follows from the laws and the size."""
+"""The least solution of x = v + A x over any semiring, for a sparse A. The laws and the graph decide the route."""
 
 import functools
 from collections.abc import Callable
@@ -9,11 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxsemiring.linalg.acyclic import AcyclicSystem, sweep
 from jaxsemiring.linalg.counts import by_counts
 from jaxsemiring.linalg.dense import DenseSystem
 from jaxsemiring.linalg.graph import Graph
 from jaxsemiring.linalg.iteration import iterate
 from jaxsemiring.linalg.matrices import closure
+from jaxsemiring.linalg.order import Order, topological_order
 from jaxsemiring.linalg.sparse import SparseSystem
 from jaxsemiring.linalg.system import System, real_solution, solution
 from jaxsemiring.numerics.double import narrowed, widened
@@ -34,9 +36,25 @@ def rounding_of(weights: Element) -> float:
     return float(jnp.finfo(elements.float_dtype(weights) or jnp.float32).eps)
 
 
-def prepare(graph: Graph, size: int, rounding: Any, like: System | None = None) -> System:
-    """A graph of float64 logarithms, ready for many solves. It takes the same route as the system that it is `like`."""
+def prepare(graph: Graph, size: int, rounding: Any, like: System | None = None, order: Order | None = None) -> System:
+    """A graph of float64 logarithms, ready for many solves.
+
+    Args:
+        graph: The matrix.
+        size: Its number of states.
+        rounding: The result of `rounding_of`.
+        like: A system with these arcs and perhaps more, whose route to take, so that the two can be stacked.
+        order: The graph's, if it is known to be acyclic. That of a large concrete graph is looked for here.
+    """
     graph = graph if is_concrete(graph) else lax.stop_gradient(graph)
+    if isinstance(like, AcyclicSystem):
+        order = like.order
+    elif order is None and like is None and size > MAX_DENSE_STATES and is_concrete(graph):
+        source, target, weights = on_host(graph)
+        order = topological_order(source, target, weights != -np.inf, size, rounded=True)
+    if order is not None:
+        return AcyclicSystem(graph.weights, order)
+
     if size <= MAX_DENSE_STATES or isinstance(like, DenseSystem):
         return DenseSystem.prepare(graph, size, rounding)
     system = SparseSystem.prepare(graph, size, rounding)
@@ -69,29 +87,46 @@ def is_solved_in_logs(s: Semiring) -> bool:
     return Law.PROBABILISTIC in (s.base if type(s) is Marginal else s).laws
 
 
-def solve_once(s: Semiring, graph: Graph, v: Element, rounding: Any, differentiable: bool) -> Element:
+def solve_once(
+    s: Semiring, graph: Graph, v: Element, rounding: Any, differentiable: bool, order: Order | None = None
+) -> Element:
     """A* v. With only one v, series need no closure of their own."""
     size = s.shape(v)[0]
-    if type(s) is Marginal and s.method == "direct" and not iterates(s, size) and len(graph.source) <= size**3:
-        return by_counts(
-            s.base, graph, v, lambda arcs: solver(s.base, arcs, size, rounding, differentiable), differentiable
-        )
-    return solver(s, graph, size, rounding, differentiable)(v)
+    solver_of = functools.partial(solver, size=size, rounding=rounding, differentiable=differentiable, order=order)
+    is_affordable = order is not None or (not iterates(s, size) and len(graph.source) <= size**3)
+    if type(s) is Marginal and s.method == "direct" and is_affordable:
+        return by_counts(s.base, graph, v, functools.partial(solver_of, s.base), differentiable)
+    return solver_of(s, graph)(v)
 
 
-def solver(s: Semiring, graph: Graph, size: int, rounding: Any, differentiable: bool) -> Callable[[Element], Element]:
-    """The function from v to A* v. Over a probabilistic semiring it works in float64, whatever the dtype of v."""
-    if Law.PROBABILISTIC not in s.laws:
-        if iterates(s, size):
-            return functools.partial(iterate, s, graph)
-        paths = closure(s, graph.dense(s, size))
-        return lambda v: elements.take(s.matmul(paths, elements.take(v, (slice(None), None))), (slice(None), 0))
-    graph = widened(graph)
-    logs = graph._replace(weights=s.to_log(graph.weights))
-    system = prepare(logs, size, rounding)
+def solver(
+    s: Semiring, graph: Graph, size: int, rounding: Any, differentiable: bool, order: Order | None = None
+) -> Callable[[Element], Element]:
+    """The function from v to A* v. `order` is the graph's, if it is known to be acyclic."""
+    if Law.PROBABILISTIC in s.laws:
+        return _solver_in_logs(s, widened(graph), size, rounding, differentiable, order)
+    if order is not None:
+        return functools.partial(sweep, s, order.along, graph.weights)
+    if iterates(s, size):
+        return functools.partial(iterate, s, graph)
+    paths = closure(s, graph.dense(s, size))
 
     def solve(v: Element) -> Element:
-        if s.linear and differentiable:
+        column = elements.take(v, (slice(None), None))
+        return elements.take(s.matmul(paths, column), (slice(None), 0))
+
+    return solve
+
+
+def _solver_in_logs(
+    s: Semiring, graph: Graph, size: int, rounding: Any, differentiable: bool, order: Order | None
+) -> Callable[[Element], Element]:
+    """It works in float64, whatever the dtype of v."""
+    logs = graph._replace(weights=s.to_log(graph.weights))
+    system = prepare(logs, size, rounding, order=order)
+
+    def solve(v: Element) -> Element:
+        if s.linear and differentiable:  # A weight of zero has a derivative, which its logarithm would lose.
             x = real_solution(system, graph, widened(v))
         else:
             x = s.from_log(solution(system, logs, s.to_log(widened(v)), differentiable))

@@ -19,7 +19,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxsemiring.linalg.graph import Graph, reaching, sweep_budget
-from jaxsemiring.linalg.system import System, in_units, without_loops
+from jaxsemiring.linalg.system import CyclicSystem, in_units, without_loops
 from jaxsemiring.numerics import logspace
 from jaxsemiring.numerics.staging import only_if
 
@@ -61,7 +61,7 @@ class _Estimate(NamedTuple):
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class SparseSystem(System):
+class SparseSystem(CyclicSystem):
     """Costs O(arcs) memory, and O(arcs) time for each sweep. It needs at least as many as the graph's diameter."""
 
     tolerance: Float[Array, ""]

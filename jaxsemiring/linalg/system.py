@@ -15,12 +15,27 @@ from jaxsemiring.numerics import logspace
 _LARGEST_EXPONENT = 700.0  # The exponential of this is still finite.
 
 
-@dataclasses.dataclass(frozen=True)
 class System(abc.ABC):
-    """A matrix prepared for many solves. Its self-loops are summed into a diagonal D, so that A* = (D A')* D.
+    """A matrix prepared for many solves."""
+
+    @abc.abstractmethod
+    def solve(self, v: Float[Array, " states"], transpose: bool = False) -> Float[Array, " states"]:
+        """The least solution A* v, or v A* if `transpose`. It is infinite where it diverges, and has no derivative."""
+
+    def solve_smoothly(self, graph: Graph, v: Float[Array, " states"]) -> Float[Array, " states"]:
+        """`solve(v)`, with derivatives in v and in `graph`, from which the system was prepared."""
+        x = self.solve(lax.stop_gradient(v))
+        # In units of x itself the arcs are probabilities, and x is 1.
+        arcs = graph._replace(weights=_probabilities(graph, x))
+        change = _change(self, arcs, jnp.exp(logspace.over(v, x)), jnp.ones_like(x), x)
+        return x + jnp.log1p(change)
+
+
+@dataclasses.dataclass(frozen=True)
+class CyclicSystem(System):
+    """A matrix that may have cycles. Its self-loops are summed into a diagonal D, so that A* = (D A')* D.
 
     Loops are what most often brings a machine near divergence, and summing them first costs no precision.
-    Nothing here is differentiable: `solution` differentiates the result instead.
     """
 
     graph: Graph
@@ -33,7 +48,6 @@ class System(abc.ABC):
         """graph* v for a finite v, leaving out the infinite arcs. It is NaN where it cannot be found."""
 
     def solve(self, v: Float[Array, " states"], transpose: bool = False) -> Float[Array, " states"]:
-        """The least solution A* v, or v A* if `transpose`. It is infinite where it diverges."""
         graph = self.graph.reversed() if transpose else self.graph
         v = v if transpose else logspace.times(self.loops, v)
         x = self.solve_finite(jnp.where(v == jnp.inf, -jnp.inf, v), transpose)
@@ -51,7 +65,7 @@ def _infinite(graph: Graph, v: Float[Array, " states"]) -> Bool[Array, " states"
 
 
 def without_loops(graph: Graph, size: int, rounding: Float[Array, ""]) -> tuple[Graph, Float[Array, " states"]]:
-    """The two fields of a `System`. `rounding` is the relative precision of the weights as they were given."""
+    """The two fields of a `CyclicSystem`. `rounding` is the relative precision of the weights as they were given."""
     is_loop = graph.source == graph.target
     loops = jnp.where(is_loop, graph.weights, -jnp.inf)
     gap = -jnp.expm1(logspace.segment_logsumexp(loops, graph.source, size))
@@ -64,14 +78,8 @@ def without_loops(graph: Graph, size: int, rounding: Float[Array, ""]) -> tuple[
 
 
 def solution(system: System, graph: Graph, v: Float[Array, " states"], differentiable: bool) -> Float[Array, " states"]:
-    """`system.solve(v)`, with derivatives in v and in `graph`, from which the system was prepared."""
-    if not differentiable:
-        return system.solve(v)
-    x = system.solve(lax.stop_gradient(v))
-    # In units of x itself the arcs are probabilities, and x is 1.
-    arcs = graph._replace(weights=_probabilities(graph, x))
-    change = _change(system, arcs, jnp.exp(logspace.over(v, x)), jnp.ones_like(x), x)
-    return x + jnp.log1p(change)
+    """`system.solve(v)`, in the form that has derivatives only if they are needed."""
+    return system.solve_smoothly(graph, v) if differentiable else system.solve(v)
 
 
 def correction(system: System, graph: Graph, v: Array, x: Array, shift: Array) -> Float[Array, " states"]:

@@ -119,4 +119,4 @@ def test_public_machines(data):
     strings = js.sample(jax.random.key(0), play, 10, js.Total(js.Symbol("ERNEST"), 12)).strings()
     assert sum(string.count("ERNEST") for string in strings) == 12
     assert set(map(" ".join, strings)) <= set((data / "opengrm/earnest.txt").read_text().splitlines())
-    assert js.pathsum(js.load(data / "opengrm/earnest-witten_bell.mod.txt")) == np.inf
+    assert js.pathsum(js.load(data / "opengrm/earnest-witten_bell.mod.txt", backoff="")) == np.inf
