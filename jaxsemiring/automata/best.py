@@ -1,53 +1,41 @@
-"""The most probable path, found on the host in float64."""
+"""The most probable paths of a machine, or of one string."""
 
+import itertools
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
 from jaxsemiring.automata.automaton import Automaton, Params
+from jaxsemiring.automata.backoff.remove import origins, remove_backoff
+from jaxsemiring.automata.backoff.trees import NONE
 from jaxsemiring.automata.constructions import algebra, graphs, host
 from jaxsemiring.automata.constructions.graphs import Floats, Ids
 from jaxsemiring.automata.constructions.host import HostMachine
+from jaxsemiring.automata.constructions.pairs import pairs
+from jaxsemiring.automata.ranking import Network, Regrets, ranked_paths, regrets
 from jaxsemiring.automata.sums import pathsum
 from jaxsemiring.errors import DivergenceError, InfeasibleError
-from jaxsemiring.numerics.staging import is_concrete
+from jaxsemiring.numerics.staging import is_eager, whole_number
+from jaxsemiring.semirings.boolean import Boolean
 from jaxsemiring.semirings.log import Log
 from jaxsemiring.strings.alphabet import EPSILON
-
-_TIE = 64 * np.finfo(float).eps  # Equal weights that were multiplied in another order may differ by this share.
+from jaxsemiring.strings.text import text_of
+from jaxsemiring.verbs import as_corpus
 
 
 class Path(NamedTuple):
     symbols: list[str]
     arcs: list[int]
-    """Indices into the machine's arcs, epsilons included."""
+    """Indices into the machine's arcs, epsilons and back-off arcs included."""
     log_prob: float
     """Of this path alone: its weight over the pathsum."""
-
-
-class _Network(NamedTuple):
-    """A machine's useful arcs with costs -ln p. Initial weights are arcs from a root, and final ones arcs to a sink."""
-
-    source: Ids
-    target: Ids
-    cost: Floats
-    origin: Ids
-    """Each arc's place in the machine's weights, initial weights and final weights, put end to end."""
-    root: int
-
-    @property
-    def sink(self) -> int:
-        return self.root + 1
-
-    @property
-    def size(self) -> int:
-        return self.root + 2
 
 
 def best_path(machine: Automaton) -> Path:
     """The path of the greatest weight. Of equal paths, it is one with the fewest arcs.
 
-    Costs a closure, and Dijkstra's search on the host. Arcs that weigh more than 1 add Bellman and Ford's, which is
+    Costs a pathsum, and Dijkstra's search on the host. Arcs that weigh more than 1 add Bellman and Ford's, which is
     O(states * arcs) at worst.
 
     Args:
@@ -55,8 +43,8 @@ def best_path(machine: Automaton) -> Path:
             define a distribution.
 
     Returns:
-        The tuple `(symbols, arcs, log_prob)`. `arcs` indexes the machine's arcs, epsilons included. `log_prob` is the
-            logarithm of the path's weight over the sum of all paths, and so -inf if that sum diverges.
+        The tuple `(symbols, arcs, log_prob)`. `arcs` indexes the machine's arcs, epsilons and back-off arcs included.
+            `log_prob` is the logarithm of the path's weight over the sum of all paths, and so -inf if that diverges.
 
     Raises:
         DivergenceError: A cycle weighs more than 1, so every path has a better one; or a path's weight is infinite.
@@ -66,104 +54,129 @@ def best_path(machine: Automaton) -> Path:
     >>> best_path(Automaton.from_arcs([(0, 1, "a", 1.0), (0, 1, "b", 3.0)], {0: 1.0}, {1: 1.0})).symbols
     ['b']
     """
-    if not is_concrete(machine):
-        raise ValueError(
-            "the length of best_path's result depends on the weights, so it cannot run under jit, vmap or grad"
-        )
-    hosted = host.to_host(machine, "best_path")
-    network = _without_gains(_network(hosted), host.resolution(hosted))
-    distance = _distances(network._replace(cost=np.maximum(network.cost, 0)))
-
-    # What each arc loses against the best way to its target. The best paths are those that lose nothing.
-    regret = network.cost + distance[network.source] - distance[network.target]
-    tight = np.flatnonzero(regret <= _TIE * (1 + distance[network.target]))
-    tight = tight[::-1]  # Of parallel arcs the search keeps the last, and we want the machine's first.
-    ends = (graphs.only(state, network.size) for state in (network.root, network.sink))
-    steps = tight[graphs.shortest_path(network.source[tight], network.target[tight], *ends)]
-
-    arcs = network.origin[steps[1:-1]]
-    labels = hosted.label[arcs]
-    log_prob = 0.0 - float(regret[steps].sum()) - _log_sum(machine, network.origin, -regret)
-    return Path(host.spelled(hosted, labels[labels != EPSILON]), arcs.tolist(), log_prob)
-
-
-def _network(machine: HostMachine) -> _Network:
-    logs = (algebra.to_log(machine.semiring, part) for part in host.in_doubles(machine).params)
-    cost = -np.concatenate(list(logs), dtype=float)
-    root, states = machine.num_states, np.arange(machine.num_states)
-    source = np.concatenate([machine.source, np.full_like(states, root), states])
-    target = np.concatenate([machine.target, states, np.full_like(states, root + 1)])
-
-    live = (cost < np.inf) & np.pad(machine.present, (0, 2 * len(states)), constant_values=True)
-    reached = graphs.reachable(source[live], target[live], graphs.only(root, root + 2))
-    finishing = graphs.reachable(target[live], source[live], graphs.only(root + 1, root + 2))
-    useful = np.flatnonzero(live & reached[source] & finishing[target])
-    if not len(useful):
+    paths = _best_paths(machine, 1, None, None, "best_path")
+    if not paths:
         raise InfeasibleError("the machine accepts no string, so it has no best path")
-    if np.any(cost[useful] == -np.inf):
-        raise DivergenceError("the machine gives some path an infinite weight, so none is the best")
-
-    # Every path has one arc from the root and one to the sink, so a shift of either kind changes no ranking.
-    source, target, cost = source[useful], target[useful], cost[useful]
-    for ends in (source == root, target == root + 1):
-        cost[ends] -= cost[ends].min()
-    return _Network(source, target, cost, useful, root)
+    return paths[0]
 
 
-def _without_gains(network: _Network, resolution: float) -> _Network:
-    """Johnson's reweighting: no cost is negative beyond rounding, and all paths' costs change by one amount."""
-    # Weights such as 0.1 and 10 gain by rounding alone, so a gain counts only if it is still there with some slack.
-    for slack in (0, resolution * (1 + np.abs(network.cost))):
-        potential = _potential(network._replace(cost=network.cost + slack))
-        if potential is not None:
-            cost = network.cost + potential[network.source] - potential[network.target]
-            return network._replace(cost=cost)
-    raise DivergenceError("a cycle weighs more than 1, so each turn round it gives a better path, and none is the best")
+def best_paths(
+    machine: Automaton, k: int, string: Iterable[str] | None = None, *, unknown: str | None = None
+) -> list[Path]:
+    """The k paths of the greatest weight, best first. Of equal paths, the one with fewer arcs comes first.
 
+    With a `string` and k = 1 this is Viterbi decoding. It costs as much as `best_path`, and then O(length * log k) per
+    path (after Eppstein 1998). A string adds a search of the states that each of its prefixes can reach.
 
-def _potential(network: _Network) -> Floats | None:
-    """The least cost of a path into each state from anywhere, by Bellman and Ford; None if a cycle's is negative."""
-    source, target, cost = network.source, network.target, network.cost
-    potential, parent = np.zeros(network.size), np.arange(network.size)
-    leaving, arcs = graphs.Index(source), np.flatnonzero(cost < 0)
-    for turn in range(1, network.size + 1):
-        arcs = arcs[potential[source[arcs]] + cost[arcs] < potential[target[arcs]]]
-        if not len(arcs):
-            return potential
-        offers = potential[source[arcs]] + cost[arcs]
-        best = graphs.least_of_each(target[arcs], offers)
-        improved = target[arcs[best]]
-        potential[improved], parent[improved] = offers[best], source[arcs[best]]
-        # Parents form a cycle only if it is negative. Looking now and then finds one long before the last turn.
-        if turn.bit_count() == 1 and _has_cycle(parent, np.flatnonzero(potential < 0)):
-            return None
-        _, arcs = leaving.find(improved)
-    return None
+    Args:
+        machine: One machine, over a semiring that converts to `Log`, such as `Real` or `Tropical`. It may have cycles,
+            and need not define a distribution.
+        k: The most paths to give.
+        string: A list of symbols, to rank only the paths that read it.
+        unknown: The symbol to read for each one of `string` that the alphabet lacks. Without it such a symbol leaves
+            no path, with a warning.
 
+    Returns:
+        A list of tuples `(symbols, arcs, log_prob)`, as from `best_path`. It is shorter than k if there are fewer
+            paths, and may be empty. Two paths may read the same string. `log_prob` is over the pathsum of the whole
+            machine, also if a string is given.
 
-def _has_cycle(parent: Ids, children: Ids) -> bool:
-    component = graphs.components(parent[children], children, len(parent))
-    return bool(np.any(component[children] == component[parent[children]]))
+    Raises:
+        DivergenceError: One of the paths to rank has a cycle that weighs more than 1, or an infinite weight.
+        ValueError: The machine is traced or has an invalid weight, or `k` is negative.
 
-
-def _distances(network: _Network) -> Floats:
-    """The least cost from the root to each state."""
-    from scipy.sparse import csr_array
-    from scipy.sparse.csgraph import dijkstra
-
-    # A sparse matrix would add up parallel arcs. It does keep a cost of zero as an arc.
-    cheapest = graphs.least_of_each(network.source * network.size + network.target, network.cost)
-    ends = network.source[cheapest].astype(np.int32), network.target[cheapest].astype(np.int32)
-    return dijkstra(csr_array((network.cost[cheapest], ends), (network.size, network.size)), indices=network.root)
-
-
-def _log_sum(machine: Automaton, places: Ids, log_weights: Floats) -> float:
-    """The pathsum of the machine with these log-weights in these places, and no others.
-
-    The caller's make the best path weigh 1, so that its probability is not the difference of two large logarithms.
+    >>> machine = Automaton.from_arcs([(0, 0, "a", 0.5), (0, 0, "b", 0.3)], {0: 1.0}, {0: 0.2})
+    >>> [path.symbols for path in best_paths(machine, 4)]
+    [[], ['a'], ['b'], ['a', 'a']]
     """
-    arcs = len(machine.source)
-    logs = np.full(arcs + 2 * machine.num_states, -np.inf)
-    logs[places] = np.where(log_weights < -np.finfo(np.float32).max, -np.inf, log_weights)
-    params = Params(*np.split(logs, [arcs, arcs + machine.num_states]))
-    return float(pathsum(machine.replace(semiring=Log(), **params._asdict())))
+    return _best_paths(machine, k, string, unknown, "best_paths")
+
+
+def _best_paths(
+    machine: Automaton, k: int, string: Iterable[str] | None, unknown: str | None, purpose: str
+) -> list[Path]:
+    if not is_eager(machine, k):
+        raise ValueError(
+            f"the length of {purpose}'s result depends on the weights, so it cannot run under jit, vmap or grad"
+        )
+    if (k := whole_number(k, "k")) < 0:
+        raise ValueError(f"k is the most paths to give, and cannot be {k}")
+    plain = remove_backoff(machine)
+    hosted = host.to_host(plain, purpose)
+
+    # From here on, an arc is known by its place among the weights, initial weights and final weights, end to end.
+    ends = (0, 2 * plain.num_states)
+    own_arc = np.pad(origins(machine), ends, constant_values=NONE)
+    label = np.pad(hosted.label, ends, constant_values=EPSILON)
+    whole = _network(hosted, own_arc)
+    wanted = whole
+    if string is not None:
+        text, _ = text_of(as_corpus([string], machine.alphabet, unknown), machine.alphabet, None)
+        wanted = _reading(whole, label[whole.origin], np.asarray(text.labels)[: text.lengths[0]], hosted)
+    if not k or not len(wanted.source):
+        return []
+
+    lost = regrets(wanted, host.resolution(hosted))
+    log_weights, log_total = _normalised(plain, hosted, whole, lost if wanted is whole else None)
+    paths = []
+    for steps in itertools.islice(ranked_paths(wanted, lost), k):
+        places = wanted.origin[steps]
+        labels, arcs = label[places], own_arc[places]
+        log_prob = float(log_weights[places].sum()) - log_total
+        paths.append(Path(host.spelled(hosted, labels[labels != EPSILON]), arcs[arcs != NONE].tolist(), log_prob))
+    return paths
+
+
+def _network(machine: HostMachine, own_arc: Ids) -> Network:
+    """The machine's useful arcs. Its initial weights are arcs from a root, and its final ones arcs to a sink."""
+    arcs, initial, final = (algebra.to_log(machine.semiring, part) for part in host.in_doubles(machine).params)
+    states, root, sink = np.arange(machine.num_states), machine.num_states, machine.num_states + 1
+    return Network(
+        source=np.concatenate([machine.source, np.full_like(states, root), states]),
+        target=np.concatenate([machine.target, states, np.full_like(states, sink)]),
+        cost=-np.concatenate([np.where(machine.present, arcs, -np.inf), initial, final], dtype=float),
+        length=(own_arc != NONE).astype(int),
+        origin=np.arange(len(own_arc)),
+        root=root,
+        sink=sink,
+        size=sink + 1,
+    ).trimmed()
+
+
+def _reading(network: Network, label: Ids, string: Ids, like: HostMachine) -> Network:
+    """The network of the paths that read a string. Its states are pairs of a state and a place in the string."""
+    nothing = network.only(np.arange(0))
+    if np.any(string < 0) or not len(network.source):
+        return nothing
+
+    def acceptor(source: Ids, target: Ids, label: Ids, first: int, last: int, size: int) -> HostMachine:
+        arcs = like.replace(semiring=Boolean()).with_arcs(source, target, label, np.ones(len(source), bool))
+        return arcs.with_states(graphs.only(first, size), graphs.only(last, size))
+
+    places, end = np.arange(len(string)), len(string)
+    both = pairs(
+        acceptor(network.source, network.target, label, network.root, network.sink, network.size),
+        acceptor(places, places + 1, string.astype(int), 0, end, end + 1),
+    )
+    if not both.final.any():
+        return nothing
+    ends = {"root": int(both.initial.argmax()), "sink": int(both.final.argmax()), "size": len(both.final)}
+    paired = network.only(both.left_arc)._replace(source=both.source, target=both.target, **ends)
+    return paired.only(np.argsort(both.left_arc, kind="stable")).trimmed()  # Ties go to the machine's first arc.
+
+
+def _normalised(machine: Automaton, hosted: HostMachine, whole: Network, lost: Regrets | None) -> tuple[Floats, float]:
+    """Log-weights, by place, under which a best path weighs 1, and the logarithm of their pathsum.
+
+    A path's log-probability is then not the difference of two large numbers. `lost` is the regrets, if they are known.
+    """
+    arcs, states = len(machine.source), machine.num_states
+    logs = np.full(arcs + 2 * states, -np.inf)
+    try:
+        lost = regrets(whole, host.resolution(hosted)) if lost is None else lost
+    except DivergenceError:  # One string may have a best path although the machine has none.
+        return logs, np.inf
+    logs[whole.origin] = 0.0 - lost.of_arc
+    in_range = np.where(logs < -np.finfo(np.float32).max, -np.inf, logs)
+    params = Params(*np.split(in_range, [arcs, arcs + states]))
+    return logs, float(pathsum(machine.replace(semiring=Log(), **params._asdict())))
