@@ -4,7 +4,7 @@ from jaxsemiring.automata import source as _source  # noqa: F401  It registers m
 from jaxsemiring.automata import verbs as _verbs  # noqa: F401  It registers them with pathsum and its kin.
 from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.automata.backoff.remove import remove_backoff
-from jaxsemiring.automata.best import best_path
+from jaxsemiring.automata.best import best_path, best_paths
 from jaxsemiring.automata.constructions.condition import condition
 from jaxsemiring.automata.constructions.determinize import determinize
 from jaxsemiring.automata.constructions.intersect import intersect
@@ -13,6 +13,8 @@ from jaxsemiring.automata.constructions.mixture import mixture
 from jaxsemiring.automata.constructions.remove_epsilon import remove_epsilon
 from jaxsemiring.automata.constructions.reverse import reverse
 from jaxsemiring.automata.constructions.trim import trim
+from jaxsemiring.automata.hmm import hmm
+from jaxsemiring.automata.lattice import lattice_sum
 from jaxsemiring.automata.lift import lift
 from jaxsemiring.automata.named import named, names
 from jaxsemiring.automata.normalise import push, uniform
@@ -35,6 +37,7 @@ from jaxsemiring.errors import (
 from jaxsemiring.evaluation.counts import fit_counts, fit_unigram
 from jaxsemiring.evaluation.exact import exact_kl
 from jaxsemiring.evaluation.kl import kl
+from jaxsemiring.evaluation.logits import from_logits
 from jaxsemiring.evaluation.ngram import fit_ngram
 from jaxsemiring.evaluation.prediction import next_log_probs
 from jaxsemiring.evaluation.result import KL
@@ -116,6 +119,7 @@ __all__ = [
     "Viterbi",
     "backward",
     "best_path",
+    "best_paths",
     "check_laws",
     "closure",
     "compose",
@@ -134,9 +138,12 @@ __all__ = [
     "fit_ngram",
     "fit_unigram",
     "forward",
+    "from_logits",
+    "hmm",
     "intersect",
     "invert",
     "kl",
+    "lattice_sum",
     "lift",
     "load",
     "load_corpus",

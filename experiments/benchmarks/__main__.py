@@ -20,6 +20,8 @@ BENCHMARKS = {
     "command": ["repeated_command", "first_command", "first_sample", "first_sweep", "first_tutorial"],
     "interventions": ["section7", "length_40", "controlled"],
     "evaluation": ["kl_counts", "kl_networks"],
+    "lattices": ["ctc", "crf"],
+    "backoff": ["ngram_scoring", "ngram_sampling"],
     "transducers": ["compose"],
     "files": ["arpa_loading"],
     "bidirectional": ["decomposition", "bimachine"],

@@ -143,4 +143,5 @@ def scoring_earnest() -> Iterator[Row]:
     path = Path(os.environ.get("JAXSEMIRING_TEST_DATA", ""), "opengrm", "earnest-seymore.pru.txt")
     if not path.exists():
         raise Absent(f"JAXSEMIRING_TEST_DATA names no folder with opengrm/{path.name}")
-    yield Row("The same, on an n-gram model", "OpenFst, composing each", [_scoring(js.load(path))], faster=20)
+    machine = js.load(path, backoff="")  # Both sides take the back-off arcs for epsilons.
+    yield Row("The same, on an n-gram model", "OpenFst, composing each", [_scoring(machine)], faster=20)
