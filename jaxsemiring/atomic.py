@@ -17,6 +17,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             yield file
         return
     target = Path(path).resolve()
+    # A rename is atomic only within one file system, so the draft lies beside its target.
     draft = target.with_name(f".{uuid.uuid4().hex}.draft")
     try:
         with draft.open("xb") as file:
@@ -24,11 +25,12 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
                 shutil.copymode(target, draft)
             yield file
             file.flush()
-            os.fsync(file.fileno())
+            os.fsync(file.fileno())  # Otherwise a power cut could leave the new name on an empty file.
         draft.replace(target)
     except OSError as error:
         if error.errno is None or error.filename not in (None, str(draft)):
             raise
+        # The user knows nothing of the draft, so the error names their path.
         raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
         with contextlib.suppress(OSError):
@@ -41,4 +43,5 @@ def write_atomically(path: str | os.PathLike[str], content: bytes | str | Iterab
         if isinstance(content, bytes):
             file.write(content)
         else:
-            file.writelines(map(str.encode, [content] if isinstance(content, str) else content))
+            pieces = [content] if isinstance(content, str) else content
+            file.writelines(piece.encode() for piece in pieces)

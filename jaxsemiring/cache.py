@@ -11,7 +11,8 @@ import jax
 from jaxsemiring.atomic import write_atomically
 
 _MOST_BYTES = 1 << 28
-_ENTRY = re.compile(r"(.*-[0-9a-f]{64})-cache")
+_ENTRY = re.compile(r"(?P<key>.*-[0-9a-f]{64})-cache")
+_UNBOUNDED = -1
 _SIGNATURES = {b"x\x9c", b"(\xb5"}  # Of zlib's and Zstandard's streams. JAX uses the second where it is installed.
 
 
@@ -20,7 +21,7 @@ def enable_cache() -> None:
 
     It changes JAX's settings for the whole process. Up to 256 MiB are kept in the user's cache folder, if that can be
     written. If JAX has a cache folder already, or its cache is turned off, its settings stay as they are. Entries that
-    a kill or a full disk left damaged are removed, and so are compiled once more.
+    a kill or a full disk left damaged are removed, and so are compiled once more. It raises nothing.
     """
     import platformdirs
 
@@ -38,33 +39,38 @@ def enable_cache() -> None:
             jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
         folder = Path(jax.config.values["jax_compilation_cache_dir"])
         if folder.is_dir():
-            _heal(folder, is_bounded=jax.config.values["jax_compilation_cache_max_size"] != -1)
+            _heal(folder, is_bounded=jax.config.values["jax_compilation_cache_max_size"] != _UNBOUNDED)
 
 
 def _heal(folder: Path, is_bounded: bool) -> None:
-    """JAX writes an entry in place and never replaces it, and it adds none while one lacks its time of last use."""
+    """Mend what a kill can leave, since JAX does not.
+
+    It writes an entry in place and never replaces it. And it adds no entry while one lacks its time of last use.
+    """
     import filelock
 
-    # Unpacking every entry at every start would be slow, so those that were found whole are listed.
-    listing, known, whole = folder / ".jaxsemiring-checked", {}, {}
+    # Unpacking every entry at every start would be slow, so those that were found whole are listed with a stamp.
+    listing = folder / ".jaxsemiring-checked"
+    listed, whole = {}, {}
     with filelock.FileLock(folder / ".lockfile", timeout=10):  # JAX's own, which it holds while it writes.
         with contextlib.suppress(FileNotFoundError, ValueError):
-            known = json.loads(listing.read_bytes())
+            listed = json.loads(listing.read_bytes())
         names = set(os.listdir(folder))
-        for entry in filter(None, map(_ENTRY.fullmatch, names)):
-            name, last_use = entry[0], f"{entry[1]}-atime"
-            status = (folder / name).stat()
+        for match in filter(None, map(_ENTRY.fullmatch, names)):
+            entry = folder / match.string
+            last_use = folder / f"{match['key']}-atime"
+            status = entry.stat()
             stamp = [status.st_size, status.st_mtime_ns]
-            verdict = known.get(name) == stamp or _is_whole(folder / name)
-            if verdict is False:
-                (folder / name).unlink()
-                (folder / last_use).unlink(missing_ok=True)
+            is_whole = listed.get(entry.name) == stamp or _is_whole(entry)
+            if is_whole is False:
+                entry.unlink()
+                last_use.unlink(missing_ok=True)
                 continue
-            if verdict:
-                whole[name] = stamp
-            if is_bounded and last_use not in names:
-                (folder / last_use).touch()  # JAX reads no bytes as the time 0, so this entry is evicted first.
-        if whole != known:
+            if is_whole:  # One that cannot be judged here is kept, but not listed.
+                whole[entry.name] = stamp
+            if is_bounded and last_use.name not in names:
+                last_use.touch()  # JAX reads no bytes as the time 0, so this entry is evicted first.
+        if whole != listed:
             write_atomically(listing, json.dumps(whole))
 
 
@@ -75,8 +81,9 @@ def _is_whole(entry: Path) -> bool | None:
     except ImportError:
         return None
     with entry.open("rb") as file:
-        first = file.read(2)
-    if first in _SIGNATURES - {compress_executable(b"")[:2]}:
+        signature = file.read(2)
+    own_signature = compress_executable(b"")[:2]
+    if signature in _SIGNATURES - {own_signature}:  # An environment with the other compressor wrote it.
         return None
     packed = entry.read_bytes()
     try:

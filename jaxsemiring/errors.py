@@ -6,7 +6,7 @@ class InfeasibleError(ValueError):
 
 
 class DivergenceError(ValueError):
-    """The machine's pathsum is infinite, so it defines no distribution."""
+    """The pathsum of a machine or a grammar is infinite, so it defines no distribution."""
 
 
 class FormatError(ValueError):
@@ -18,7 +18,7 @@ class TooLargeError(ValueError):
 
 
 class AmbiguousError(ValueError):
-    """The machine reads some word along two paths, and the algorithm needs one path a word."""
+    """The machine reads some word along two paths, and the algorithm needs one path per word."""
 
 
 class NotSequentialError(ValueError):

@@ -19,4 +19,7 @@ def memory(of: Any = None) -> int:
 
 def room(on_cpu: int) -> int:
     """A size that suits a CPU's cache, or that many times the accelerator's gibibytes, down to a power of two."""
-    return on_cpu if is_cpu() else on_cpu << max(memory().bit_length() - 31, 0)
+    if is_cpu():
+        return on_cpu
+    gibibytes = max(memory() >> 30, 1)
+    return on_cpu << (gibibytes.bit_length() - 1)

@@ -29,11 +29,11 @@ def double(function: Callable) -> Callable:
     If it has the keyword `differentiable`, that is True only when a derivative is being taken. What serves
     derivatives alone is then never compiled for a plain call.
     """
-    has_smooth_form = "differentiable" in inspect.signature(function).parameters
+    has_differentiable_form = "differentiable" in inspect.signature(function).parameters
 
     @functools.wraps(function)
     def in_float64(*arguments: Any, **options: Any) -> Any:
-        if has_smooth_form:
+        if has_differentiable_form:
             options["differentiable"] = False
         if is_eager(arguments):
             with jax.enable_x64(True):
@@ -65,6 +65,8 @@ def _is_float(array: Any) -> bool:
 
 @dataclasses.dataclass(frozen=True)
 class _Call:
+    """The user's function, on the leaves of its arguments."""
+
     function: Callable
     structure: Any
     options: tuple[tuple[str, Any], ...]
@@ -72,19 +74,21 @@ class _Call:
     def __call__(self, *leaves: Any) -> Any:
         return self.function(*self.structure.unflatten(leaves), **dict(self.options))
 
-    def smooth(self) -> "_Call":
+    def differentiable(self) -> "_Call":
         options = tuple((name, True if name == "differentiable" else value) for name, value in self.options)
         return dataclasses.replace(self, options=options)
 
 
 @dataclasses.dataclass(frozen=True)
 class _Transformed:
+    """A program under one of JAX's transformations, which is applied only once float64 is available."""
+
     inner: Any
     marks: tuple[Any, ...]
     """One for each argument of the inner program: its batch axis, or whether it has a derivative."""
 
-    def smooth(self) -> "_Transformed":
-        return dataclasses.replace(self, inner=self.inner.smooth())
+    def differentiable(self) -> "_Transformed":
+        return dataclasses.replace(self, inner=self.inner.differentiable())
 
     def _partial(self, arguments: Sequence[Any]) -> tuple[Callable, list[Any]]:
         """The inner program's floats as a function of the marked arguments, and those arguments."""
@@ -106,7 +110,9 @@ class _Tangent(_Transformed):
 
     def __call__(self, *arguments: Any) -> Any:
         function, point = self._partial(arguments[: len(self.marks)])
-        return jax.jvp(function, point, list(arguments[len(self.marks) :]))[1]
+        tangents = list(arguments[len(self.marks) :])
+        _, result_tangents = jax.jvp(function, point, tangents)
+        return result_tangents
 
 
 class _Transposed(_Transformed):
@@ -114,7 +120,9 @@ class _Transposed(_Transformed):
 
     def __call__(self, *arguments: Any) -> Any:
         function, point = self._partial(arguments[: len(self.marks)])
-        return jax.vjp(function, *point)[1](list(arguments[len(self.marks) :]))
+        cotangents = list(arguments[len(self.marks) :])
+        _, pull_back = jax.vjp(function, *point)
+        return pull_back(cotangents)
 
 
 def _merged(marks: Sequence[bool], marked: Sequence[Any], others: Sequence[Any]) -> list[Any]:
@@ -136,6 +144,8 @@ def _traced(program: Callable, types: tuple[Any, ...]) -> tuple[list[Any], Any]:
     return jaxpr.out_avals, jax.tree.structure(results)
 
 
+# The primitive. A rule that transforms it binds it again, with the transformation moved into its program.
+
 _double = Primitive("double")
 _double.multiple_results = True
 
@@ -154,8 +164,11 @@ def _result_types(*types: Any, program: Callable) -> list[Any]:
 
 
 def _lower(context: Any, *arguments: Any, program: Callable) -> Any:
+    def on_leaves(*leaves: Any) -> list[Any]:
+        return jax.tree.leaves(_compiled(program, *leaves))
+
     with jax.enable_x64(True):
-        return mlir.lower_fun(lambda *leaves: jax.tree.leaves(_compiled(program, *leaves)))(context, *arguments)
+        return mlir.lower_fun(on_leaves)(context, *arguments)
 
 
 def _batch(arguments: Sequence[Any], axes: Sequence[int | None], *, program: Callable) -> tuple[Any, list[int]]:
@@ -168,7 +181,8 @@ def _differentiate(arguments: Sequence[Any], tangents: Sequence[Any], *, program
     results = _double.bind(*arguments, program=program)
     moving = tuple(not isinstance(tangent, ad.Zero) for tangent in tangents)
     given = [tangent for tangent in tangents if not isinstance(tangent, ad.Zero)]
-    found = _double.bind(*arguments, *given, program=_Tangent(program.smooth(), moving))
+    found = _double.bind(*arguments, *given, program=_Tangent(program.differentiable(), moving))
+    # Results that are not floats have no tangent.
     still = [ad.Zero(jax.typeof(result).to_tangent_aval()) for result in results]
     return results, _merged(list(map(_is_float, results)), found, still)
 
@@ -178,7 +192,8 @@ def _transpose(cotangents: Sequence[Any], *arguments: Any, program: Callable) ->
     # A linear map has the same transpose at every point, so zero will do.
     zeros = [ad.instantiate_zeros(ad.Zero(argument.aval)) for argument in arguments if ad.is_undefined_primal(argument)]
     given = map(ad.instantiate_zeros, cotangents)
-    found = _double.bind(*_merged(linear, zeros, arguments), *given, program=_Transposed(program, linear))
+    point = _merged(linear, zeros, arguments)
+    found = _double.bind(*point, *given, program=_Transposed(program, linear))
     return _merged(linear, found, [None] * len(arguments))
 
 

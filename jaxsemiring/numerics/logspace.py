@@ -1,4 +1,8 @@
-"""Sums and products of logarithms. Where a result is infinite its derivatives are 0, never NaN."""
+"""Sums and products of logarithms. Where a result is infinite its derivatives are 0, never NaN.
+
+A derivative also passes through the branch of a `where` that is not chosen, where 0 * inf would make it NaN. So each
+formula here is given a harmless operand wherever its result is not used.
+"""
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +14,7 @@ _TRUSTED = 1e-125  # Far above all that raising a billion terms to the floor can
 
 def log(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     """The natural logarithm, with derivative 0 at 0."""
-    return jnp.where(x == 0, -jnp.inf, jnp.log(jnp.where(x == 0, 1, x)))
+    return jnp.where(x == 0, -jnp.inf, jnp.log(_or_one(x)))
 
 
 def times(a: Float[Array, "*#shape"], b: Float[Array, "*#shape"]) -> Float[Array, "*shape"]:
@@ -25,22 +29,29 @@ def over(a: Float[Array, "*#shape"], b: Float[Array, "*#shape"]) -> Float[Array,
 
 def logaddexp(a: Float[Array, "*shape"], b: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     """log(e^a + e^b). The formula holds for either order, so derivatives of every order are right at a tie."""
-    high, low = jnp.where(a > b, a, b), jnp.where(a > b, b, a)
-    edge = jnp.isinf(high) & ~jnp.isnan(low)
-    safe = jnp.where(edge, 0, high)
-    return jnp.where(edge, jax.lax.stop_gradient(high), safe + jnp.log1p(jnp.exp(jnp.where(edge, 0, low) - safe)))
+    # At a tie, `maximum` and `minimum` would each split the derivative between both operands.
+    high = jnp.where(a > b, a, b)
+    low = jnp.where(a > b, b, a)
+    is_infinite = jnp.isinf(high) & ~jnp.isnan(low)
+    safe_high = jnp.where(is_infinite, 0, high)
+    safe_low = jnp.where(is_infinite, 0, low)
+    finite = safe_high + jnp.log1p(jnp.exp(safe_low - safe_high))
+    return jnp.where(is_infinite, jax.lax.stop_gradient(high), finite)
 
 
 def logsumexp(x: Float[Array, "..."], axis: int | tuple[int, ...]) -> Float[Array, "..."]:
     """The logarithm of the sum of e^x along `axis`."""
+    # Relative to the largest term, none overflows. That term cancels in the result, so it needs no derivative.
     top = jax.lax.stop_gradient(jnp.max(x, axis, keepdims=True, initial=-jnp.inf))
-    return jnp.squeeze(top + jnp.log(_or_one(jnp.sum(_relative(x, top), axis, keepdims=True))), axis)
+    total = jnp.sum(_relative(x, top), axis, keepdims=True)
+    return jnp.squeeze(top + jnp.log(_or_one(total)), axis)
 
 
 def segment_logsumexp(x: Float[Array, "terms ..."], ids: Int[Array, " terms"], size: int) -> Float[Array, "size ..."]:
     """`logsumexp` over the terms of each id."""
     top = jax.ops.segment_max(jax.lax.stop_gradient(x), ids, size)
-    return top + jnp.log(_or_one(jax.ops.segment_sum(_relative(x, top[ids]), ids, size)))
+    total = jax.ops.segment_sum(_relative(x, top[ids]), ids, size)
+    return top + jnp.log(_or_one(total))
 
 
 def floored(x: Float[Array, "*shape"], top: Float[Array, "*#shape"]) -> Float[Array, "*shape"]:
@@ -54,8 +65,12 @@ def is_suspect(product: Float[Array, "..."]) -> Bool[Array, ""]:
 
 
 def _relative(x: Array, top: Array) -> Array:
-    return jnp.exp(jnp.where(jnp.isinf(top) & ~jnp.isnan(x), -jnp.inf, x - jnp.where(jnp.isinf(top), 0, top)))
+    """e^(x - top). It is 0 under an infinite top, which is then the whole answer. A NaN stays one."""
+    is_infinite = jnp.isinf(top)
+    difference = x - jnp.where(is_infinite, 0, top)
+    return jnp.exp(jnp.where(is_infinite & ~jnp.isnan(x), -jnp.inf, difference))
 
 
-def _or_one(total: Array) -> Array:
-    return jnp.where(total == 0, 1, total)
+def _or_one(x: Array) -> Array:
+    """1 in place of 0, where a logarithm has an infinite derivative."""
+    return jnp.where(x == 0, 1, x)

@@ -15,9 +15,15 @@ _ALWAYS_FITS = 1 << 27  # So little is not worth the asking.
 
 def require(size: int, what: str, advice: str) -> None:
     """Raise a `TooLargeError` unless so many more bytes are free."""
-    if size > _ALWAYS_FITS and size > (free := available()):
-        needed, left = (f"{max(amount, 0) / 2**30:.1f} GiB" for amount in (size, free))
-        raise TooLargeError(f"{what} would need {needed} of memory, but only {left} are free; {advice}")
+    if size <= _ALWAYS_FITS:
+        return
+    free = available()
+    if size > free:
+        raise TooLargeError(f"{what} would need {_in_gib(size)} of memory, but only {_in_gib(free)} are free; {advice}")
+
+
+def _in_gib(size: float) -> str:
+    return f"{max(size, 0) / 2**30:.1f} GiB"
 
 
 def available() -> float:
@@ -28,7 +34,7 @@ def available() -> float:
         stats = jax.local_devices()[0].memory_stats() or {}
         return stats.get("bytes_limit", math.inf) - stats.get("bytes_in_use", 0)
     free = [psutil.virtual_memory().available]
-    if sys.platform == "linux":
+    if sys.platform == "linux":  # A process may be allowed much less than the machine has.
         process = psutil.Process()
         held = process.memory_info()
         address_space, _ = process.rlimit(psutil.RLIMIT_AS)
@@ -42,7 +48,8 @@ def _group_limits() -> list[int]:
     """The limits of this process's control group and those above it, as containers and Slurm set them."""
     limits = []
     with contextlib.suppress(OSError):
-        group = Path(Path("/proc/self/cgroup").read_text().rpartition("::")[2].strip().lstrip("/"))
+        membership = Path("/proc/self/cgroup").read_text()  # Its last line is like "0::/user.slice/job".
+        group = Path(membership.rpartition("::")[2].strip().lstrip("/"))
         for folder in (group, *group.parents):
             with contextlib.suppress(OSError, ValueError):  # There may be no such file, or it may say "max".
                 limits.append(int(Path("/sys/fs/cgroup", folder, "memory.max").read_text()))

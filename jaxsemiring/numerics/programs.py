@@ -42,8 +42,9 @@ def _options(light: bool) -> dict[str, Any]:
     """These are not a stable interface, so each goes only to the releases that are known to take it."""
     options: dict[str, Any] = {}
     if jax.__version_info__ < (0, 13):
-        options["xla_cpu_parallel_codegen_split_count"] = 1
-        options |= {"xla_backend_optimization_level": 0} if light else {}
+        options["xla_cpu_parallel_codegen_split_count"] = 1  # Splitting a small program costs more than it saves.
+        if light:
+            options["xla_backend_optimization_level"] = 0
     if jax.__version_info__ < (0, 11):
         options["xla_cpu_use_fusion_emitters"] = False
     return options

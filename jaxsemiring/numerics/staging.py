@@ -55,7 +55,9 @@ def whole_number(value: Any, what: str) -> Any:
         return int(value)
     if getattr(value, "shape", None) != () or not np.issubdtype(value.dtype, np.integer):
         raise ValueError(f"{what} must be one whole number, not {value!r:.60}")
-    return int(value) if is_concrete(value) else value.astype(np.int32) if value.dtype.itemsize < 4 else value
+    if is_concrete(value):
+        return int(value)
+    return value.astype(np.int32) if value.dtype.itemsize < 4 else value  # Sums of a narrow one would overflow.
 
 
 def bucket(size: int, least: int, steps: int = 1) -> int:
@@ -65,7 +67,8 @@ def bucket(size: int, least: int, steps: int = 1) -> int:
     (16, 128, 128, 112)
     """
     size = max(size, least)
-    step = max((1 << (size - 1).bit_length()) // (2 * steps), 1)
+    power = 1 << (size - 1).bit_length()
+    step = max(power // (2 * steps), 1)  # The steps divide the upper half of that power.
     return -(-size // step) * step
 
 
@@ -97,7 +100,8 @@ def batch_max(value: jax.Array) -> jax.Array:
 
 @batch_max.def_vmap
 def _(size: int, batched: list[bool], value: jax.Array) -> tuple[jax.Array, bool]:
-    return batch_max(jnp.max(value, 0, initial=0) if batched[0] else value), False
+    largest = jnp.max(value, 0, initial=0) if batched[0] else value
+    return batch_max(largest), False  # It is called again, for the sake of a `vmap` around this one.
 
 
 def fast_unless(unsafe: jax.Array, fast: Callable, safe: Callable, *operands: Any) -> Any:
@@ -115,8 +119,13 @@ def running_sums(x: jax.Array) -> jax.Array:
     On a CPU a scalar loop runs faster than XLA's parallel form, and compiles in half the time.
     """
 
+    def add(total: jax.Array, term: jax.Array) -> tuple[jax.Array, jax.Array]:
+        total += term
+        return total, total
+
     def one_by_one(x: jax.Array) -> jax.Array:
-        return jax.lax.scan(lambda total, term: (total + term,) * 2, jnp.zeros((), x.dtype), x)[1]
+        _, sums = jax.lax.scan(add, jnp.zeros((), x.dtype), x)
+        return sums
 
     return jax.lax.platform_dependent(x, cpu=one_by_one, default=jax.lax.cumsum)
 
@@ -129,4 +138,12 @@ def only_if(needed: jax.Array, compute: Callable[[], Any], otherwise: Any) -> An
     """
     if is_concrete(needed):
         return compute() if on_host(needed) else otherwise
-    return jax.lax.while_loop(lambda state: state[0], lambda _: (jnp.bool(False), compute()), (needed, otherwise))[1]
+
+    def is_pending(state: tuple[jax.Array, Any]) -> jax.Array:
+        return state[0]
+
+    def run_once(_: Any) -> tuple[jax.Array, Any]:
+        return jnp.bool(False), compute()
+
+    _, result = jax.lax.while_loop(is_pending, run_once, (needed, otherwise))
+    return result

@@ -42,7 +42,8 @@ class Semiring(Static):
     """A closed semiring. A subclass writes `add`, `mul`, `star`, `zeros` and `ones`, and inherits the rest.
 
     Elements are arrays or pytrees of arrays, and broadcast over their leading axes. `shape` and `axis` arguments
-    count those axes only. The semiring itself is a pytree without leaves: its attributes are static.
+    count those axes only. The semiring itself is a pytree without leaves: its attributes are static. `check_laws`
+    tests one, and the manual's page "Your own semiring" builds one.
     """
 
     linear: ClassVar[bool] = False
@@ -50,7 +51,8 @@ class Semiring(Static):
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        # A parent's laws and fast paths were written for the parent's operations.
+        # A parent's laws and fast paths were written for the parent's operations. A child that changes one of those
+        # gets the generic versions back, or it would silently compute in two semirings at once.
         for name in _TIED_TO_THE_OPERATIONS:
             author = next(parent for parent in cls.__mro__ if name in vars(parent))
             if any(_replaces(cls, author, operation) for operation in ("add", "mul", "star")):
@@ -63,23 +65,62 @@ class Semiring(Static):
 
     @abc.abstractmethod
     def add(self, a: Element, b: Element) -> Element:
-        """The weight of taking one path or the other."""
+        """The weight of taking one path or the other.
+
+        Args:
+            a: Elements.
+            b: Elements whose leading axes broadcast with those of `a`.
+
+        Returns:
+            The sum of each pair.
+        """
 
     @abc.abstractmethod
     def mul(self, a: Element, b: Element) -> Element:
-        """The weight of taking one path and then the other. Zero times anything is zero."""
+        """The weight of taking one path and then the other. Zero times anything is zero, even times infinity.
+
+        Args:
+            a: The weights of the earlier paths.
+            b: Those of the later ones, whose leading axes broadcast with those of `a`.
+
+        Returns:
+            The product of each pair.
+        """
 
     @abc.abstractmethod
     def star(self, a: Element) -> Element:
-        """1 + a + a * a + ..., the weight of taking a loop any number of times."""
+        """The weight of taking a loop any number of times: 1 + a + a * a + ...
+
+        Args:
+            a: The weights of loops.
+
+        Returns:
+            The star of each. Where the sum diverges, it is the semiring's infinity.
+        """
 
     @abc.abstractmethod
     def zeros(self, shape: Shape = (), dtype: Any = None) -> Element:
-        """The identity of `add`."""
+        """The identity of `add`, which is the weight of no path.
+
+        Args:
+            shape: The leading axes.
+            dtype: That of the floating-point leaves. None means JAX's default.
+
+        Returns:
+            So many zeros. Their structure and trailing axes define what an element is.
+        """
 
     @abc.abstractmethod
     def ones(self, shape: Shape = (), dtype: Any = None) -> Element:
-        """The identity of `mul`."""
+        """The identity of `mul`, which is the weight of the empty path.
+
+        Args:
+            shape: The leading axes.
+            dtype: That of the floating-point leaves. None means JAX's default.
+
+        Returns:
+            So many ones.
+        """
 
     @property
     def laws(self) -> Law:
@@ -88,22 +129,55 @@ class Semiring(Static):
 
     def require(self, laws: Law, purpose: str) -> None:
         """Refuse to serve an algorithm that needs laws which this semiring does not declare."""
-        if missing := laws & ~self.laws:
+        missing = laws & ~self.laws
+        if missing:
             hint = "; convert the machine with .to(Real()) or .to(Log())" if Law.PROBABILISTIC in missing else ""
             raise ValueError(f"{purpose} needs a semiring with the law {missing.name}, which {self!r} lacks{hint}")
 
     # Optional operations.
 
     def to_log(self, a: Element) -> Float[Array, "*shape"]:
-        """The natural logarithm of the probability that an element stands for."""
+        """The way out of this semiring, which `Automaton.to` takes.
+
+        Args:
+            a: Elements.
+
+        Returns:
+            The natural logarithm of the probability that each stands for.
+
+        Raises:
+            ValueError: The semiring does not define this.
+        """
         raise ValueError(f"weights cannot be converted from {self!r}, which does not define to_log")
 
     def from_log(self, log: Float[Array, "*shape"]) -> Element:
-        """The element that stands for the probability exp(log)."""
+        """The way into this semiring, which `Automaton.to` takes.
+
+        Args:
+            log: The natural logarithms of probabilities. That of zero is -inf.
+
+        Returns:
+            The element that stands for each.
+
+        Raises:
+            ValueError: The semiring does not define this.
+        """
         raise ValueError(f"weights cannot be converted to {self!r}, which does not define from_log")
 
     def closure_tangent(self, matrix: Element, closure: Element, tangent: Element) -> Element:
-        """The change in a matrix's closure. If a subclass leaves this out, the elimination itself is differentiated."""
+        """The derivative of a closure, from its result. Without it the elimination itself is differentiated.
+
+        Args:
+            matrix: A square matrix of elements.
+            closure: Its closure.
+            tangent: A change in the matrix, as in `jax.jvp`.
+
+        Returns:
+            The change in the closure. It must be linear in `tangent`, so that reverse mode can transpose it.
+
+        Raises:
+            NotImplementedError: The semiring does not define this.
+        """
         raise NotImplementedError
 
     @property
@@ -111,72 +185,143 @@ class Semiring(Static):
         return self.overrides("closure_tangent")
 
     def blurred(self, a: Element) -> Element:
-        """`a` without the detail that this semiring's arithmetic does not keep. `check_laws` compares these."""
+        """What `check_laws` compares, for a semiring whose arithmetic leaves noise in some parts of an element.
+
+        Args:
+            a: Elements.
+
+        Returns:
+            The same without the detail that is noise. By default they are unchanged.
+        """
         return a
 
     def is_valid(self, a: Element) -> Bool[Array, "*shape"]:
-        """Which values can weigh an arc. By default, those without a NaN."""
+        """Which values may weigh an arc. A machine with any other is refused.
+
+        Args:
+            a: Values that have the form of elements.
+
+        Returns:
+            A flag for each. By default, those without a NaN are valid.
+        """
         return self._all(jax.tree.map(lambda leaf: leaf == leaf, a))
 
     # What follows from the five operations. A subclass may override these with faster ones.
 
     def sum(self, a: Element, axis: Axis = None) -> Element:
-        """Add along leading axes, by default all of them."""
+        """Add along leading axes.
+
+        Args:
+            a: Elements.
+            axis: One of their leading axes, or several. By default all.
+
+        Returns:
+            The sums, without those axes. A sum of no terms is zero.
+
+        Raises:
+            ValueError: An axis is out of range, or is named twice.
+        """
         a = self.as_element(a)
-        for index in sorted(self.axes(a, axis), reverse=True):
-            a = elements.moveaxis(a, index, 0)
-            while (size := self.shape(a)[0]) != 1:
-                a = self.pad(a, max(size + size % 2, 2))
-                a = self.add(elements.take(a, slice(0, None, 2)), elements.take(a, slice(1, None, 2)))
-            a = elements.take(a, 0)
+        for index in sorted(self.axes(a, axis), reverse=True):  # From the last, so that the others keep their numbers.
+            a = self._sum_in_pairs(elements.moveaxis(a, index, 0))
         return a
 
+    def _sum_in_pairs(self, terms: Element) -> Element:
+        """The sum along the first axis, in a logarithmic number of rounds. That also keeps rounding errors small."""
+        while (size := self.shape(terms)[0]) != 1:
+            even_size = max(size + size % 2, 2)
+            terms = self.pad(terms, even_size)
+            evens = elements.take(terms, slice(0, None, 2))
+            odds = elements.take(terms, slice(1, None, 2))
+            terms = self.add(evens, odds)
+        return elements.take(terms, 0)
+
     def power(self, a: Element, k: int | Int[Array, ""]) -> Element:
-        """a * a * ... * a, k times, in O(log k) products. A traced negative k gives NaN."""
-        a, k = self.as_element(a), whole_number(k, "a power")
+        """a * a * ... * a, by repeated squaring in O(log k) products.
+
+        Args:
+            a: Elements.
+            k: The number of factors. It may be traced.
+
+        Returns:
+            The power of each, which is one if `k` is 0. A traced negative `k` gives NaN.
+
+        Raises:
+            ValueError: `k` is negative, or not a whole number.
+        """
+        a = self.as_element(a)
+        k = whole_number(k, "a power")
         if known_true(k < 0):
             raise ValueError(f"a power must not be negative, but k is {k}")
-        if isinstance(k, int):
-            digits = jnp.array([digit == "1" for digit in f"{k:b}"])
-        else:
-            digits = (k >> jnp.arange(jnp.iinfo(k.dtype).bits, dtype=k.dtype)[::-1] & 1) == 1
 
-        def square(result: Element, digit: Array) -> tuple[Element, None]:
-            result = self.mul(result, result)
-            return elements.where(digit, self.mul(result, a), result), None
+        def take_digit(result: Element, digit: Array) -> tuple[Element, None]:
+            squared = self.mul(result, result)
+            return elements.where(digit, self.mul(squared, a), squared), None
 
-        return self.spoil(k < 0, lax.scan(square, self.ones_like(a), digits)[0])
+        result, _ = lax.scan(take_digit, self.ones_like(a), _binary_digits(k))
+        return self.spoil(k < 0, result)
 
     def matmul(self, a: Element, b: Element) -> Element:
-        """The product of two matrices, a few rows at a time so that memory stays quadratic."""
+        """The product of two matrices, a few rows at a time so that memory stays quadratic.
 
-        @jax.checkpoint
-        def times(rows: Element) -> Element:
-            return self.sum(self.mul(elements.take(rows, (slice(None), slice(None), None)), elements.take(b, None)), 1)
+        Args:
+            a: Elements of the leading shape `(rows, inner)`.
+            b: Elements of the leading shape `(inner, columns)`. For batches, use `js.matmul`.
 
-        rows, columns = self.shape(a)[0], self.shape(b)[1]
-        chunk = max(1, device.room(_PRODUCT_BUDGET) // max(1, sum(leaf.size for leaf in jax.tree.leaves(b))))
-        if rows <= chunk:
-            return times(a)
-        count = math.ceil(rows / chunk)
-        chunk = math.ceil(rows / count)
-        product = lax.map(times, elements.reshape(self.pad(a, count * chunk), 1, (count, chunk)))
-        return elements.take(elements.reshape(product, 3, (count * chunk, columns)), slice(rows))
+        Returns:
+            Elements of the leading shape `(rows, columns)`.
+        """
+
+        @jax.checkpoint  # Otherwise reverse mode would keep the terms of every chunk, which are cubic.
+        def times_b(rows: Element) -> Element:
+            left = elements.take(rows, (slice(None), slice(None), None))
+            right = elements.take(b, None)
+            return self.sum(self.mul(left, right), 1)
+
+        num_rows, num_columns = self.shape(a)[0], self.shape(b)[1]
+        numbers_per_row = max(1, sum(leaf.size for leaf in jax.tree.leaves(b)))
+        most_rows = max(1, device.room(_PRODUCT_BUDGET) // numbers_per_row)
+        if num_rows <= most_rows:
+            return times_b(a)
+
+        # The chunks are made equal, so that as little as possible is padding.
+        num_chunks = math.ceil(num_rows / most_rows)
+        chunk_size = math.ceil(num_rows / num_chunks)
+        padded_rows = num_chunks * chunk_size
+        chunks = elements.reshape(self.pad(a, padded_rows), 1, (num_chunks, chunk_size))
+        product = elements.reshape(lax.map(times_b, chunks), 3, (padded_rows, num_columns))
+        return elements.take(product, slice(num_rows))
 
     def segment_sum(self, a: Element, ids: Int[Array, " terms"], size: int) -> Element:
-        """Add the terms of each id, along the first axis. Ids outside `range(size)` are left out."""
+        """Add the terms that share an id, as `jax.ops.segment_sum` does for numbers. Costs O(terms log terms).
+
+        Args:
+            a: Elements, with the terms along their first axis.
+            ids: The id of each term. One outside `range(size)` leaves its term out.
+            size: The number of sums.
+
+        Returns:
+            The sums along the first axis. That of an id without terms is zero.
+        """
         result = self.zeros_like(a, (size, *self.shape(a)[1:]))
         if not len(ids):
             return result
+        # JAX scatters only with its own operations. So the terms are sorted, and each run of one id is summed by
+        # doubling (Hillis and Steele, 1986): in each round, a term adds the sum that ends `reach` places before it.
         order = jnp.argsort(ids)
-        ids, places = ids[order], jnp.arange(len(ids))
+        ids = ids[order]
+        places = jnp.arange(len(ids))
 
-        def double_reach(sums: Element, reach: Array) -> tuple[Element, None]:
+        def add_earlier(sums: Element, reach: Array) -> tuple[Element, None]:
             earlier = jnp.maximum(places - reach, 0)
-            joined = (places >= reach) & (ids[earlier] == ids)
-            return elements.where(joined, self.add(elements.take(sums, earlier), sums), sums), None
+            is_same_run = (places >= reach) & (ids[earlier] == ids)
+            longer = self.add(elements.take(sums, earlier), sums)
+            return elements.where(is_same_run, longer, sums), None
 
-        sums, _ = lax.scan(double_reach, elements.take(a, order), 1 << jnp.arange((len(ids) - 1).bit_length()))
+        reaches = 1 << jnp.arange((len(ids) - 1).bit_length())
+        sums, _ = lax.scan(add_earlier, elements.take(a, order), reaches)
+
+        # The last term of a run now holds its sum. All others are aimed past the end, and dropped.
         is_last = jnp.append(ids[1:] != ids[:-1], True)
         return elements.put(result, jnp.where(is_last & (ids >= 0), ids, size), sums)
 
@@ -184,8 +329,9 @@ class Semiring(Static):
 
     def shape(self, a: Element) -> Shape:
         """The leading axes of `a`."""
-        found = jnp.shape(jax.tree.leaves(a)[0])
-        return found[: len(found) - len(jax.tree.leaves(self.template())[0].shape)]
+        whole = jnp.shape(jax.tree.leaves(a)[0])
+        trailing = jax.tree.leaves(self.template())[0].shape
+        return whole[: len(whole) - len(trailing)]
 
     def template(self) -> Element:
         """The structure, trailing axes and default dtypes of one element."""
@@ -194,24 +340,30 @@ class Semiring(Static):
     def axes(self, a: Element, axis: Axis) -> tuple[int, ...]:
         """An `axis` argument as non-negative leading axes."""
         rank = len(self.shape(a))
-        chosen = range(rank) if axis is None else axis if isinstance(axis, tuple) else (axis,)
+        if axis is None:
+            return tuple(range(rank))
+        chosen = axis if isinstance(axis, tuple) else (axis,)
         if any(not -rank <= index < rank for index in chosen):
             raise ValueError(f"axis {axis} is out of range for {self!r} elements of shape {self.shape(a)}")
-        if len({index % rank for index in chosen}) < len(chosen):
+        axes = tuple(index % rank for index in chosen)
+        if len(set(axes)) < len(axes):
             raise ValueError(f"axis {axis} names an axis twice")
-        return tuple(index % rank for index in chosen)
+        return axes
 
     def as_element(self, a: Any) -> Element:
         """Numbers, lists or arrays as an element whose leaves have one leading shape and one float dtype."""
         return elements.conformed(a, self.template(), self)
 
     def broadcast(self, a: Element, shape: Shape) -> Element:
+        """`a` with these leading axes."""
         return jax.tree.map(lambda own, leaf: jnp.broadcast_to(leaf, shape + own.shape), self.template(), a)
 
     def zeros_like(self, a: Element, shape: Shape | None = None) -> Element:
+        """Zeros in the dtype of `a`, and by default in its shape."""
         return self.zeros(self.shape(a) if shape is None else shape, elements.float_dtype(a))
 
     def ones_like(self, a: Element, shape: Shape | None = None) -> Element:
+        """Ones in the dtype of `a`, and by default in its shape."""
         return self.ones(self.shape(a) if shape is None else shape, elements.float_dtype(a))
 
     def is_zero(self, a: Element) -> Bool[Array, "*shape"]:
@@ -223,20 +375,25 @@ class Semiring(Static):
 
     def pad(self, a: Element, size: int, axis: int = 0) -> Element:
         """Append zeros along a leading axis, up to `size`."""
-        shape = list(self.shape(a))
-        shape[axis] = size - shape[axis]
-        return elements.concatenate([a, self.zeros_like(a, tuple(shape))], axis) if shape[axis] else a
+        extra = list(self.shape(a))
+        extra[axis] = size - extra[axis]
+        if not extra[axis]:
+            return a
+        return elements.concatenate([a, self.zeros_like(a, tuple(extra))], axis)
 
     @staticmethod
     def spoil(failed: Any, a: Element) -> Element:
         """NaN in every floating-point leaf if the computation failed: how a traced call reports it."""
 
-        def spoil(leaf: Array) -> Array:  # A product, so that derivatives are NaN as well.
-            return leaf * jnp.where(failed, jnp.nan, jnp.ones_like(leaf))
+        def spoil_leaf(leaf: Array) -> Array:
+            if elements.float_dtype(leaf) is None:
+                return leaf
+            return leaf * jnp.where(failed, jnp.nan, jnp.ones_like(leaf))  # A product, so derivatives are NaN as well.
 
-        return jax.tree.map(lambda leaf: leaf if elements.float_dtype(leaf) is None else spoil(leaf), a)
+        return jax.tree.map(spoil_leaf, a)
 
     def _all(self, flags: Element) -> Bool[Array, "*shape"]:
+        """For each element, whether the flags are set in all its leaves and along all their trailing axes."""
         rank = len(self.shape(flags))
         leaves = [jnp.all(leaf, tuple(range(rank, jnp.ndim(leaf)))) for leaf in jax.tree.leaves(flags)]
         return functools.reduce(operator.and_, leaves)
@@ -249,13 +406,25 @@ _TIED_TO_THE_OPERATIONS = (
 
 
 def _replaces(child: type, parent: type, operation: str) -> bool:
-    written = getattr(parent, operation, None)
-    return written not in (None, getattr(Semiring, operation), getattr(child, operation))
+    """Whether the parent wrote this operation, and the child has another."""
+    parents = getattr(parent, operation, None)
+    is_written = parents not in (None, getattr(Semiring, operation))
+    return is_written and parents != getattr(child, operation)
+
+
+def _binary_digits(k: int | Int[Array, ""]) -> Bool[Array, " digits"]:
+    """The highest first. A traced number has all that its dtype can hold."""
+    if isinstance(k, int):
+        return jnp.array([digit == "1" for digit in f"{k:b}"])
+    shifts = jnp.arange(jnp.iinfo(k.dtype).bits, dtype=k.dtype)[::-1]
+    return ((k >> shifts) & 1) == 1
 
 
 @functools.lru_cache(maxsize=256)
-def _template(semiring: Any, x64: bool) -> Element:
-    return jax.eval_shape(lambda: semiring.unflatten([]).zeros((), None))
+def _template(structure: Any, x64: bool) -> Element:
+    """The setting `x64` changes the default dtype, so it is part of the cache's key."""
+    semiring = structure.unflatten([])
+    return jax.eval_shape(lambda: semiring.zeros((), None))
 
 
 class Scalar(Semiring):

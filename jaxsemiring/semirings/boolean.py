@@ -37,10 +37,13 @@ class Boolean(Semiring):
         return jnp.any(self.as_element(a), axis)
 
     def segment_sum(self, a: Array, ids: Int[Array, " terms"], size: int) -> Bool[Array, "size ..."]:
+        # The `max` of truth values is their `or`.
         return self.zeros((size, *a.shape[1:])).at[ids].max(a, wrap_negative_indices=False)
 
     def matmul(self, a: Bool[Array, "rows inner"], b: Bool[Array, "inner columns"]) -> Bool[Array, "rows columns"]:
-        return dot(a.astype(jnp.float32), b.astype(jnp.float32)) > 0
+        # Only floats have a fast kernel. A count of paths may be rounded, but never to zero.
+        num_paths = dot(a.astype(jnp.float32), b.astype(jnp.float32))
+        return num_paths > 0
 
     def to_log(self, a: Array) -> Float[Array, "*shape"]:
         return jnp.where(a, jnp.zeros(jnp.shape(a)), -jnp.inf)

@@ -25,7 +25,8 @@ def where(condition: Bool[Array, "..."], a: Element, b: Element) -> Element:
     """Choose between elements. The condition's axes line up with the first ones of `a`."""
 
     def choose(x: Array, y: Array) -> Array:
-        return jnp.where(jnp.expand_dims(condition, range(jnp.ndim(condition), jnp.ndim(x))), x, y)
+        trailing_axes = range(jnp.ndim(condition), jnp.ndim(x))
+        return jnp.where(jnp.expand_dims(condition, trailing_axes), x, y)
 
     return jax.tree.map(choose, a, b)
 
@@ -61,35 +62,41 @@ def promoted(a: Element, *at_least: Any) -> Element:
         return a
     floating = [leaf for leaf in jax.tree.leaves(a) if float_dtype(leaf) is not None]
     widest = jnp.result_type(*floating, *at_least) if floating else None
-    return jax.tree.map(
-        lambda leaf: leaf if float_dtype(leaf) is None or leaf.dtype == widest else leaf.astype(widest), a
-    )
+
+    def widen(leaf: Any) -> Any:
+        is_narrower = float_dtype(leaf) is not None and leaf.dtype != widest
+        return leaf.astype(widest) if is_narrower else leaf
+
+    return jax.tree.map(widen, a)
 
 
 def conformed(a: Any, template: Element, semiring: object) -> Element:
     """`a` as arrays with the structure and trailing axes of `template`, broadcast to one leading shape."""
-
-    def convert(own: Any, leaf: Any) -> Array:
-        array = leaf if isinstance(leaf, jax.Array) else jnp.asarray(leaf)
-        if array.shape[array.ndim - own.ndim :] != own.shape:
-            raise ValueError(f"elements of {semiring!r} end in the shape {own.shape}, but got shape {array.shape}")
-        if own.dtype == bool and array.dtype != bool:
-            return array != 0
-        return array if float_dtype(array) is not None else array.astype(own.dtype)
-
     structure: Any = jax.tree.structure(template)
     try:
-        given = structure.flatten_up_to(a)
+        parts = structure.flatten_up_to(a)  # It stops at the template's leaves, so a list there becomes an array.
     except ValueError:
         raise ValueError(f"elements of {semiring!r} have the structure {structure}, unlike {a!r:.80}") from None
-    a = structure.unflatten(map(convert, jax.tree.leaves(template), given))
-    pairs = zip(jax.tree.leaves(template), jax.tree.leaves(a), strict=True)
-    shapes = [leaf.shape[: leaf.ndim - own.ndim] for own, leaf in pairs]
+    forms = jax.tree.leaves(template)
+    leaves = [_as_leaf(part, form, semiring) for part, form in zip(parts, forms, strict=True)]
+
+    shapes = [leaf.shape[: leaf.ndim - form.ndim] for leaf, form in zip(leaves, forms, strict=True)]
     try:
-        shape = jnp.broadcast_shapes(*shapes)
+        leading = jnp.broadcast_shapes(*shapes)
     except ValueError:
         raise ValueError(f"the parts of an element of {semiring!r} have the unequal shapes {shapes}") from None
-    return promoted(jax.tree.map(lambda own, leaf: jnp.broadcast_to(leaf, shape + own.shape), template, a))
+    leaves = [jnp.broadcast_to(leaf, leading + form.shape) for leaf, form in zip(leaves, forms, strict=True)]
+    return promoted(structure.unflatten(leaves))
+
+
+def _as_leaf(part: Any, form: jax.ShapeDtypeStruct, semiring: object) -> Array:
+    """An array that ends in the form's shape. Floats keep their precision, and other numbers take the form's dtype."""
+    array = part if isinstance(part, jax.Array) else jnp.asarray(part)
+    if array.shape[array.ndim - form.ndim :] != form.shape:
+        raise ValueError(f"elements of {semiring!r} end in the shape {form.shape}, but got shape {array.shape}")
+    if form.dtype == bool and array.dtype != bool:
+        return array != 0
+    return array if float_dtype(array) is not None else array.astype(form.dtype)
 
 
 def floats(*operands: Any) -> list[Array]:

@@ -17,7 +17,9 @@ _REAL = Real()
 class Expectation(Semiring):
     """Pairs (p, r) of a non-negative weight and that weight times a value of either sign. Values add along a path.
 
-    With (w, -w log w) on each arc, a pathsum of (1, r) has the entropy r. A divergent sum is (inf, inf).
+    This is the expectation semiring of Eisner (2002). With (w, w v) on each arc, a pathsum (p, r) gives the expected
+    sum of the values v as r / p. With (w, -w log w), a pathsum of (1, r) has the entropy r. A divergent sum is
+    (inf, inf).
 
     >>> [float(x) for x in Expectation().mul((0.5, 1.0), (0.25, -1.0))]
     [0.125, -0.25]
@@ -31,12 +33,14 @@ class Expectation(Semiring):
 
     def mul(self, a: Pair, b: Pair) -> Pair:
         (p, r), (q, s) = self.as_element(a), self.as_element(b)
+        # Pairs multiply as a number and its derivative do, so each operation here follows from the product rule.
         return _REAL.mul(p, q), _signed(_REAL.add, _REAL.mul(p, s), _REAL.mul(r, q))
 
     def star(self, a: Pair) -> Pair:
         p, r = self.as_element(a)
         loops = _REAL.star(p)
-        return loops, jnp.where(jnp.isinf(loops), jnp.inf, _REAL.mul(_REAL.mul(loops, r), loops))
+        value = _REAL.mul(_REAL.mul(loops, r), loops)  # Any turns, the one whose value counts, and any more.
+        return loops, jnp.where(jnp.isinf(loops), jnp.inf, value)
 
     def zeros(self, shape: Shape = (), dtype: Any = None) -> Pair:
         return _REAL.zeros(shape, dtype), _REAL.zeros(shape, dtype)
@@ -54,16 +58,20 @@ class Expectation(Semiring):
 
     def matmul(self, a: Pair, b: Pair) -> Pair:
         (p, r), (q, s) = a, b
-        return _REAL.matmul(p, q), _signed(_REAL.matmul, jnp.hstack([p, r]), jnp.vstack([s, q]))
+        # p s + r q, as one product of blocks.
+        value = _signed(_REAL.matmul, jnp.hstack([p, r]), jnp.vstack([s, q]))
+        return _REAL.matmul(p, q), value
 
     def closure_tangent(self, matrix: Pair, closure: Pair, tangent: Pair) -> Pair:
         # A* dA A*, as over the reals, with the products of this semiring.
-        (p, r), (dp, dr) = map(finite_part, closure), tangent
-        left_p, left_r = dot(p, dp), dot(p, dr) + dot(r, dp)
-        return (
-            jnp.where(jnp.isinf(closure[0]), 0, dot(left_p, p)),
-            jnp.where(jnp.isinf(closure[1]), 0, dot(left_p, r) + dot(left_r, p)),
-        )
+        def product(a: Pair, b: Pair) -> Pair:  # `matmul` looks for infinities, so it is not linear in a tangent.
+            (p, r), (q, s) = a, b
+            return dot(p, q), dot(p, s) + dot(r, q)
+
+        p, r = closure
+        finite = finite_part(p), finite_part(r)
+        dp, dr = product(product(finite, tangent), finite)
+        return jnp.where(jnp.isinf(p), 0, dp), jnp.where(jnp.isinf(r), 0, dr)
 
     def is_valid(self, a: Pair) -> Bool[Array, "*shape"]:
         p, r = a
@@ -73,4 +81,7 @@ class Expectation(Semiring):
 def _signed(operation: Callable[..., Array], *operands: Array) -> Array:
     """A sum in which inf - inf is inf. A NaN would outlive a product with zero, and leak out of useless states."""
     total = operation(*operands)
-    return jnp.where(jnp.isnan(total) & ~jnp.isnan(operation(*map(finite_part, operands))), jnp.inf, total)
+    # A NaN that is there without the infinities came from the caller, and stays.
+    without_infinities = operation(*map(finite_part, operands))
+    is_clash = jnp.isnan(total) & ~jnp.isnan(without_infinities)
+    return jnp.where(is_clash, jnp.inf, total)

@@ -17,7 +17,14 @@ from jaxsemiring.semirings.tropical import Tropical
 class KBest(Semiring):
     """The k lowest costs, sorted along the last axis, and inf where there are fewer. They add as in `Tropical`.
 
-    Two paths of one cost take two places. So a loop of cost 0 has the star [0, 0, ...], and a negative one -inf.
+    This is the k-tropical semiring of Mohri (2002). Two paths of one cost take two places. So a loop of cost 0 has the
+    star [0, 0, ...], and a negative one -inf. A product compares O(k log k) sums.
+
+    Args:
+        k: How many costs to keep.
+
+    Raises:
+        ValueError: `k` is not a whole number of at least 1.
 
     >>> KBest(4).star(jnp.array([2.0, 3.0, jnp.inf, jnp.inf])).tolist()
     [0.0, 2.0, 3.0, 4.0]
@@ -33,22 +40,27 @@ class KBest(Semiring):
         return Tropical.laws if self.k == 1 else Law.COMMUTATIVE
 
     def add(self, a: Float[Array, "*#shape k"], b: Float[Array, "*#shape k"]) -> Float[Array, "*shape k"]:
-        return self._lowest(jnp.concatenate(floats(self.as_element(a), self.as_element(b)), -1))
+        both = floats(self.as_element(a), self.as_element(b))
+        return self._lowest(jnp.concatenate(both, -1))
 
     def mul(self, a: Float[Array, "*#shape k"], b: Float[Array, "*#shape k"]) -> Float[Array, "*shape k"]:
         # (i + 1) (j + 1) sums are as low as that of places i and j, which leaves O(k log k) candidates.
-        left, right = np.array([(i, j) for i in range(self.k) for j in range(self.k // (i + 1))]).T
-        return self._lowest(Tropical().mul(self.as_element(a)[..., left], self.as_element(b)[..., right]))
+        candidates = [(i, j) for i in range(self.k) for j in range(self.k // (i + 1))]
+        left, right = np.array(candidates).T
+        a, b = self.as_element(a), self.as_element(b)
+        return self._lowest(Tropical().mul(a[..., left], b[..., right]))
 
     def star(self, a: Float[Array, "*shape k"]) -> Float[Array, "*shape k"]:
         # Unless a turn of the loop gains, the k best paths take fewer than k turns: (1 + a)(1 + a^2)... has them.
-        def double(state: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], None]:
+        def take_factor(state: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], None]:
             total, power = state
-            return (self.add(total, self.mul(power, total)), self.mul(power, power)), None
+            total = self.add(total, self.mul(power, total))
+            return (total, self.mul(power, power)), None
 
         a = self.as_element(a)
-        (total, _), _ = lax.scan(double, (self.ones_like(a), a), length=self.k.bit_length())
-        return jnp.where(a[..., :1] < 0, -jnp.inf, total)
+        (total, _), _ = lax.scan(take_factor, (self.ones_like(a), a), length=self.k.bit_length())
+        gains = a[..., :1] < 0
+        return jnp.where(gains, -jnp.inf, total)
 
     def zeros(self, shape: Shape = (), dtype: Any = None) -> Float[Array, "*shape k"]:
         return Tropical().zeros((*shape, self.k), dtype)
@@ -59,17 +71,21 @@ class KBest(Semiring):
     def sum(self, a: Float[Array, "... k"], axis: Axis = None) -> Float[Array, "... k"]:
         a = self.as_element(a)
         axes = self.axes(a, axis)
-        kept = a.ndim - 1 - len(axes)
-        a = jnp.moveaxis(a, axes, range(kept, a.ndim - 1))
-        costs = a.reshape(*a.shape[:kept], math.prod(a.shape[kept:]))
-        return self._lowest(costs) if costs.size else self.zeros_like(a, a.shape[:kept])
+        # The axes that are summed join the last one, as more candidates.
+        num_kept = a.ndim - 1 - len(axes)
+        a = jnp.moveaxis(a, axes, range(num_kept, a.ndim - 1))
+        kept, joined = a.shape[:num_kept], a.shape[num_kept:]
+        costs = a.reshape(*kept, math.prod(joined))
+        return self._lowest(costs) if costs.size else self.zeros_like(a, kept)
 
     def from_log(self, log: Float[Array, "*shape"]) -> Float[Array, "*shape k"]:
         return self.zeros_like(log, jnp.shape(log)).at[..., 0].set(-log)
 
     def is_valid(self, a: Float[Array, "*shape k"]) -> Bool[Array, "*shape"]:
-        return jnp.all(a[..., :-1] <= a[..., 1:], -1) & ~jnp.isnan(a[..., 0])
+        is_sorted = jnp.all(a[..., :-1] <= a[..., 1:], -1)
+        return is_sorted & ~jnp.isnan(a[..., 0])  # With one cost there is no comparison for a NaN to fail.
 
     def _lowest(self, costs: Float[Array, "*shape candidates"]) -> Float[Array, "*shape k"]:
-        # Sorting would quietly drop a NaN.
-        return jnp.where(jnp.isnan(costs).any(-1, keepdims=True), jnp.nan, -lax.top_k(-costs, self.k)[0])
+        highest_gains, _ = lax.top_k(-costs, self.k)
+        has_nan = jnp.isnan(costs).any(-1, keepdims=True)  # Sorting would quietly drop it.
+        return jnp.where(has_nan, jnp.nan, -highest_gains)

@@ -17,7 +17,7 @@ from jaxsemiring.semirings.real import Real
 
 _MOST_TRIPLES = 1000
 _ROUNDINGS = 1024  # The tolerance, in units of the float's precision.
-_SHAKES = 4
+_SHAKES = 4  # How many times the operands are disturbed, to see how much of a result is rounding.
 
 
 class _Claim(NamedTuple):
@@ -25,39 +25,57 @@ class _Claim(NamedTuple):
 
     law: str
     operands: str
+    """The letters of those that the law mentions."""
     found: Element
     expected: Element
     alternative: Element = None
 
 
 def check_laws(s: Semiring, elements: Element) -> None:
-    """Raise an `AssertionError` that names a law which these elements break, if there is one.
+    """Test on examples that a semiring is one, and that it keeps its promises.
 
-    Checks the axioms, the unfolding of `star`, the laws that `s` declares, and its own `sum`, `segment_sum`, `matmul`
-    and `power`. Zero and one join the elements. Up to eight elements are tried in every triple, and more in a fixed
-    sample of triples. Rounding is forgiven, but not overflow or underflow.
+    This checks the axioms, the unfolding of `star`, the laws that `s` declares, and its own `sum`, `segment_sum`,
+    `matmul` and `power`. Rounding is forgiven, but not overflow or underflow.
+
+    Args:
+        s: The semiring.
+        elements: Some of its elements, along any leading axes. Zero and one are added to them. Up to eight are tried in
+            every triple, and more in a fixed sample of triples.
+
+    Raises:
+        AssertionError: A law is broken. The message names it, with the elements and the two results.
+        ValueError: There is no element, or one is not valid.
 
     >>> check_laws(Real(), jnp.array([0.25, 0.5, 3.0, jnp.inf]))
     """
-    pool = _pool(s, elements)
-    one = s.shape(pool)[0] - 1
-    places = _triples(one + 1)
-    # A star need not be defined at one, unless the caller lists it.
-    operands = [take(pool, index) for index in (*places, np.where(places[0] == one, one - 1, places[0]))]
+    operands = _operands(s, elements)
     random = np.random.default_rng(0)
 
-    @functools.cache
-    def shaken() -> list[list[_Claim]]:
-        return [list(_claims(s, *_shake(random, operands))) for _ in range(_SHAKES)]
+    @functools.cache  # They are needed only if a claim fails the plain comparison.
+    def shaken_claims() -> list[list[_Claim]]:
+        return [list(_claims(s, **_shake(random, operands))) for _ in range(_SHAKES)]
 
-    for number, claim in enumerate(_claims(s, *operands)):
+    for number, claim in enumerate(_claims(s, **operands)):
         if _holds(s, claim, []).all():
             continue
-        for index in np.flatnonzero(~_holds(s, claim, [claims[number] for claims in shaken()])):
-            named = dict(zip("abcx", operands, strict=True))
-            where = ", ".join(f"{name} = {_show(named[name], index)}" for name in claim.operands)
-            sides = f"{_show(claim.found, index)} against {_show(claim.expected, index)}"
-            raise AssertionError(f"{s!r} breaks {claim.law}: with {where} it gives {sides}")
+        # Where terms cancel, rounding is magnified. The same claim on shaken operands shows by how much.
+        holds = _holds(s, claim, [claims[number] for claims in shaken_claims()])
+        if not holds.all():
+            triple = holds.argmin()
+            given = ", ".join(f"{name} = {_show(operands[name], triple)}" for name in claim.operands)
+            sides = f"{_show(claim.found, triple)} against {_show(claim.expected, triple)}"
+            raise AssertionError(f"{s!r} breaks {claim.law}: with {given} it gives {sides}")
+
+
+def _operands(s: Semiring, elements: Element) -> dict[str, Element]:
+    """The triples a, b and c, and the elements x whose star is taken, all along one axis."""
+    pool = _pool(s, elements)
+    size = s.shape(pool)[0]
+    a, b, c = _triples(size)
+    # A star need not be defined at one, unless the caller lists it.
+    zero, one = size - 2, size - 1
+    x = np.where(a == one, zero, a)
+    return {"a": take(pool, a), "b": take(pool, b), "c": take(pool, c), "x": take(pool, x)}
 
 
 def _pool(s: Semiring, elements: Element) -> Element:
@@ -67,8 +85,9 @@ def _pool(s: Semiring, elements: Element) -> Element:
     if not math.prod(shape):
         raise ValueError("check_laws needs at least one element")
     elements = reshape(elements, len(shape), (math.prod(shape),))
-    for index in np.flatnonzero(~np.asarray(_call(s, "is_valid", elements))):
-        raise ValueError(f"{_show(elements, index)} is not a valid element of {s!r}")
+    is_valid = np.asarray(_call(s, "is_valid", elements))
+    if not is_valid.all():
+        raise ValueError(f"{_show(elements, is_valid.argmin())} is not a valid element of {s!r}")
     return jax.device_get(_with_identities(s, elements))
 
 
@@ -80,6 +99,7 @@ def _with_identities(s: Semiring, elements: Element) -> Element:
 def _triples(size: int) -> Int[np.ndarray, "3 triples"]:
     if size**3 <= _MOST_TRIPLES:
         return np.indices((size, size, size)).reshape(3, -1)
+    # Three shuffles of one list, so that every element is tried in every place.
     each = np.arange(max(size, _MOST_TRIPLES)) % size
     return np.random.default_rng(0).permuted(np.stack([each, each, each]), axis=1)
 
@@ -163,14 +183,17 @@ def _fast_paths(s: Semiring, a: Element, b: Element, c: Element) -> Iterator[_Cl
 
 @jax.jit
 def _run_fast_paths(s: Semiring, a: Element, b: Element, c: Element) -> dict[str, list[Element]]:
+    """The cases of `_fast_paths`, in its order, for the methods that the semiring has its own version of."""
     terms = jax.tree.map(lambda *leaves: jnp.stack(leaves), a, b, c)
 
     def rows(stacked: Element) -> list[Element]:
         return [take(stacked, row) for row in range(s.shape(stacked)[0])]
 
     def products() -> Element:
-        left, right = take(terms, np.array([[0, 1, 2], [2, 0, 0]])), take(terms, np.array([[1], [2], [2]]))
-        return take(jax.vmap(s.matmul, 2, 2)(left, right), (slice(None), 0))
+        left = take(terms, np.array([[0, 1, 2], [2, 0, 0]]))
+        column = take(terms, np.array([[1], [2], [2]]))
+        product = jax.vmap(s.matmul, 2, 2)(left, column)  # The triples are the third axis.
+        return take(product, (slice(None), 0))
 
     paths = {
         "sum": lambda: [s.sum(moveaxis(terms, 0, 1), 1), s.sum(take(terms, slice(0)), 0)],
@@ -190,34 +213,43 @@ def _shake(random: np.random.Generator, a: Element) -> Element:
     def shake(leaf: np.ndarray) -> np.ndarray:
         if float_dtype(leaf) is None:
             return leaf
-        return (leaf * (1 + _tolerance(leaf) * random.uniform(-1, 1, leaf.shape))).astype(leaf.dtype)
+        factors = 1 + _tolerance(leaf) * random.uniform(-1, 1, leaf.shape)
+        return (leaf * factors).astype(leaf.dtype)
 
     return jax.tree.map(shake, a)
 
 
 def _tolerance(leaf: np.ndarray) -> float:
     eps = float(jnp.finfo(leaf.dtype).eps)
-    return min(_ROUNDINGS * eps, math.sqrt(eps))
+    return min(_ROUNDINGS * eps, math.sqrt(eps))  # In half precision, so many roundings would forgive anything.
 
 
 def _holds(s: Semiring, claim: _Claim, shaken: list[_Claim]) -> Bool[np.ndarray, " triples"]:
     if jax.tree.map(jnp.shape, claim.found) != jax.tree.map(jnp.shape, claim.expected):
         raise AssertionError(f"{s!r} breaks {claim.law}: the two sides differ in structure or shape")
 
-    def close(other: Element) -> np.ndarray:
-        sides = [_call(s, "blurred", side) for side in (claim.found, other, *(near.found for near in shaken))]
-        flags = jax.tree.map(_close, *jax.device_get([_call(s, "zeros_like", other), *sides]))
-        return np.all([leaf.reshape(len(leaf), -1).all(1) for leaf in jax.tree.leaves(flags)], 0)
+    def equals(other: Element) -> np.ndarray:
+        results = claim.found, other, *(near.found for near in shaken)
+        blurred = [_call(s, "blurred", result) for result in results]
+        zeros = _call(s, "zeros_like", other)
+        flags = jax.tree.map(_is_close, *jax.device_get([zeros, *blurred]))
+        by_leaf = [leaf.reshape(len(leaf), -1).all(1) for leaf in jax.tree.leaves(flags)]
+        return np.all(by_leaf, 0)
 
-    return np.any([close(other) for other in (claim.expected, claim.alternative) if other is not None], 0)
+    holds = equals(claim.expected)
+    return holds if claim.alternative is None else holds | equals(claim.alternative)
 
 
-def _close(zero: np.ndarray, found: np.ndarray, expected: np.ndarray, *shaken: np.ndarray) -> np.ndarray:
+def _is_close(zero: np.ndarray, found: np.ndarray, expected: np.ndarray, *shaken: np.ndarray) -> np.ndarray:
     if float_dtype(found) is None:
         return found == expected
+    tolerance = _tolerance(found)
     with np.errstate(invalid="ignore", over="ignore"):
         # Where zero is infinite the floats are logarithms, whose rounding does not shrink near 0.
-        scale = np.abs(found) + np.isinf(zero) + jnp.finfo(found.dtype).tiny / _tolerance(found)
-        moves = (np.abs(near - found) for near in shaken)
-        slack = _tolerance(found) * scale + sum(np.where(np.isfinite(move), move, 0) for move in moves)
-        return (found == expected) | (np.isfinite(found) & (np.abs(found - expected) <= slack))
+        scale = np.abs(found) + np.isinf(zero)
+        slack = tolerance * scale + jnp.finfo(found.dtype).tiny  # XLA flushes what is below that to zero.
+        for near in shaken:
+            move = np.abs(near - found)
+            slack += np.where(np.isfinite(move), move, 0)
+        is_near = np.isfinite(found) & (np.abs(found - expected) <= slack)
+    return (found == expected) | is_near

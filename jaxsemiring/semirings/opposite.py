@@ -10,6 +10,7 @@ from jaxsemiring.semirings.elements import Element
 
 
 def opposite(s: Semiring) -> Semiring:
+    """The semiring with its products reversed. A commutative one is its own, and so keeps its fast paths."""
     if Law.COMMUTATIVE in s.laws:
         return s
     return s.base if isinstance(s, Opposite) else Opposite(s)
@@ -50,4 +51,8 @@ class Opposite(Semiring):
         return self.base.segment_sum(a, ids, size)
 
     def matmul(self, a: Element, b: Element) -> Element:
-        return elements.moveaxis(self.base.matmul(elements.moveaxis(b, 0, 1), elements.moveaxis(a, 0, 1)), 0, 1)
+        return _transposed(self.base.matmul(_transposed(b), _transposed(a)))
+
+
+def _transposed(matrix: Element) -> Element:
+    return elements.moveaxis(matrix, 0, 1)

@@ -14,6 +14,13 @@ Pair = tuple[Element, Element]
 class Product(Semiring):
     """Pairs of an element of each semiring. One pass over a machine then computes two sums.
 
+    Args:
+        first: Any semiring, which may be a `Product` itself.
+        second: Another.
+
+    Raises:
+        ValueError: One of them is not a semiring.
+
     >>> from jaxsemiring import Real, Tropical
     >>> [float(x) for x in Product(Real(), Tropical()).add((0.5, 2.0), (0.25, 3.0))]
     [0.75, 2.0]

@@ -11,24 +11,27 @@ from jaxsemiring.semirings.base import Axis, Law, Scalar
 from jaxsemiring.semirings.elements import floats
 
 
-def times(a: Float[Array, "*shape"], b: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+def guarded_product(a: Float[Array, "*shape"], b: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     """a * b, where zero times infinity is zero and an infinite product has derivative 0."""
-    infinite = jnp.isinf(a) | jnp.isinf(b)
-    limit = lax.stop_gradient(jnp.where((a == 0) | (b == 0), 0, a * b))
-    return jnp.where(infinite, limit, jnp.where(infinite, 0, a) * jnp.where(infinite, 0, b))
+    has_infinity = jnp.isinf(a) | jnp.isinf(b)
+    with_infinity = lax.stop_gradient(jnp.where((a == 0) | (b == 0), 0, a * b))
+    # The factors are masked too, since a derivative passes through the branch that is not chosen, as 0 * inf.
+    ordinary = jnp.where(has_infinity, 0, a) * jnp.where(has_infinity, 0, b)
+    return jnp.where(has_infinity, with_infinity, ordinary)
 
 
 def finite_part(a: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """`a` with 0 for each infinity."""
     return jnp.where(jnp.isinf(a), 0, a)
 
 
 def dot(a: Array, b: Array) -> Array:
-    # GPUs otherwise multiply float32 matrices with ten bits.
+    """`a @ b` in full precision. GPUs otherwise multiply float32 matrices with ten bits."""
     return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)
 
 
 class Real(Scalar):
-    """The reals with infinity, under + and *.
+    """Non-negative reals and infinity, under + and *. The star of a weight of 1 or more is infinite.
 
     >>> Real().star(jnp.array([0.5, 1.0])).tolist()
     [2.0, inf]
@@ -42,11 +45,13 @@ class Real(Scalar):
         return jnp.add(*floats(a, b))
 
     def mul(self, a: ArrayLike, b: ArrayLike) -> Float[Array, "*shape"]:
-        return times(*floats(a, b))
+        return guarded_product(*floats(a, b))
 
     def star(self, a: ArrayLike) -> Float[Array, "*shape"]:
         (a,) = floats(a)
-        return jnp.where(a >= 1, jnp.inf, 1 / jnp.where(a >= 1, 1, 1 - a))
+        diverges = a >= 1
+        gap = jnp.where(diverges, 1, 1 - a)  # A gap of 0 would make the derivative NaN, even where it is not used.
+        return jnp.where(diverges, jnp.inf, 1 / gap)
 
     def sum(self, a: Array, axis: Axis = None) -> Float[Array, "..."]:
         return jnp.sum(floats(a)[0], axis)
@@ -55,22 +60,18 @@ class Real(Scalar):
         return jax.ops.segment_sum(a, ids, size)
 
     def matmul(self, a: Float[Array, "rows inner"], b: Float[Array, "inner columns"]) -> Float[Array, "rows columns"]:
-        product = dot(finite_part(a), finite_part(b))
+        # A plain product would make 0 * inf a NaN. So the infinite terms are summed apart, and only if there are any.
+        finite = dot(finite_part(a), finite_part(b))
         a, b = lax.stop_gradient((a, b))
-
-        def infinite_part() -> Array:
-            # Infinite terms are counted with their signs and without, to tell +inf and -inf from inf - inf.
-            left = jnp.concatenate([jnp.sign(a) * jnp.isinf(a), jnp.sign(a)], 1)
-            right = jnp.concatenate([jnp.sign(b), jnp.sign(b) * jnp.isinf(b)])
-            signed, count = dot(left, right), dot(jnp.abs(left), jnp.abs(right))
-            return jnp.where(count == 0, 0, jnp.where(jnp.abs(signed) == count, signed * jnp.inf, jnp.nan))
-
-        infinite = only_if(jnp.isinf(a).any() | jnp.isinf(b).any(), infinite_part, jnp.zeros_like(product))
-        return jnp.where(jnp.isinf(infinite), infinite, product + infinite)
+        has_infinity = jnp.isinf(a).any() | jnp.isinf(b).any()
+        infinite = only_if(has_infinity, lambda: _infinite_terms(a, b), jnp.zeros_like(finite))
+        return jnp.where(jnp.isinf(infinite), infinite, finite + infinite)  # An infinite entry gets derivative 0.
 
     def closure_tangent(self, matrix: Array, closure: Array, tangent: Array) -> Float[Array, "n n"]:
+        # d(A*) = A* dA A*, without the paths through a divergent cycle.
         finite = finite_part(closure)
-        return jnp.where(jnp.isinf(closure), 0, dot(dot(finite, tangent), finite))
+        change = dot(dot(finite, tangent), finite)
+        return jnp.where(jnp.isinf(closure), 0, change)
 
     def is_valid(self, a: Array) -> Bool[Array, "*shape"]:
         return a >= 0
@@ -79,4 +80,17 @@ class Real(Scalar):
         return logspace.log(*floats(a))
 
     def from_log(self, log: Array) -> Float[Array, "*shape"]:
-        return jnp.where(log == jnp.inf, jnp.inf, jnp.exp(jnp.where(log == jnp.inf, 0, log)))
+        is_infinite = log == jnp.inf  # It is kept out of `exp`, so that its derivative is 0.
+        return jnp.where(is_infinite, jnp.inf, jnp.exp(jnp.where(is_infinite, 0, log)))
+
+
+def _infinite_terms(a: Float[Array, "rows inner"], b: Float[Array, "inner columns"]) -> Float[Array, "rows columns"]:
+    """The sum of the infinite terms of each entry of a @ b: 0 if it has none, and NaN if their signs differ."""
+    # One product of blocks adds up the signs of the terms whose left factor is infinite, and of those whose right is.
+    signs_a, signs_b = jnp.sign(a), jnp.sign(b)
+    left = jnp.concatenate([signs_a * jnp.isinf(a), signs_a], 1)
+    right = jnp.concatenate([signs_b, signs_b * jnp.isinf(b)])
+    balance = dot(left, right)
+    count = dot(jnp.abs(left), jnp.abs(right))
+    total = jnp.where(jnp.abs(balance) == count, balance * jnp.inf, jnp.nan)
+    return jnp.where(count == 0, 0, total)

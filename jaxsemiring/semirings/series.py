@@ -18,56 +18,76 @@ def counts_first(a: Element) -> Element:
 
 
 def counts_last(a: Element) -> Element:
+    """The inverse of `counts_first`."""
     return elements.moveaxis(a, 0, -1)
 
 
 def multiply(base: Semiring, a: Element, b: Element) -> Element:
     """The product of series with equally many leading axes, in O(counts^2)."""
     a = counts_first(a)
-    rank = len(base.shape(a)) - 1
-    b = elements.moveaxis(b, -1, rank)
+    leading = base.shape(a)[1:]
+    # To the base, the count must be a leading axis. As the last of those, it broadcasts against one coefficient.
+    count_axis = len(leading)
+    b = elements.moveaxis(b, -1, count_axis)
+    with_count_axis = (slice(None),) * count_axis + (None,)
 
     def times(coefficient: Element, series: Element) -> Element:
-        return base.mul(elements.take(coefficient, (slice(None),) * rank + (None,)), series)
+        return base.mul(elements.take(coefficient, with_count_axis), series)
 
-    zeros = base.zeros_like(b, jnp.broadcast_shapes((*base.shape(a)[1:], 1), base.shape(b)))
-    return elements.moveaxis(_convolve(base, times, a, b, zeros, rank), rank, -1)
+    zeros = base.zeros_like(b, jnp.broadcast_shapes((*leading, 1), base.shape(b)))
+    product = _convolve(base, times, a, b, zeros, count_axis)
+    return elements.moveaxis(product, count_axis, -1)
 
 
 def matmul(base: Semiring, a: Element, b: Element) -> Element:
     """The product of matrices of series, as one product in the base for each count."""
-    a, b = counts_first(a), elements.moveaxis(b, -1, 1)
-    (size, rows, inner), columns = base.shape(a), base.shape(b)[2]
+    a = counts_first(a)
+    b = elements.moveaxis(b, -1, 1)
+    counts, rows, inner = base.shape(a)
+    columns = base.shape(b)[2]
 
     def times(coefficient: Element, series: Element) -> Element:
-        product = base.matmul(coefficient, elements.reshape(series, 3, (inner, size * columns)))
-        return elements.reshape(product, 2, (rows, size, columns))
+        side_by_side = elements.reshape(series, 3, (inner, counts * columns))
+        return elements.reshape(base.matmul(coefficient, side_by_side), 2, (rows, counts, columns))
 
-    return elements.moveaxis(_convolve(base, times, a, b, base.zeros_like(a, (rows, size, columns)), 1), 1, -1)
+    zeros = base.zeros_like(a, (rows, counts, columns))
+    product = _convolve(base, times, a, b, zeros, 1)
+    return elements.moveaxis(product, 1, -1)
 
 
 def star(base: Semiring, a: Element) -> Element:
-    """x[n] = a[0]* (1[n] + the sum over i >= 1 of a[i] x[n - i]), each x[n] passing on its share as it is found."""
+    """The x with x = 1 + a x, a coefficient at a time, in O(counts^2).
+
+    That is x[n] = a[0]* (1[n] + the sum over i >= 1 of a[i] x[n - i]). Each x[n] adds its terms to the later sums as
+    soon as it is found, so every step has the same shape.
+    """
     a = counts_first(a)
-    size = base.shape(a)[0]
-    loop, later = base.star(elements.take(a, 0)), elements.take(a, slice(1, None))
+    counts = base.shape(a)[0]
+    loop = base.star(elements.take(a, 0))
+    rest = elements.take(a, slice(1, None))
 
-    def find(owed: Element, _: None) -> tuple[Element, Element]:
-        x = base.mul(loop, elements.take(owed, 0))
-        owed = base.add(elements.take(owed, slice(1, None)), base.mul(later, elements.take(x, None)))
-        return base.pad(owed, size), x
+    def next_coefficient(sums: Element, _: None) -> tuple[Element, Element]:
+        coefficient = base.mul(loop, elements.take(sums, 0))
+        its_terms = base.mul(rest, elements.take(coefficient, None))
+        later_sums = base.add(elements.take(sums, slice(1, None)), its_terms)
+        return base.pad(later_sums, counts), coefficient
 
-    return counts_last(lax.scan(find, base.masked(jnp.arange(size) == 0, base.ones_like(a)), length=size)[1])
+    one = base.masked(jnp.arange(counts) == 0, base.ones_like(a))
+    _, coefficients = lax.scan(next_coefficient, one, length=counts)
+    return counts_last(coefficients)
 
 
 def _convolve(base: Semiring, times: Callable, a: Element, b: Element, zeros: Element, axis: int) -> Element:
     """The sum over i of times(a[i], b shifted by i along `axis`)."""
-    size = base.shape(b)[axis]
+    counts = base.shape(b)[axis]
+    # With zeros in front, every shift is a slice of the same size.
     delayed = elements.concatenate([base.zeros_like(b), b], axis)
 
-    @jax.checkpoint
+    @jax.checkpoint  # Reverse mode then keeps one running total for each count, and no more.
     def add_term(total: Element, term: tuple[Array, Element]) -> tuple[Element, None]:
         count, coefficient = term
-        return base.add(total, times(coefficient, elements.window(delayed, size - count, size, axis))), None
+        shifted = elements.window(delayed, counts - count, counts, axis)
+        return base.add(total, times(coefficient, shifted)), None
 
-    return lax.scan(add_term, zeros, (jnp.arange(size), a))[0]
+    total, _ = lax.scan(add_term, zeros, (jnp.arange(counts), a))
+    return total

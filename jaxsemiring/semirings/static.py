@@ -20,6 +20,8 @@ class _KeepsEquality(abc.ABCMeta):
 
 @dataclasses.dataclass(frozen=True)
 class _Attributes:
+    """An object's attributes, which are compared and hashed by their `key`."""
+
     key: Hashable
     values: dict[str, Any] = dataclasses.field(compare=False)
 
@@ -32,17 +34,19 @@ class Static(metaclass=_KeepsEquality):
         jax.tree_util.register_pytree_node(cls, lambda self: ((), self._attributes()), cls._rebuild)
 
     def _attributes(self) -> _Attributes:
-        state: Any = object.__getstate__(self)  # Unlike `vars`, this sees slots too.
-        found = (state[0] or {}) | state[1] if isinstance(state, tuple) else state or {}
-        values = {
-            name: value
-            for name, value in found.items()
-            if not isinstance(getattr(type(self), name, None), functools.cached_property)
-        }
+        state: Any = object.__getstate__(self)  # Unlike `vars`, this sees slots too, and then gives a pair.
+        in_dictionary, in_slots = state if isinstance(state, tuple) else (state, None)
+        found = (in_dictionary or {}) | (in_slots or {})
+
+        def is_cached(name: str) -> bool:  # Reading such a property must not change what the object equals.
+            return isinstance(getattr(type(self), name, None), functools.cached_property)
+
+        values = {name: value for name, value in found.items() if not is_cached(name)}
         return _Attributes(_key(values), values)
 
     @classmethod
     def _rebuild(cls, attributes: _Attributes, _: Any) -> Self:
+        # A subclass's `__init__` may take any arguments, and it may be frozen. So both are passed by.
         rebuilt = object.__new__(cls)
         for name, value in attributes.values.items():
             object.__setattr__(rebuilt, name, value)

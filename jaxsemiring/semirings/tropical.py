@@ -6,7 +6,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from jaxsemiring.semirings.base import Axis, Law, Scalar
 from jaxsemiring.semirings.elements import floats
-from jaxsemiring.semirings.log import plus
+from jaxsemiring.semirings.log import guarded_sum
 
 
 class Tropical(Scalar):
@@ -23,11 +23,12 @@ class Tropical(Scalar):
         return jnp.minimum(*floats(a, b))
 
     def mul(self, a: ArrayLike, b: ArrayLike) -> Float[Array, "*shape"]:
-        return plus(self.zero, *floats(a, b))
+        return guarded_sum(self.zero, *floats(a, b))
 
     def star(self, a: ArrayLike) -> Float[Array, "*shape"]:
         (a,) = floats(a)
-        return jnp.where(a < 0, -jnp.inf, self.spoil(jnp.isnan(a), jnp.zeros_like(a)))
+        no_turn = self.spoil(jnp.isnan(a), jnp.zeros_like(a))  # The comparison alone would hide a NaN.
+        return jnp.where(a < 0, -jnp.inf, no_turn)
 
     def sum(self, a: Array, axis: Axis = None) -> Float[Array, "..."]:
         return jnp.min(floats(a)[0], axis, initial=self.zero)

@@ -5,7 +5,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxsemiring.semirings.base import Axis, Law, Scalar
 from jaxsemiring.semirings.elements import floats
-from jaxsemiring.semirings.real import Real, times
+from jaxsemiring.semirings.real import Real, guarded_product
 
 
 class Viterbi(Scalar):
@@ -22,17 +22,19 @@ class Viterbi(Scalar):
         return jnp.maximum(*floats(a, b))
 
     def mul(self, a: ArrayLike, b: ArrayLike) -> Float[Array, "*shape"]:
-        return times(*floats(a, b))
+        return guarded_product(*floats(a, b))
 
     def star(self, a: ArrayLike) -> Float[Array, "*shape"]:
         (a,) = floats(a)
-        return jnp.where(a > 1, jnp.inf, self.spoil(jnp.isnan(a), jnp.ones_like(a)))
+        no_turn = self.spoil(jnp.isnan(a), jnp.ones_like(a))  # The comparison alone would hide a NaN.
+        return jnp.where(a > 1, jnp.inf, no_turn)
 
     def sum(self, a: Array, axis: Axis = None) -> Float[Array, "..."]:
         return jnp.max(floats(a)[0], axis, initial=self.zero)
 
     def segment_sum(self, a: Array, ids: Int[Array, " terms"], size: int) -> Float[Array, "size ..."]:
-        return jnp.zeros((size, *a.shape[1:]), a.dtype).at[ids].max(a, wrap_negative_indices=False)
+        zeros = jnp.zeros((size, *a.shape[1:]), a.dtype)  # `segment_max` would give -inf for no terms.
+        return zeros.at[ids].max(a, wrap_negative_indices=False)
 
     def is_valid(self, a: Array) -> Bool[Array, "*shape"]:
         return a >= 0

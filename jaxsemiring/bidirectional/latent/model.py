@@ -36,7 +36,7 @@ class LatentModel:
     """A distribution over strings, each as likely as its code: the string with a tag on each letter.
 
     `decompose` and `fit_latent` make one, and `save` writes it. It is a pytree. The generator writes nothing but codes,
-    so the model is normalised, and dropping the tags of a sample is exact (Shopov and Gerdjikov, section 4).
+    so the model is normalised, and dropping the tags of a sample is exact (Shopov and Gerdjikov).
 
     >>> from jaxsemiring import bidirectional as bi, named
     >>> latent = bi.decompose(named("p-bar"))
