@@ -20,7 +20,7 @@ from jaxsemiring.grammars.newton import least_solution
 from jaxsemiring.grammars.syntax import START
 from jaxsemiring.numerics.double import double, narrowed
 from jaxsemiring.numerics.programs import program
-from jaxsemiring.numerics.staging import padded
+from jaxsemiring.numerics.staging import on_host, padded
 from jaxsemiring.semirings import real
 from jaxsemiring.semirings.base import Law, Semiring
 from jaxsemiring.semirings.elements import Element
@@ -67,6 +67,12 @@ def total_logs(
     return (best_solution if selective else least_solution)(equations, logs, rounding, differentiable).logs
 
 
+@program(light=True)
+def certified(totals: Float[Array, " size"]) -> Int[Array, ""]:
+    """The status of `total_logs`, which are NaN if iteration gave up."""
+    return first_failure(Status.OK.value, (jnp.isnan(totals).any(), Status.UNCERTIFIED))
+
+
 @program(light=True, static_argnames="dtype")
 def as_elements(s: Semiring, logs: Float[Array, "*shape"], failed: Bool[Array, "*#shape"], dtype: Any) -> Element:
     """Float64 logarithms as the caller gets them."""
@@ -78,13 +84,7 @@ def _pathsum(grammar: Grammar, *, differentiable: bool) -> tuple[Element, Int[Ar
     logs, invalid = rule_logs(grammar)
     selective = Law.SELECTIVE in grammar.semiring.laws
     totals = total_logs(equations_of(grammar.syntax), logs, rounding_of(grammar), selective, differentiable)
-    total, status = _at_start(totals)
-    return as_elements(grammar.semiring, total, invalid, dtype_of(grammar)), status
-
-
-@program(light=True)
-def _at_start(totals: Float[Array, " size"]) -> tuple[Float[Array, ""], Int[Array, ""]]:
-    return totals[START], first_failure(Status.OK.value, (jnp.isnan(totals[START]), Status.UNCERTIFIED))
+    return as_elements(grammar.semiring, on_host(totals)[START], invalid, dtype_of(grammar)), certified(totals)
 
 
 @double

@@ -1,0 +1,168 @@
+"""The weights of strings, and the distribution of the next symbol."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxsemiring as js
+from jaxsemiring.grammars.prediction import next_log_probs, shares
+from jaxsemiring.grammars.scores import log_prob, string_weight
+from tests.grammars import cases
+from tests.grammars.cases import grammar
+
+SHORT = cases.strings_up_to(3)
+
+
+def corpus_of(*texts):
+    return js.Corpus.from_strings(map(list, texts))
+
+
+def test_string_weights_are_sums_over_all_cuts(x64):
+    g = grammar(cases.AWKWARD)
+    weigh = cases.weigher(g.rules)
+    weights = np.array([weigh("S", string) for string in SHORT])
+    np.testing.assert_allclose(string_weight(g, SHORT), weights, rtol=1e-12)
+    np.testing.assert_allclose(
+        log_prob(g.to(js.Log()), SHORT), np.log(weights / cases.totals(g.rules)["S"]), rtol=1e-12
+    )
+
+
+def test_selective_weights_are_those_of_the_best_cuts(x64):
+    g = grammar(cases.AWKWARD)
+    weigh = cases.weigher(g.rules, max)
+    best = np.array([weigh("S", string) for string in SHORT])
+    np.testing.assert_allclose(string_weight(g.to(js.Viterbi()), SHORT), best, rtol=1e-12)
+    np.testing.assert_allclose(string_weight(g.to(js.Tropical()), SHORT), -np.log(best), rtol=1e-12)
+    balanced = string_weight(grammar(cases.DYCK).to(js.Boolean()), corpus_of("", "ab", "ba", "aabbab", "aab"))
+    assert balanced.tolist() == [True, True, False, True, False]
+
+
+def test_next_symbols_are_ratios_of_prefix_weights(x64):
+    g = grammar(cases.AWKWARD)
+    whole, begun = cases.weigher(g.rules), cases.weigher(g.rules, open_ended=True)
+    found = np.exp(next_log_probs(g, corpus_of("ab", "ba", "bb")))
+    for rows, string in zip(found, ["ab", "ba", "bb"], strict=True):
+        for length, row in enumerate(rows):
+            prefix = string[:length]
+            weights = [begun("S", prefix + "a"), begun("S", prefix + "b"), whole("S", prefix)]
+            np.testing.assert_allclose(row, np.array(weights) / begun("S", prefix), rtol=1e-11)
+
+
+@pytest.mark.parametrize(
+    ("text", "string", "probability"),
+    [
+        (cases.BINARY, "aaaa", 0.041472),
+        (cases.INCONSISTENT, "aaa", 0.06912),
+        (cases.CRITICAL, "aaa", 0.0625),
+        (cases.DYCK, "aabbabaabb", 0.4**5 * 0.6**6),
+        (cases.NULLABLE, "", 1 / 3),
+        (cases.NULLABLE, "aa", 0.09375),
+        (cases.UNARY_CYCLE, "a", 0.625),
+        (cases.UNARY_CYCLE, "b", 0.375),
+        (cases.CRITICAL_BELOW, "aab", 1 / 16),
+        ("S: S x .25 | y .75", "yxx", 0.046875),
+        ("S: S x .25 | y .75", "xy", 0),
+        ("S: a E 1; E: E E .5 | .5", "a", 1),
+        ("S: 2", "", 1),
+    ],
+)
+def test_a_probability_has_its_closed_form(text, string, probability):
+    g = grammar(text)
+    assert math.exp(log_prob(g, [list(string)])[0]) == pytest.approx(probability, rel=2e-6)
+    rows = np.asarray(next_log_probs(g, corpus_of(string)))[0]
+    chained = sum(rows[place, symbol] for place, symbol in enumerate([*map(g.alphabet.index, string), -1]))
+    assert math.exp(chained) == pytest.approx(probability, rel=2e-6)
+
+
+@pytest.mark.parametrize(
+    ("text", "prefix", "row"),
+    [(cases.BINARY, "aa", [0.64, 0.36]), (cases.DYCK, "aab", [0.4, 0.6, 0]), (cases.NULLABLE, "a", [0.25, 0.75])],
+)
+def test_a_next_symbol_has_its_closed_form(text, prefix, row):
+    np.testing.assert_allclose(np.exp(next_log_probs(grammar(text), corpus_of(prefix))[0, -1]), row, rtol=1e-6)
+
+
+def test_rows_after_an_impossible_prefix_are_minus_infinity_and_past_the_end_zero():
+    rows = np.asarray(next_log_probs(grammar(cases.DYCK), corpus_of("ba", "?", ""), width=3))
+    assert rows.shape == (3, 4, 3)
+    assert np.isneginf(rows[0, 1:3]).all()
+    assert np.isneginf(rows[1, 1]).all()
+    assert not rows[2, 1:].any()
+
+
+def test_strings_have_finite_weights_though_the_pathsum_diverges():
+    g, strings = grammar("S: S S 1 | a 1"), [["a"] * n for n in range(7)]
+    assert string_weight(g, strings).tolist() == [0, 1, 1, 2, 5, 14, 42]
+    with pytest.raises(js.DivergenceError):
+        log_prob(g, strings)
+    assert string_weight(grammar("S: A 1 | b 1; A: A 1 | a 1"), corpus_of("a", "b")).tolist() == [math.inf, 1]
+
+
+def test_lengths_of_many_sizes_come_back_in_order():
+    lengths = [200, 1, 63, 5, 130, 62, 2, 63, 40]
+    catalan = [
+        math.log(math.comb(2 * n - 2, n - 1) // n) + (n - 1) * math.log(0.4) + n * math.log(0.6) for n in lengths
+    ]
+    found = log_prob(grammar(cases.BINARY), [["a"] * n for n in lengths])
+    np.testing.assert_allclose(found, catalan, rtol=1e-6)
+    assert float(found[0]) == pytest.approx(-17.152365)
+
+
+@pytest.mark.parametrize(("length", "weight"), [(20, 1e-30), pytest.param(200, 1e-3, marks=pytest.mark.thorough)])
+def test_a_reading_that_is_far_behind_can_still_win(length, weight):
+    g = grammar(f"S: A b .5 | B c .5; A: a A .99 | .01; B: a B {weight} | {1 - weight}")
+    string = "a" * length + "c"
+    expected = math.log(0.5 * (1 - weight)) + length * math.log(weight)  # 1,380 nats: past the range of float64.
+    assert float(log_prob(g, [list(string)])[0]) == pytest.approx(expected)
+    rows = next_log_probs(g, corpus_of(string))[0]
+    assert float(rows[length, 2]) == pytest.approx(expected - math.log(0.5 * 0.99**length))
+    assert np.exp(rows[-1]).tolist() == [0, 0, 0, 1]
+
+
+def test_shares_are_of_the_terminals_anywhere_under_a_rule():
+    g = grammar(cases.BINARY)
+    # The first a is under S -> S S unless it is the whole string. All later ones are.
+    np.testing.assert_allclose(shares(g, corpus_of("aa"), np.array([True, False]))[0, :, 0], [0.4, 1, 1], rtol=1e-6)
+    g = grammar("S: A B 1; A: a .25 | .75; B: a .5 | b .5")
+    under_a = shares(g, corpus_of("ab"), g.nonterminal_mask("A"))[0]
+    np.testing.assert_allclose(under_a, [[0.25 / 0.625, 0, 0], [0, 0, 0], [0, 0, 0]], rtol=1e-6)
+
+
+def test_unknown_symbols_are_named_or_replaced():
+    g = grammar(cases.BINARY)
+    with pytest.warns(UserWarning, match="unknown symbols"):
+        assert log_prob(g, [["a", "z"]]).tolist() == [-math.inf]
+    assert float(string_weight(g, [["a", "z"]], unknown="a")[0]) == pytest.approx(0.144)
+    assert log_prob(g, []).shape == (0,)
+
+
+def test_a_chart_that_cannot_fit_is_refused():
+    with pytest.raises(js.TooLargeError, match="chart"):
+        log_prob(grammar(cases.BINARY), [["a"] * 1_000_000])
+
+
+@pytest.mark.thorough
+def test_traced_calls_agree_and_mark_their_failures():
+    g, corpus = grammar(cases.NULLABLE), corpus_of("aa", "", "aaaa")
+
+    def scores(weights, corpus):
+        return next_log_probs(g.replace(weights=weights), corpus, width=3)
+
+    batch = jax.jit(jax.vmap(scores, (0, None)))(jnp.stack([g.weights, 9 * g.weights]), corpus)
+    np.testing.assert_allclose(batch[0, :2], next_log_probs(g, corpus[:2], width=3), rtol=1e-6)
+    assert np.isnan(batch[0, 2]).all()
+    assert np.isnan(batch[1]).all()
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("semiring", [js.Log(), js.Tropical()])
+def test_gradients_are_the_slopes_of_the_values(semiring, x64):
+    g = grammar(cases.AWKWARD.replace("b .1 |", "")).to(semiring)
+
+    def score(weights):
+        return (log_prob if semiring == js.Log() else string_weight)(g.replace(weights=weights), SHORT).sum()
+
+    np.testing.assert_allclose(jax.grad(score)(g.weights), cases.slope(score, g.weights), atol=1e-6)
