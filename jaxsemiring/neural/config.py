@@ -15,11 +15,14 @@ Params = dict[str, Array]
 
 
 class Layout(NamedTuple):
-    """The shape of what a network reads at once, and whether strings may share a row."""
+    """The shape of what a network reads at once."""
 
     rows: int
+    """How many rows a pass of training has. Prediction on an accelerator may take more."""
     width: int
+    """The tokens in a row."""
     packed: bool
+    """Whether strings may share a row. If so, the network must forget all that came before a position of 0."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,14 +34,27 @@ class Config(abc.ABC):
 
     @abc.abstractmethod
     def build(self, num_tokens: int, rngs: nnx.Rngs) -> nnx.Module:
-        """A network that maps `tokens, positions, dropout` to logits of shape [row, place, num_tokens].
+        """Make the network, with its first parameters.
 
-        Tokens and positions are [row, place]. The last token stands for the beginning of a string in the input, and
-        for its end in the output. Positions count from 0 at each beginning, and are -1 in the padding that ends a row.
+        Args:
+            num_tokens: The symbols, and one more token. That last one stands for the beginning of a string in the
+                input, and for its end in the output.
+            rngs: The source of the parameters' random values.
+
+        Returns:
+            A module that maps `tokens, positions, dropout` to logits of shape `[row, place, num_tokens]`. Tokens and
+            positions are `[row, place]`. Positions count from 0 in each string, and are -1 in the padding of a row.
         """
 
     def layout(self, longest: int) -> Layout:
-        """Room for strings of up to `longest` symbols. By default each string has a row to itself."""
+        """The shape in which the network reads strings. By default there are 32 rows, with one string in each.
+
+        Args:
+            longest: The most symbols in a string.
+
+        Returns:
+            A layout whose width is above `longest`. Each new one compiles the network again, so keep them few.
+        """
         return Layout(32, bucket(longest + 1, 16), packed=False)
 
 

@@ -21,7 +21,16 @@ class Dropout(NamedTuple):
     def __call__(
         self, x: Float[Array, "*tokens features"], rate: float, site: Int[Array, ""] | int = 0
     ) -> Float[Array, "*tokens features"]:
-        """Zero a share `rate` of the features, and scale up the rest. Each use in a network needs its own `site`."""
+        """Zero some features at random, and scale up the rest (Srivastava et al., 2014).
+
+        Args:
+            x: The features of each token.
+            rate: The share of them to zero.
+            site: A number for this use in the network. Two uses with the same number get the same mask.
+
+        Returns:
+            An array like `x`. Outside training, it is `x` itself.
+        """
         if self.seeds is None or rate == 0:
             return x
         features = jax.lax.broadcasted_iota(jnp.uint32, x.shape, x.ndim - 1)

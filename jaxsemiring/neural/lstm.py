@@ -22,7 +22,20 @@ _STRETCH = 32
 
 @dataclasses.dataclass(frozen=True)
 class LSTMConfig(LayeredConfig):
-    """An LSTM of `hidden_size` units, on embeddings of that size. Dropout is on those, and after each layer."""
+    """A stacked LSTM (Hochreiter and Schmidhuber, 1997).
+
+    Args:
+        num_layers: How many layers are stacked.
+        hidden_size: The units of each layer, and the size of the embeddings.
+        dropout: The share of features that training drops from the embeddings, and after each layer.
+        init_std: The standard deviation of the first values of every matrix and embedding.
+
+    Raises:
+        ValueError: A field is out of range.
+
+    >>> LSTMConfig(num_layers=1, dropout=0.1)
+    LSTMConfig(num_layers=1, hidden_size=64, dropout=0.1, init_std=0.1)
+    """
 
     epochs: ClassVar[int] = 4
 

@@ -30,8 +30,10 @@ class Model:
     """A network with its alphabet and the record of its training. It is a pytree; with a leading axis, a batch."""
 
     params: Params
+    """The network's arrays, by name."""
     config: Config = dataclasses.field(metadata={"static": True})
     alphabet: Alphabet = dataclasses.field(metadata={"static": True})
+    """That of the training corpus."""
     losses: Float[Array, " epochs"]
     """Nats per token on the training corpus in each epoch, with dropout on. An epoch that was not run, because
     `patience` had stopped the training or it had failed, is NaN."""
@@ -48,11 +50,18 @@ class Model:
         return network(self.config, len(self.alphabet) + 1, self.params)
 
     def next_log_probs(self, corpus: Corpus, width: int | None = None) -> Float[Array, "strings width+1 symbols+1"]:
-        """Position `t` predicts symbol `t` from all before it. Rows past a string's end are 0.
+        """For each prefix of each string, the log-probability of every symbol that may come next, and of the end.
 
-        The columns are the model's alphabet, and then the end of the string. The corpus may have another alphabet,
-        which is matched by name, but a network cannot read a symbol that it has no embedding for.
-        Besides the result, memory is that of a few rows of the longest string. A traced call must give `width`.
+        Args:
+            corpus: The strings. Their symbols are matched to the model's by name.
+            width: A bound on their lengths, by default the longest. A traced corpus needs one.
+
+        Returns:
+            An array in which position `t` predicts symbol `t`. The columns are the model's alphabet, and then
+            end-of-string. Rows past a string's end are 0. Under a trace, NaN stands for the errors below.
+
+        Raises:
+            ValueError: A symbol is not in the model's alphabet, a string is longer than `width`, or training failed.
         """
         self._require_usable("next_log_probs")
         if not isinstance(corpus, Corpus):
@@ -94,7 +103,17 @@ class Model:
     def sample(self, key: PRNGKeyArray, num_strings: int, max_length: int = 256) -> Corpus:
         """Strings from the model's distribution, given that they have at most `max_length` symbols. None is cut.
 
-        A longer one is drawn again. If fewer than about one in a hundred is short enough, that is an `InfeasibleError`.
+        Args:
+            key: A JAX random key.
+            num_strings: How many to draw.
+            max_length: A string that would be longer is drawn again.
+
+        Returns:
+            A corpus over the model's alphabet. Under a trace, its status stands for the errors below.
+
+        Raises:
+            InfeasibleError: Fewer than about one string in a hundred is short enough.
+            ValueError: A size is negative, training failed, or the network gave NaN.
         """
         self._require_usable("sample")
         count, longest = whole_number(num_strings, "num_strings"), whole_number(max_length, "max_length")
@@ -125,7 +144,14 @@ class Model:
         return jax.device_put(Corpus(symbols, lengths[:count], self.alphabet, np.int32(Status.OK)))  # type: ignore[arg-type]
 
     def check(self) -> "Model":
-        """Raise if training failed, for any member of a batch, or return the model."""
+        """Make sure that training went well, as is needed after `train_many` or a traced `train`.
+
+        Returns:
+            The model itself.
+
+        Raises:
+            ValueError: Training failed, for this model or for any member of this batch.
+        """
         failed = jax.device_get(self.failed)
         if failed.any():
             which = f" of model {', '.join(map(str, np.flatnonzero(failed)[:20]))}" if failed.ndim else ""

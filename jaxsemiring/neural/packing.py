@@ -53,7 +53,7 @@ class Text(NamedTuple):
 
     @property
     def sizes(self) -> Int[Array, " strings"]:
-        """How many places each string takes: one a symbol, and one for its marker."""
+        """How many places each string takes: one per symbol, and one for its marker."""
         return self.lengths + 1
 
     @property

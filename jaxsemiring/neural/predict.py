@@ -58,7 +58,7 @@ def mean_loss(config: Config, layout: Layout, marker: int, params: Params, text:
 def token_log_probs(
     config: Config, marker: int, params: Params, tokens: Tokens, longest: int
 ) -> Float[Array, "places tokens"]:
-    """The law of each token given those before it in its string. Rows of unused room are 0."""
+    """The distribution of each token given those before it in its string. Rows of unused room are 0."""
     layout = checked_layout(config, longest)
     if not device.is_cpu():
         # A config's layout suits a minibatch. An accelerator takes as many rows as fit, or as the text can fill.

@@ -137,7 +137,7 @@ class Trainer(NamedTuple):
     def gradient(
         self, params: Params, text: Text, chosen: Int[Array, " batch"], key: PRNGKeyArray
     ) -> tuple[Float[Array, ""], Params]:
-        """The summed loss of the chosen strings, and the gradient of their mean loss a token."""
+        """The summed loss of the chosen strings, and the gradient of their mean loss per token."""
 
         def add(sums: Any, rows: Rows) -> Any:
             dropout = Dropout.of(key, rows.ids)

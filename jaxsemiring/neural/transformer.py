@@ -22,12 +22,28 @@ _SHARPNESS = 6.0  # A place beside the favoured one starts with 1/64 of its atte
 
 @dataclasses.dataclass(frozen=True)
 class TransformerConfig(LayeredConfig):
-    """A pre-norm Transformer with ReLU. Dropout is on the embeddings and on the residual branches."""
+    """A causal Transformer (Vaswani et al., 2017) with ReLU, which normalises before each half of a block.
+
+    Args:
+        num_layers: How many blocks are stacked.
+        hidden_size: The size of the embeddings and of the residual stream. It must be a multiple of `num_heads`.
+        dropout: The share of features that training drops from the embeddings, and from each residual branch.
+        init_std: The standard deviation of the first values of every matrix and embedding.
+        num_heads: The heads of attention in each block.
+        feed_forward_size: The units of each block's feed-forward layer.
+        positions: With `"sinusoidal"`, a code of each position is added to its embedding. With `"relative"`, each head
+            favours its own distance back. That learns local structure from fewer strings, but hardly sees further.
+
+    Raises:
+        ValueError: A field is out of range.
+
+    >>> TransformerConfig(num_layers=2, hidden_size=32, positions="relative").num_heads
+    4
+    """
 
     num_heads: int = 4
     feed_forward_size: int = 256
     positions: Literal["sinusoidal", "relative"] = "sinusoidal"
-    """A code of each place is added to its embedding, or else each head favours its own distance back."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

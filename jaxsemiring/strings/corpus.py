@@ -43,7 +43,21 @@ class Corpus:
 
     @classmethod
     def from_strings(cls, strings: Iterable[Iterable[str]], alphabet: Iterable[str] | None = None) -> "Corpus":
-        """A corpus of lists of symbols. The alphabet defaults to the sorted symbols."""
+        """A corpus of the given strings. Costs O(1) per symbol.
+
+        Args:
+            strings: Lists of symbols, or another corpus. A plain `str` is refused, since it could be split in two ways.
+            alphabet: The symbols in the order that numbers them. By default it has those that occur, sorted.
+
+        Returns:
+            The corpus.
+
+        Raises:
+            ValueError: A string is a `str`, a symbol is not one, or a symbol is not in `alphabet`.
+
+        >>> Corpus.from_strings(["the cat".split(), list("ab")]).alphabet
+        ('a', 'b', 'cat', 'the')
+        """
         met = collections.defaultdict[str, int](itertools.count().__next__)
         flat, ends = array.array("i"), array.array("q", [0])
         for string in strings:
@@ -55,7 +69,14 @@ class Corpus:
         return cls(jax.device_put(symbols), jax.device_put(lengths), alphabet, jax.device_put(np.int32(Status.OK)))
 
     def strings(self) -> list[list[str]]:
-        """The strings as lists of symbols."""
+        """The strings as lists of symbols.
+
+        Returns:
+            A list for each string. Iterating over the corpus gives the same, without holding them all at once.
+
+        Raises:
+            ValueError: This is a batch of corpora.
+        """
         self.require_single("strings")
         return list(self._spelled())
 
@@ -68,9 +89,16 @@ class Corpus:
             yield from (names[start:end] for start, end in itertools.pairwise([0, *ends]))
 
     def padded(self, width: int | None = None) -> Int[Array, "*batch strings width"]:
-        """A row for each string, filled with -1. A traced call must give `width`.
+        """The strings as one rectangular array. No string is ever cut.
 
-        A longer string is never cut: it is a `ValueError`, or under a trace a row of -2.
+        Args:
+            width: The length of a row, by default that of the longest string. A traced call must give it.
+
+        Returns:
+            For each string, the indices of its symbols in `alphabet`, and then -1 to fill the row.
+
+        Raises:
+            ValueError: A string is longer than `width`. Under a trace, its row is filled with -2 instead.
         """
         if is_concrete(self.lengths):
             longest = int(np.max(np.asarray(self.lengths), initial=0))
@@ -89,7 +117,15 @@ class Corpus:
         return jnp.vectorize(rows, signature="(c),(s)->(s,w)")(self.symbols, self.lengths)
 
     def check(self) -> "Corpus":
-        """Raise the error that a concrete call would have raised, or return the corpus."""
+        """Make sure that the corpus was drawn, as is needed after sampling under `jit` or `vmap`.
+
+        Returns:
+            The corpus itself.
+
+        Raises:
+            ValueError: Its status, or that of a member of a batch, is a failure. The error is of the kind that a
+                concrete call would have raised.
+        """
         status = np.asarray(self.status)
         for index in map(tuple, np.argwhere(status != Status.OK)):
             raise Status(status[index]).error(f"corpus {', '.join(map(str, index))}: " if index else "")
@@ -107,6 +143,16 @@ class Corpus:
         """A string for a number, and a corpus for a slice, a list of numbers or a mask. It keeps its recorded arcs.
 
         A batch gives a corpus or a smaller batch instead. Choosing strings changes shapes, so it cannot be traced.
+
+        Args:
+            index: A whole number, a slice, a list or array of whole numbers, or a truth value for each string.
+
+        Returns:
+            A list of symbols, or a corpus over the same alphabet.
+
+        Raises:
+            IndexError: A number is out of range, or a mask has the wrong length.
+            TypeError: The index is of another kind.
 
         >>> corpus = Corpus.from_strings([["a", "b"], [], ["b"]])
         >>> corpus[0], corpus[:2].strings(), corpus[[2, 0]].strings()
