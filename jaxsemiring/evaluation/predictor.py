@@ -15,6 +15,7 @@ from jaxsemiring.automata.backoff.remove import remove_backoff
 from jaxsemiring.automata.distribution import probabilistic
 from jaxsemiring.automata.normalise import _push_with_backoff, push_to
 from jaxsemiring.automata.reading import epsilon_chains
+from jaxsemiring.automata.sums import order_of
 from jaxsemiring.evaluation.backoff import Followed, padded_guide
 from jaxsemiring.evaluation.filtering import Filter, filtered
 from jaxsemiring.evaluation.sizes import has_no_choice, has_one_start, rounded, rounded_without_backoff
@@ -80,7 +81,8 @@ def _by_following(machine: Automaton, purpose: str, arguments: Any) -> Predictor
         if guide is None or not has_one_start(own):
             return None
         expanded = rounded_without_backoff(machine)
-    logs, status = _push_with_backoff(probabilistic(own, purpose), probabilistic(expanded, purpose), Log())
+    own, expanded = probabilistic(own, purpose), probabilistic(expanded, purpose)
+    logs, status = _push_with_backoff(own, expanded, order_of(expanded, both_ways=False), Log())
     require_distribution(status, *arguments)
     end = len(machine.alphabet)
     reader, poison = _followed(padded_guide(guide, own.num_states, len(own.source)), logs, end)
