@@ -15,24 +15,38 @@ from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.automata.backoff.remove import remove_backoff
 from jaxsemiring.automata.reading import AllPaths, all_paths, epsilon_closure
 from jaxsemiring.automata.sums import anonymous, certified
+from jaxsemiring.linalg.graph import Graph
 from jaxsemiring.linalg.solve import is_solved_in_logs, rounding_of
 from jaxsemiring.numerics.double import double, narrowed, widened
 from jaxsemiring.numerics.programs import program
-from jaxsemiring.numerics.staging import is_concrete, known_true, whole_number
+from jaxsemiring.numerics.staging import is_concrete, known_true, on_host, whole_number
 from jaxsemiring.semirings import elements
 from jaxsemiring.semirings.base import Semiring
 from jaxsemiring.semirings.elements import Element
 
 _MOST_KEPT = 1 << 22  # Frames times arcs. Past this, a gradient computes each frame again, to save memory.
-_MOST_PADDING = 3
+_MOST_DIAGONALS = 4
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class _Band:
+    """Arcs that all lie on a few diagonals of the machine's matrix, as those of CTC and of forced alignment do.
+
+    Their targets' weights are then whole vectors, shifted, which is faster than a gather and a scatter for each arc.
+    """
+
+    arcs: Int[Any, "diagonals states"]
+    """The arc out of each state on each diagonal, or -1."""
+    offsets: tuple[int, ...] = dataclasses.field(metadata={"static": True})
+    """The target less the source, on each diagonal."""
 
 
 class _Plan(NamedTuple):
     """What is known on the host of a machine's arcs."""
 
     route: AllPaths
-    leaving: Int[Any, "most states"] | None
-    """Each state's arcs, filled with -1, if all have about as many. A dense sum is faster than a scattered one."""
+    band: _Band | None
 
 
 def lattice_sum(machine: Automaton, scores: Element, length: int | Int[Array, ""] | None = None) -> Element:
@@ -65,10 +79,11 @@ def lattice_sum(machine: Automaton, scores: Element, length: int | Int[Array, ""
     length = _checked_length(length, _frames(machine, scores))
     failed = plain.check_weights() | _check_scores(s, scores, length)
 
-    plan = _plan(plain)
+    route = dataclasses.replace(all_paths(plain), rows=None)  # Every frame reads every arc.
+    plan = _Plan(route, _band(plain))
     plain, scores = elements.promoted((anonymous(plain), scores))
     # Logarithms keep their dtype, for speed. Plain floats need the range of float64, and a closure its precision.
-    if s.linear or (plan.route.depth is None and is_solved_in_logs(s)):
+    if s.linear or (route.depth is None and is_solved_in_logs(s)):
         return certified(plain, _widely(plain, plan, scores, length, failed))
     return certified(plain, _scanned(plain, plan, scores, length, failed, None, differentiable=True))
 
@@ -108,18 +123,18 @@ def _invalid_scores(s: Semiring, scores: Element, length: Array) -> tuple[Array,
     return invalid.any() | (length < 0) | (length > frames), invalid
 
 
-def _plan(machine: Automaton) -> _Plan:
-    route = dataclasses.replace(all_paths(machine), rows=None)  # Every frame reads every arc.
-    if not is_concrete(machine.source):
-        return _Plan(route, None)
-    source = np.clip(np.asarray(machine.source), 0, machine.num_states - 1)  # That of padding may be anything.
-    counts = np.bincount(source, minlength=machine.num_states)
-    most = int(counts.max())
-    if not 0 < most * machine.num_states <= _MOST_PADDING * len(source):
-        return _Plan(route, None)
-    by_state = np.full((machine.num_states, most), -1, np.int32)
-    by_state[np.arange(most) < counts[:, None]] = np.argsort(source, kind="stable")
-    return _Plan(route, by_state.T.copy())
+def _band(machine: Automaton) -> _Band | None:
+    """That of a machine whose arcs are concrete, lie on few diagonals, and are not parallel."""
+    if not is_concrete(ends := (machine.source, machine.target, machine.present)):
+        return None
+    source, target, present = on_host(ends)
+    arcs = np.flatnonzero(present)
+    offsets, diagonal = np.unique(target[arcs] - source[arcs], return_inverse=True)
+    if not 0 < len(offsets) <= _MOST_DIAGONALS:
+        return None
+    table = np.full((len(offsets), machine.num_states), -1, np.int32)
+    table[diagonal, source[arcs]] = arcs
+    return _Band(table, tuple(offsets.tolist())) if np.count_nonzero(table >= 0) == len(arcs) else None
 
 
 @double
@@ -137,7 +152,7 @@ def _scanned(
     machine: Automaton, plan: _Plan, scores: Element, length: Array, failed: Array, rounding: Any, differentiable: bool
 ) -> Element:
     s, frames = machine.semiring, machine.semiring.shape(scores)[0]
-    read_frame = _frame_reader(machine, plan.leaving)
+    read_frame = _frame_reader(machine, plan.band)
     after_epsilons = epsilon_closure(machine, plan.route, rounding, differentiable)
 
     def step(suffixes: Element, frame: tuple[Element, Array]) -> tuple[Element, None]:
@@ -154,23 +169,20 @@ def _scanned(
     return s.spoil(failed, s.sum(s.mul(machine.initial, suffixes)))
 
 
-def _frame_reader(machine: Automaton, leaving: Array | None) -> Callable[[Element, Element], Element]:
+def _frame_reader(machine: Automaton, band: _Band | None) -> Callable[[Element, Element], Element]:
     """The function from a frame's scores and the weights of the suffixes after it, to those that begin with it."""
-    s = machine.semiring
-    reads, label, target, weights = (
-        machine.present & (machine.label >= 0),
-        machine.label,
-        machine.target,
-        machine.weights,
-    )
-    if leaving is not None:
-        reads, label, target, weights = elements.take((reads, label, target, weights), leaving)
-        reads &= leaving >= 0
+    s, label, weights = machine.semiring, machine.label, machine.weights
+    reads = machine.present & (label >= 0)
+    if band is not None:
+        reads, label, weights = elements.take((reads, label, weights), band.arcs)
+        reads &= band.arcs >= 0
     weights, label = s.masked(reads, weights), jnp.where(reads, label, 0)
 
     def read_frame(by_symbol: Element, suffixes: Element) -> Element:
         scored = s.mul(weights, elements.take(by_symbol, label))
-        terms = s.mul(scored, elements.take(suffixes, target))
-        return s.segment_sum(terms, machine.source, machine.num_states) if leaving is None else s.sum(terms, 0)
+        if band is None:
+            return Graph(machine.source, machine.target, scored).times(s, suffixes)
+        ahead = jax.tree.map(lambda leaf: jnp.stack([jnp.roll(leaf, -offset, 0) for offset in band.offsets]), suffixes)
+        return s.sum(s.mul(scored, ahead), 0)
 
     return read_frame
