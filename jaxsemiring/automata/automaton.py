@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import itertools
-import math
 import operator
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -15,17 +14,8 @@ from jaxtyping import Array, ArrayLike, Bool, Int
 
 from jaxsemiring.automata.backoff.skeleton import Skeleton, shared_skeleton
 from jaxsemiring.automata.constructions.graphs import only
-from jaxsemiring.automata.literals import (
-    MAX_ARCS,
-    as_flags,
-    as_ids,
-    label_of,
-    require_size,
-    stack_weights,
-    state_numbers,
-    warn_of_loss,
-)
-from jaxsemiring.automata.weights import Params, as_semiring, as_weights, converted_weights, invalid_weights
+from jaxsemiring.automata.literals import MAX_ARCS, as_flags, as_ids, label_of, require_size, state_numbers
+from jaxsemiring.automata.weights import Params, invalid_weights
 from jaxsemiring.events.labels import BACKOFF, Label
 from jaxsemiring.linalg.graph import Graph
 from jaxsemiring.numerics.staging import is_concrete, keeping_concrete, known_true
@@ -33,6 +23,7 @@ from jaxsemiring.semirings import elements
 from jaxsemiring.semirings.base import Semiring
 from jaxsemiring.semirings.elements import Element
 from jaxsemiring.semirings.real import Real
+from jaxsemiring.semirings.weights import as_semiring, as_weights, converted, stack_weights
 from jaxsemiring.strings.alphabet import EPSILON, Alphabet
 
 Arc = tuple[int, int, str | Label | None, Any]
@@ -233,11 +224,8 @@ class Automaton:
         if as_semiring(semiring) == self.semiring:
             return self
         self.check_weights()
-        converted, lost = converted_weights(self.semiring, semiring, self.present, self.params)
-        if is_concrete(lost) and (log := float(lost)):
-            weight = f"{math.exp(log):g}" if abs(log) < 700 else f"exp({log:g})"
-            warn_of_loss(weight, elements.float_dtype(converted))
-        return dataclasses.replace(self, semiring=semiring, **converted._asdict())
+        params = Params(*converted(self.semiring, semiring, self.params, self.present))
+        return dataclasses.replace(self, semiring=semiring, **params._asdict())
 
     def check_weights(self) -> Bool[Array, "*batch"]:
         """Raise on a weight that the semiring does not allow. Under a trace, return whether there is one."""

@@ -7,10 +7,10 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxsemiring.automata.automaton import Automaton
-from jaxsemiring.automata.literals import require_size, warn_if_out_of_range
-from jaxsemiring.automata.weights import as_weights
+from jaxsemiring.automata.literals import require_size
 from jaxsemiring.numerics.staging import is_concrete, keeping_concrete
 from jaxsemiring.semirings.real import Real
+from jaxsemiring.semirings.weights import as_weights, warn_if_out_of_range
 from jaxsemiring.strings.alphabet import Alphabet
 
 

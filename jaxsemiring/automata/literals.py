@@ -1,4 +1,4 @@
-"""State numbers and weights, as people type them, checked and gathered into arrays."""
+"""State numbers and labels, as people type them, checked and gathered into arrays."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,16 +9,12 @@ import numpy as np
 from jaxtyping import Array, Bool, Int
 
 from jaxsemiring.automata.constructions.graphs import MAX_ARCS
-from jaxsemiring.cautions import warn
 from jaxsemiring.errors import TooLargeError
 from jaxsemiring.events.labels import BACKOFF, Label
 from jaxsemiring.numerics.staging import is_concrete, keeping_concrete
-from jaxsemiring.semirings.base import Semiring
-from jaxsemiring.semirings.elements import Element
 from jaxsemiring.strings.alphabet import EPSILON, Alphabet
 
 MAX_STATES = 10_000_000
-_MOST_NUMBERS = 1 << 28
 
 
 def require_size(num_states: int = 0, num_arcs: int = 0) -> None:
@@ -70,65 +66,3 @@ def state_numbers(groups: Sequence[Sequence[Any]], num_states: int | None) -> tu
         raise ValueError(f"num_states={num_states} leaves no room for state {largest}")
     require_size(num_states)
     return [np.array(group, np.int32) for group in groups], num_states
-
-
-def stack_weights(
-    s: Semiring, groups: Sequence[Sequence[Any]], places: Sequence[np.ndarray], sizes: Sequence[int]
-) -> list[Element]:
-    """For each group of single elements, a vector of that size with them in those places and zero elsewhere.
-
-    All get one dtype: that of the weights that have one, or else JAX's default.
-    """
-    if (numbers := sum(sizes) * sum(leaf.size for leaf in jax.tree.leaves(s.template()))) > _MOST_NUMBERS:
-        raise TooLargeError(f"the weights would take {numbers:,} numbers, past the limit of {_MOST_NUMBERS:,}")
-    structure: Any = jax.tree.structure(s.template())
-    try:
-        columns = [_columns(structure, group) for group in groups]
-    except ValueError:
-        raise ValueError(f"each weight must be an element of {s!r}, with the structure {structure}") from None
-    typed = {leaf.dtype for group in columns for column in group for leaf in column if hasattr(leaf, "dtype")}
-    floating = [jax.dtypes.canonicalize_dtype(dtype) for dtype in typed if jnp.issubdtype(dtype, jnp.floating)]
-    with jax.ensure_compile_time_eval():
-        zeros = jax.tree.leaves(s.zeros((), jnp.result_type(*floating, jnp.float32) if floating else None))
-    return [
-        structure.unflatten(_vector(s, zero, column, at, size) for zero, column in zip(zeros, group, strict=True))
-        for group, at, size in zip(columns, places, sizes, strict=True)
-    ]
-
-
-def _columns(structure: Any, weights: Sequence[Any]) -> list[list[Any]]:
-    """For each leaf of an element, its value in every weight."""
-    if jax.tree_util.treedef_is_leaf(structure):
-        return [list(weights)]
-    rows = [structure.flatten_up_to(weight) for weight in weights]
-    return [[row[leaf] for row in rows] for leaf in range(structure.num_leaves)]
-
-
-def _vector(s: Semiring, zero: jax.Array, values: list[Any], places: np.ndarray, size: int) -> Any:
-    vector = np.repeat(np.asarray(zero)[None], size, 0)
-    if not values:
-        return vector
-    concrete = set(map(type, values)) <= {float, int, bool} or is_concrete(values)
-    given = (np if concrete else jnp).asarray(values)
-    if given.shape[1:] != zero.shape or given.dtype.kind in "OSU":
-        raise ValueError(f"each weight must be one element of {s!r}, of shape {zero.shape}, unlike {values[0]!r:.60}")
-    if not concrete:
-        return jnp.asarray(vector).at[places].set(given.astype(zero.dtype))
-    with np.errstate(over="ignore"):
-        vector[places] = given
-    warn_if_out_of_range(given, zero)
-    return vector
-
-
-def warn_if_out_of_range(given: np.ndarray, zero: Any) -> None:
-    """`zero` is the leaf of the semiring's zero that these numbers go into. If it is 0, they are plain weights."""
-    zero = np.asarray(zero)
-    if zero.dtype.kind != "f" or zero.any():
-        return
-    magnitudes, info = np.abs(given[np.isfinite(given) & (given != 0)], dtype=float), np.finfo(zero.dtype)
-    for lost in magnitudes[(magnitudes < info.tiny) | (magnitudes > info.max)][:1]:
-        warn_of_loss(f"{lost:g}", zero.dtype)
-
-
-def warn_of_loss(weight: str, dtype: Any) -> None:
-    warn(f"a weight of {weight} is out of range for {dtype}; use Log() weights")

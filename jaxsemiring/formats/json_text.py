@@ -5,8 +5,8 @@ import json
 import math
 from typing import Any
 
-from jaxsemiring.automata.literals import warn_of_loss
 from jaxsemiring.errors import FormatError
+from jaxsemiring.semirings.weights import warn_of_loss
 
 COMMENTS = rb"(?:(?:(?://|#)[^\r\n]*+|/\*(?s:.*?)\*/)\s*+)*+"
 """A pattern for the comments that people put before JSON, which has none."""

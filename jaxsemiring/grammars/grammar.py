@@ -10,8 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int
 
-from jaxsemiring.automata.literals import stack_weights
-from jaxsemiring.automata.weights import as_semiring, as_weights
 from jaxsemiring.events.events import Event, selection_of
 from jaxsemiring.grammars.syntax import START, Right, Syntax, syntax_of
 from jaxsemiring.numerics.programs import program
@@ -20,6 +18,7 @@ from jaxsemiring.semirings import elements
 from jaxsemiring.semirings.base import Semiring
 from jaxsemiring.semirings.elements import Element
 from jaxsemiring.semirings.real import Real
+from jaxsemiring.semirings.weights import as_semiring, as_weights, converted, stack_weights
 from jaxsemiring.strings.alphabet import Alphabet, listed
 
 
@@ -169,7 +168,8 @@ class Grammar:
         if as_semiring(semiring) == self.semiring:
             return self
         self.check_weights()
-        return Grammar(semiring.from_log(self.semiring.to_log(self.weights)), self.syntax, semiring)
+        (weights,) = converted(self.semiring, semiring, [self.weights])
+        return Grammar(weights, self.syntax, semiring)
 
     def rule_mask(self, left: str, right: Right) -> Bool[np.ndarray, " rules"]:
         """The rules with these two sides. Raises a `ValueError` if there is none."""
