@@ -5,7 +5,6 @@ and only if nothing is owed. A string takes the first choice at which the runnin
 """
 
 import dataclasses
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -13,21 +12,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float, Int, UInt32
+from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from jaxsemiring.automata.distribution import is_resolved
-from jaxsemiring.counts import draws
+from jaxsemiring.counts import thresholds
 from jaxsemiring.counts.grid import Grid
 from jaxsemiring.counts.limits import MAX_TABLE_ENTRIES
-from jaxsemiring.counts.source import LOST, NOTHING, STOP, Step
+from jaxsemiring.counts.source import LOST, NOTHING, STOP, Spelled, Step, compacted
+from jaxsemiring.counts.thresholds import AT_ONCE, get
 from jaxsemiring.linalg.graph import Graph
 from jaxsemiring.numerics import logspace
 from jaxsemiring.numerics.programs import program
-from jaxsemiring.numerics.staging import batch_max, running_sums
+from jaxsemiring.numerics.staging import batch_max
+from jaxsemiring.semirings import elements
 from jaxsemiring.strings.alphabet import EPSILON
-
-_CERTAIN = 2.0**31  # A draw has 31 bits, so that the last threshold of a state still fits 32.
-_WINDOW = 16  # The choices that a lane looks at in one go. Most states have no more.
 
 
 class _Position(NamedTuple):
@@ -71,14 +69,13 @@ class Choices:
     has_epsilon: bool = _static(False)
     has_unnamed_arcs: bool = _static(False)
     halvings: int = _static(0)
-    """The steps of bisection that bring the widest state down to one window."""
+    """The steps of bisection that bring the widest state down to the choices that are compared at once."""
 
     def tuned(self, needs: Int[np.ndarray, " 2"]) -> "Choices":
         widest, must_scan = map(int, needs)
         if must_scan:
             return dataclasses.replace(self, thresholds=None)
-        halvings = (max(widest - 1, 0) // _WINDOW).bit_length()
-        return dataclasses.replace(self, table=None, halvings=halvings + halvings % 2)  # Even, to share programs.
+        return dataclasses.replace(self, table=None, halvings=thresholds.halvings_for(widest))
 
     def in_any_form(self, walk: Callable[["Choices"], Any]) -> Any:
         bisecting, scanning = (self.tuned(np.array([len(self.target), must_scan])) for must_scan in (False, True))
@@ -86,7 +83,13 @@ class Choices:
             return walk(bisecting)
         return lax.cond(batch_max(self.needs[1]) > 0, lambda: walk(scanning), lambda: walk(bisecting))
 
-    def start(self, cells: Int[Array, " lanes"]) -> _Position:
+    def idle(self, lanes: int, depth: int) -> _Position:
+        return self._starting(jnp.zeros(lanes, jnp.int32))
+
+    def restarted(self, at: _Position, starts: Bool[Array, " lanes"], cells: Int[Array, " lanes"]) -> _Position:
+        return elements.where(starts, self._starting(cells), at)
+
+    def _starting(self, cells: Int[Array, " lanes"]) -> _Position:
         state = jnp.full_like(cells, self._root)
         if self.thresholds is not None:
             return _Position(state, cells, None, None)
@@ -95,8 +98,8 @@ class Choices:
     def step(self, at: _Position, bits: UInt32[Array, " lanes"]) -> Step:
         return self._scanned(at, bits >> 1) if self.thresholds is None else self._bisected(at, bits >> 1)
 
-    def spell(self, parts: Int[Array, " capacity"], path_lengths: Int[Array, " slots"]) -> tuple[Array, Array, Array]:
-        return _spelled(self.arc, self.label, parts, path_lengths, self.has_epsilon)
+    def spell(self, parts: Int[Array, " capacity"], sizes: Int[Array, " slots"]) -> Spelled:
+        return _spelled(self.arc, self.label, parts, sizes, self.has_epsilon)
 
     @property
     def _root(self) -> int:
@@ -104,65 +107,43 @@ class Choices:
 
     def log_probs(self, table: Array, cell: Array, state: Array, choice: Array) -> Float[Array, "*n"]:
         """The log-probability of each choice out of its state, for a string that owes this cell."""
-        target, here = _get(self.target, choice), _get(table, (cell, state))
-        after, possible = self.grid.after(cell, _get(self.events, choice))
-        ahead = jnp.where(possible, _get(table, (after, target)), -jnp.inf)
+        target, here = get(self.target, choice), get(table, (cell, state))
+        after, possible = self.grid.after(cell, get(self.events, choice))
+        ahead = jnp.where(possible, get(table, (after, target)), -jnp.inf)
         ahead = jnp.where(target == self._root, jnp.where(self.grid.settled(cell), 0, -jnp.inf), ahead)
-        logs = logspace.times(_get(self.weights, choice), ahead - here)
+        logs = logspace.times(get(self.weights, choice), ahead - here)
         return jnp.where(is_resolved(here, self.rounding), logs, -jnp.inf)
 
     def _bisected(self, at: _Position, draw: Array) -> Step:
         assert self.thresholds is not None
-        first, end = _get(self.first, at.state), _get(self.first, at.state + 1)
-        thresholds, row = self.thresholds.ravel(), jnp.minimum(at.cell, len(self.thresholds) - 1) * len(self.target)
-
-        def halve(turn: Array, low: Array) -> Array:
-            probe = jnp.minimum(low + (_WINDOW << (self.halvings - 1 - turn)), end)
-            return jnp.where(_get(thresholds, row + probe - 1) <= draw, probe, low)
-
-        # Bisection narrows a wide state down to one window, whose thresholds are all compared at once.
-        low = lax.fori_loop(jnp.int32(0), self.halvings, halve, first) if self.halvings else first
-        cut = functools.partial(lax.dynamic_slice, thresholds, slice_sizes=(_WINDOW,), allow_negative_indices=False)
-        window = jax.vmap(cut)((row + low,))
-        passed = (window <= draw[:, None]) & (jnp.arange(_WINDOW, dtype=jnp.int32)[None] < (end - low)[:, None])
-        choice = low + jnp.sum(passed, 1, dtype=jnp.int32)
-        # A state that cannot be weighed has thresholds of 0, which every draw passes.
+        first, end = get(self.first, at.state), get(self.first, at.state + 1)
+        choice = thresholds.search(self.thresholds, at.cell, first, end, draw, self.halvings)
         return self._taking(at, choice, lost=choice == end)
 
     def _scanned(self, at: _Position, draw: Array) -> Step:
         """Weigh the next few choices. A lane whose draw passes them all stays where it is."""
         assert self.table is not None and at.passed is not None and at.running is not None  # noqa: PT018
-        first, end = _get(self.first, at.state) + at.passed, _get(self.first, at.state + 1)
-        some = first[:, None] + jnp.arange(_WINDOW, dtype=jnp.int32)[None]
+        first, end = get(self.first, at.state) + at.passed, get(self.first, at.state + 1)
+        some = first[:, None] + jnp.arange(AT_ONCE, dtype=jnp.int32)[None]
         logs = self.log_probs(self.table, at.cell[:, None], at.state[:, None], jnp.minimum(some, len(self.target) - 1))
         shares = jnp.where(some < end[:, None], jnp.exp(logs), 0)
-        running = at.running[:, None] + jnp.matmul(shares, np.triu(np.ones((_WINDOW, _WINDOW))), precision="highest")
-        hits = (running * _CERTAIN >= draw[:, None] + 0.5) & (shares > 0)
-        found, choice = hits.any(1), jnp.where(hits, some, len(self.target) - 1).min(1)
-
-        # If rounding has left the sum short of the draw, a new draw begins again. That renormalises the choices.
-        exhausted = ~found & (first + _WINDOW >= end)
-        again = found | exhausted
-        taken = self._taking(at, choice, lost=False)
+        scan = thresholds.scanned(shares, at.running, draw, is_last=first + AT_ONCE >= end)
+        found = scan.found
+        taken = self._taking(at, jnp.minimum(first + scan.place, len(self.target) - 1), lost=False)
         position = _Position(
             state=jnp.where(found, taken.position.state, at.state),
             cell=jnp.where(found, taken.position.cell, at.cell),
-            passed=jnp.where(again, 0, at.passed + _WINDOW),
-            running=jnp.where(again, 0, running[:, -1]),
+            passed=jnp.where(scan.decided, 0, at.passed + AT_ONCE),
+            running=scan.running,
         )
-        lost = exhausted & ~(running[:, -1] > 0.5)
-        return Step(position, jnp.where(found, taken.mark, jnp.where(lost, LOST, NOTHING)), again)
+        return Step(position, jnp.where(found, taken.mark, jnp.where(scan.lost, LOST, NOTHING)), scan.decided)
 
     def _taking(self, at: _Position, choice: Array, lost: Any) -> Step:
-        state = _get(self.target, choice)
-        cell, _ = self.grid.after(at.cell, _get(self.events, choice))
-        is_unnamed = _get(self.arc, choice) < 0 if self.has_unnamed_arcs else at.state == self._root
+        state = get(self.target, choice)
+        cell, _ = self.grid.after(at.cell, get(self.events, choice))
+        is_unnamed = get(self.arc, choice) < 0 if self.has_unnamed_arcs else at.state == self._root
         mark = jnp.where(state == self._root, STOP, jnp.where(is_unnamed, NOTHING, choice))
         return Step(_Position(state, cell, None, None), jnp.where(lost, LOST, mark), True)
-
-
-def _get(array: Array, index: Any) -> Array:
-    return array.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 @program(static_argnames="has_epsilon")
@@ -180,46 +161,33 @@ def choices(
 ) -> Choices:
     """The walker of a `rooted` machine, for strings that owe these cells. It writes each arc's `origin`, if given."""
     states, table = jnp.arange(len(final), dtype=jnp.int32), table.reshape(-1, len(final))
-    # Choices of weight zero go last. Some are added, so that no window runs past the end.
-    weights = jnp.concatenate([graph.weights, final, jnp.full(_WINDOW, -jnp.inf)])
-    source = jnp.concatenate([graph.source, states, jnp.zeros(_WINDOW, jnp.int32)])
-    source = jnp.where(weights == -jnp.inf, len(states), source)
-    source, order = lax.sort_key_val(source, jnp.arange(len(source), dtype=jnp.int32))
-    widths = jnp.zeros(len(states), jnp.int32).at[source].add(1, mode="drop")
-
-    def in_order(by_arc: Array, elsewhere: int) -> Array:
-        return by_arc.at[order].get(mode="fill", fill_value=elsewhere)
+    weights = jnp.concatenate([graph.weights, final])
+    groups = thresholds.grouped(jnp.concatenate([graph.source, states]), weights, len(states))
+    order = groups.order
 
     # Strings seldom owe much, so thresholds are kept for the first cells only: the more, the larger the corpus.
     entries = min(max(1 << 18, 256 * len(cells), 64 * len(order)), MAX_TABLE_ENTRIES // 4)
     rows, last_cell = min(len(table), max(entries // len(order), 1)), cells.max()
     must_scan = last_cell >= rows
     result = Choices(
-        first=jnp.pad(running_sums(widths), (1, 0)),
-        target=in_order(graph.target, len(states) - 1),
-        arc=jnp.where(order < len(label), order, -1) if origin is None else in_order(origin, -1),
-        label=in_order(label, EPSILON),
-        events=in_order(events, 0),
-        weights=weights[order],
+        first=groups.first,
+        target=groups.sorted(graph.target, len(states) - 1),
+        arc=jnp.where(order < len(label), order, -1) if origin is None else groups.sorted(origin, -1),
+        label=groups.sorted(label, EPSILON),
+        events=groups.sorted(events, 0),
+        weights=groups.sorted(weights, -jnp.inf),
         rounding=rounding,
-        needs=jnp.stack([widths.max(), must_scan.astype(jnp.int32)]),
+        needs=jnp.stack([jnp.diff(groups.first).max(), must_scan.astype(jnp.int32)]),
         grid=grid,
         thresholds=None,
         table=None if rows == len(table) else table,
         has_epsilon=has_epsilon,
         has_unnamed_arcs=origin is not None,
     )
-    state = jnp.minimum(source, len(states) - 1)
-    begin, end = result.first[state], result.first[state + 1]
 
-    def tabulate(cell: Array, thresholds: Array) -> Array:
-        logs = result.log_probs(table, cell, state, jnp.arange(len(order), dtype=jnp.int32))
-        # Whole numbers add exactly, so a choice of weight zero is never drawn. If their sum wraps, differences hold.
-        running = jnp.pad(running_sums(draws.units(logs, jnp.zeros(()))), (1, 0))
-        before = _get(running, begin)
-        shares = (running[1:] - before).astype(float) / jnp.maximum(_get(running, end) - before, 1).astype(float)
-        row = jnp.round(jnp.minimum(shares, 1) * _CERTAIN).astype(jnp.uint32)
-        return lax.dynamic_update_index_in_dim(thresholds, row, cell, 0)
+    def tabulate(cell: Array, rows: Array) -> Array:
+        logs = result.log_probs(table, cell, groups.group, jnp.arange(len(order), dtype=jnp.int32))
+        return lax.dynamic_update_index_in_dim(rows, groups.thresholds(logs), cell, 0)
 
     needed = batch_max(jnp.where(must_scan, 0, last_cell + 1))
     blank = jnp.zeros((rows, len(order)), jnp.uint32)
@@ -227,13 +195,7 @@ def choices(
 
 
 @program(static_argnames="has_epsilon", donate_argnames="parts")
-def _spelled(
-    arc: Array, label: Array, parts: Array, path_lengths: Array, has_epsilon: bool
-) -> tuple[Array, Array, Array]:
-    arcs, labels = (jnp.where(parts < 0, -1, _get(table, jnp.maximum(parts, 0))) for table in (arc, label))
-    if not has_epsilon:
-        return arcs, labels, path_lengths
-    reads = labels != EPSILON
-    before = jnp.pad(running_sums(reads.astype(jnp.int32)), (1, 0))
-    symbols = jnp.full_like(labels, -1).at[jnp.where(reads, before[:-1], len(labels))].set(labels, mode="drop")
-    return arcs, symbols, jnp.diff(before[jnp.pad(running_sums(path_lengths), (1, 0))])
+def _spelled(arc: Array, label: Array, parts: Array, sizes: Array, has_epsilon: bool) -> Spelled:
+    arcs, labels = (jnp.where(parts < 0, -1, get(table, jnp.maximum(parts, 0))) for table in (arc, label))
+    symbols, lengths = compacted(labels, sizes) if has_epsilon else (labels, sizes)
+    return Spelled(sizes, arcs, symbols, lengths)

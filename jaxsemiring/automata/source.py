@@ -16,7 +16,8 @@ from jaxsemiring.automata.distribution import Distribution, distribution
 from jaxsemiring.automata.sums import SHARED_STATES, START, anonymous, event_mask, rooted_logs
 from jaxsemiring.automata.table import Recurrence, count_table, recurrence
 from jaxsemiring.counts.grid import Grid, box
-from jaxsemiring.counts.source import Table, source_of
+from jaxsemiring.counts.source import Table, Words, source_of
+from jaxsemiring.errors import DivergenceError, InfeasibleError
 from jaxsemiring.events.events import Event, mask_of
 from jaxsemiring.linalg.graph import Graph
 from jaxsemiring.linalg.solve import MAX_DENSE_STATES, prepare, rounding_of, solved
@@ -27,7 +28,7 @@ from jaxsemiring.semirings import elements
 from jaxsemiring.semirings.base import Law
 from jaxsemiring.semirings.real import Real
 from jaxsemiring.strings.alphabet import EPSILON, Alphabet
-from jaxsemiring.strings.status import Status, first_failure
+from jaxsemiring.strings.status import NOTHING_ACCEPTED, Status, first_failure
 
 
 @jax.tree_util.register_dataclass
@@ -45,6 +46,9 @@ class MachineCounter:
     rounding: float = dataclasses.field(metadata={"static": True})
     has_epsilon: bool = dataclasses.field(metadata={"static": True})
     differentiable: bool = dataclasses.field(metadata={"static": True})
+
+    def is_critical(self) -> Bool[Any, ""]:
+        return np.False_  # A machine whose sum is finite has paths of finite mean length.
 
     def table(self, grid: Grid, reach: Sequence[Any]) -> Table:
         if not grid.sizes:  # With nothing to count, the one cell holds every path.
@@ -112,6 +116,9 @@ class MachineSource:
     origin: Int[Array, "*batch arcs"] | None = None
     """Then, the original arc that each one stands for."""
 
+    words = Words("machine", "arc", "arcs")
+    nests = False
+
     @property
     def alphabet(self) -> Alphabet:
         return self.machine.alphabet
@@ -175,10 +182,19 @@ class MachineSource:
     def check(self) -> None:
         self.machine.check_weights()
 
+    def error(self, status: Status, bounded: bool) -> ValueError:
+        if status == Status.INFEASIBLE:
+            return InfeasibleError(NOTHING_ACCEPTED)
+        if status == Status.DIVERGENT and bounded:
+            return DivergenceError(
+                "the machine's epsilon cycles diverge, so even strings of one length have no finite sum"
+            )
+        return status.error()
+
     def tamed(self) -> "MachineSource":
         return dataclasses.replace(self, machine=_tamed(self.machine, self.dtype))
 
-    def widest_gap(self, mask: Bool[Any, " arcs"]) -> int:
+    def widest_gap(self, mask: Bool[Any, " arcs"], count: int) -> int:
         # A path with more occurrences than there are states, or arcs in the event, has a cycle to drop.
         return min(self.machine.num_states + 1, int(np.sum(np.asarray(mask))))
 

@@ -14,10 +14,10 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxsemiring.counts.demand import Demand, Tally, table_room
 from jaxsemiring.counts.draws import Seed
-from jaxsemiring.counts.grid import Grid
+from jaxsemiring.counts.grid import Grid, Shares
 from jaxsemiring.counts.powers import Powers, check_tallies, powers
 from jaxsemiring.counts.source import Counter, Table
-from jaxsemiring.counts.split import Shares, split
+from jaxsemiring.counts.split import split
 from jaxsemiring.counts.tilt import Tilted, tilt
 from jaxsemiring.counts.tree import Rules
 from jaxsemiring.counts.windows import draw_cells, string_laws

@@ -10,6 +10,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
+Shares = list[tuple[Int[Array, "*groups"], Bool[Array, "*groups"]]]
+"""For each of several counts, every group's part of it, and whether that is only a lower bound."""
+
 
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
@@ -81,6 +84,39 @@ class Grid:
             owed[axis] = count - (counted & (count > 0))
         return jnp.broadcast_to(jnp.int32(self.cell(owed, at_least)), possible.shape), possible
 
+    def ways(self, cell: Int[Array, "*n"]) -> Int[Array, "*n"]:
+        """In how many ways two halves of a string can share what the cell owes."""
+        return math.prod((count + 1 for count in self.coordinates(cell)[0]), start=jnp.ones_like(cell))
+
+    def divided(self, cell: Int[Array, "*#n"], way: Int[Array, "*n"]) -> tuple[Int[Array, "*n"], Int[Array, "*n"]]:
+        """The cells of the two halves. The first half's count on the lead axis rises with the number of the way."""
+        owed, at_least = self.coordinates(cell)
+
+        def cell_of(half: Shares) -> Array:
+            by_axis = dict(zip(self._lead_last, half, strict=True))
+            return self.cell(*zip(*(by_axis[axis] for axis in range(len(half))), strict=True))
+
+        first, second = halves([(owed[axis], at_least[axis]) for axis in self._lead_last], way)
+        return cell_of(first), cell_of(second)
+
+    def nth(self, number: Int[Array, ""], reach: Sequence[Any]) -> Int[Array, ""]:
+        """The cells up to `reach` on each axis, one by one, with the lead axis slowest. Halves precede their whole."""
+        owed: list[Any] = [0] * len(self.sizes)
+        at_least: list[Any] = [False] * len(self.sizes)
+        for axis in self._lead_last:
+            if self.open[axis]:
+                number, at_least[axis] = number >> 1, number & 1 == 1
+            number, owed[axis] = jnp.divmod(number, reach[axis] + 1)
+        return self.cell(owed, at_least)
+
+    @property
+    def _lead_last(self) -> list[int]:
+        return sorted(range(len(self.sizes)), key=lambda axis: axis == self.lead)
+
+    def at_least(self, cell: Int[Array, "*cells"]) -> Int[Array, "*cells"]:
+        """A bit for each event whose count is only a lower bound."""
+        return sum((jnp.int32(bounded) << axis for axis, bounded in enumerate(self.coordinates(cell)[1])), 0 * cell)
+
     def settled(self, cell: Int[Array, "*cells"]) -> Bool[Array, "*cells"]:
         """Whether nothing is owed, so that the string may stop."""
         return functools.reduce(jnp.logical_and, [count == 0 for count in self.coordinates(cell)[0]], cell >= 0)
@@ -100,6 +136,20 @@ class Grid:
         """Every value that `free` takes."""
         closed = sum(1 << axis for axis, is_open in enumerate(self.open) if not is_open)
         return [bits for bits in range(1 << len(self.sizes)) if not bits & closed]
+
+
+def halves(shares: Shares, way: Int[Array, "*groups"]) -> tuple[Shares, Shares]:
+    """One way to divide each group's shares in two. The ways are numbered in a mixed radix, the last count slowest.
+
+    At least r divides into exactly j < r and at least r - j, or into at least r and anything.
+    """
+    left, right = [], []
+    for axis, (share, at_least) in enumerate(shares):
+        is_slowest = axis == len(shares) - 1
+        way, part = (way, way) if is_slowest else (jax.lax.div(way, share + 1), jax.lax.rem(way, share + 1))
+        left.append((part, at_least & (part == share)))
+        right.append((share - part, at_least))
+    return left, right
 
 
 def box(starts: Sequence[Any], widths: Sequence[int]) -> list[Int[Array, " cells"]]:

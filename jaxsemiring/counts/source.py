@@ -1,20 +1,23 @@
-"""What the sampler asks of a source of strings, such as an automaton.
+"""What the sampler asks of a source of strings, which is an automaton or a grammar.
 
-A string is a sequence of *parts*: for an automaton, the arcs of a path. Events are sets of parts. A source says which
-parts an event names, its law over counts up to a bound, how much lies past the bound, and how to draw strings with
-given counts. The last three take work that can be shared, so they belong to a `Counter`.
+A string is made of *parts*: the arcs of a path, or the rules and terminals of a derivation. Events are sets of parts.
+A source says which parts an event names, its distribution over counts up to a bound, how much lies past the bound, and
+how to draw strings with given counts. The last three take work that can be shared, so they belong to a `Counter`.
 """
 
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol, Self
 
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from jaxsemiring.counts.grid import Grid
 from jaxsemiring.events.events import Event
+from jaxsemiring.numerics.staging import running_sums
 from jaxsemiring.strings.alphabet import Alphabet
+from jaxsemiring.strings.status import Status
 
 
 class Table(NamedTuple):
@@ -25,8 +28,19 @@ class Table(NamedTuple):
     """Whatever else the source needs to draw such strings."""
 
 
-NOTHING, STOP, LOST = -1, -2, -3
-"""The marks of a step that writes no part. A string is lost if it has no choice, since its weights are too large."""
+NOTHING, STOP, LOST, TOO_DEEP = -1, -2, -3, -4
+"""The marks of a step that writes no part.
+
+A string is lost if it has no choice, since its weights are too large. It is too deep if its lane's stack is full.
+"""
+
+
+class Words(NamedTuple):
+    """What messages call a source and its parts."""
+
+    model: str
+    part: str
+    parts: str
 
 
 class Step(NamedTuple):
@@ -37,6 +51,15 @@ class Step(NamedTuple):
     """The part that it wrote, in the walker's own numbering, or one of the marks above."""
     decided: Bool[Array, " lanes"] | bool
     """Whether it has used up its random bits. If not, it gets the same ones again."""
+
+
+class Spelled(NamedTuple):
+    """As in a `Corpus`, with a length for each slot."""
+
+    path_lengths: Int[Array, " slots"]
+    arcs: Int[Array, " capacity"]
+    symbols: Int[Array, " capacity"]
+    lengths: Int[Array, " slots"]
 
 
 class Walker(Protocol):
@@ -52,16 +75,25 @@ class Walker(Protocol):
     def in_any_form(self, walk: Callable[[Self], Any]) -> Any:
         """The walk of a traced call, which must be ready for any needs."""
 
-    def start(self, cells: Int[Array, " lanes"]) -> Any:
-        """The position of strings that have written nothing yet, and owe the counts of these cells."""
+    def idle(self, lanes: int, depth: int) -> Any:
+        """Any position for so many lanes. If strings nest, each lane has a stack of this depth."""
+
+    def restarted(self, position: Any, starts: Bool[Array, " lanes"], cells: Int[Array, " lanes"]) -> Any:
+        """The position in which some lanes start new strings, which owe the counts of these cells."""
 
     def step(self, position: Any, bits: UInt32[Array, " lanes"]) -> Step: ...
 
-    def spell(self, parts: Int[Array, " capacity"], path_lengths: Int[Array, " slots"]) -> tuple[Array, Array, Array]:
-        """What was written as the source's own parts, as symbols, and the number of symbols in each string.
+    def spell(self, parts: Int[Array, " capacity"], sizes: Int[Array, " slots"]) -> Spelled:
+        """What was written, so many parts for each string, as the arrays of a corpus. `parts` may be used up."""
 
-        `parts` may be used up.
-        """
+
+def compacted(items: Int[Array, " capacity"], lengths: Int[Array, " slots"]) -> tuple[Array, Array]:
+    """Sequences that lie end to end, without their entries of -1, and their new lengths."""
+    kept = items >= 0
+    before = jnp.pad(running_sums(kept.astype(jnp.int32)), (1, 0))
+    places = jnp.where(kept, before[:-1], len(items))
+    bounds = jnp.pad(running_sums(lengths), (1, 0))
+    return jnp.full_like(items, -1).at[places].set(items, mode="drop"), jnp.diff(before[bounds])
 
 
 class Counter(Protocol):
@@ -75,6 +107,9 @@ class Counter(Protocol):
     def poison(self) -> Float[Array, ""]:
         """Zero, unless the status is a failure: then it is NaN, and so are its derivatives."""
 
+    def is_critical(self) -> Bool[Any, ""]:
+        """Whether the parts that the table does not limit can be infinitely many on average."""
+
     def table(self, grid: Grid, reach: Sequence[Any]) -> Table:
         """The law over counts, up to `reach` on each axis."""
 
@@ -87,6 +122,13 @@ class Counter(Protocol):
 
 class Source(Protocol):
     """One model, or a batch of them along the leading axis of every leaf. It is a pytree."""
+
+    @property
+    def words(self) -> Words: ...
+
+    @property
+    def nests(self) -> bool:
+        """Whether walking a string takes a stack."""
 
     @property
     def alphabet(self) -> Alphabet: ...
@@ -122,27 +164,35 @@ class Source(Protocol):
     def discounted(self, masks: Sequence[Array], grid: Grid, discount: float) -> Counter:
         """The bounded counter in which each part of a string has lost so much of its log-weight."""
 
-    # These three serve to explain a failure.
+    # These four serve to explain a failure.
 
     def check(self) -> None:
         """Raise on an invalid weight, and say where it is."""
 
+    def error(self, status: Status, bounded: bool) -> ValueError:
+        """What to raise if a counter has this status."""
+
     def tamed(self) -> Self:
         """The same strings, with weights whose sum is finite."""
 
-    def widest_gap(self, mask: Bool[Any, " parts"]) -> int:
-        """A bound on the distance from 0 or from one possible count of an event to the next."""
+    def widest_gap(self, mask: Bool[Any, " parts"], count: int) -> int:
+        """A bound on the distance from a count of an event to the next larger one that is possible, if any is."""
 
 
 @functools.singledispatch
 def source_of(model: Any, purpose: str) -> Source:
     """A model as a source. Each kind of model registers itself here, so that the sampler imports none of them."""
-    raise no_automaton(model)
+    raise no_model(model)
 
 
-def no_automaton(given: Any, purpose: str | None = None) -> ValueError:
+def no_model(given: Any, purpose: str | None = None) -> ValueError:
+    """The error for an argument that should have been a machine or a grammar."""
+    return no_automaton(given, purpose, "an Automaton or a Grammar")
+
+
+def no_automaton(given: Any, purpose: str | None = None, expected: str = "an Automaton") -> ValueError:
     """The error for an argument that should have been a machine."""
-    message = f"{f'{purpose} takes' if purpose else 'expected'} an Automaton, but got {given!r:.60}"
+    message = f"{f'{purpose} takes' if purpose else 'expected'} {expected}, but got {given!r:.60}"
     if hasattr(given, "output_alphabet"):
         message += "; take one side of a transducer with project(t, 'input') or project(t, 'output')"
     return ValueError(message)
@@ -152,7 +202,6 @@ def single_source(model: Any, purpose: str) -> Source:
     """`source_of`, for a function that takes no batch."""
     source = source_of(model, purpose)
     if source.batch:
-        raise ValueError(
-            f"this function takes one machine, but got a batch of {source.batch[0]}; index it, or use vmap"
-        )
+        found = f"one {source.words.model}, but got a batch of {source.batch[0]}"
+        raise ValueError(f"this function takes {found}; index it, or use vmap")
     return source

@@ -11,13 +11,11 @@ from jax import lax
 from jaxtyping import Array, Bool, Int
 
 from jaxsemiring.counts import draws
+from jaxsemiring.counts.grid import Shares, halves
 from jaxsemiring.counts.powers import Powers
 from jaxsemiring.counts.tree import Rules
 from jaxsemiring.numerics.programs import program
 from jaxsemiring.numerics.staging import running_sums
-
-Shares = list[tuple[Int[Array, " groups"], Bool[Array, " groups"]]]
-"""For each tally, every group's part of it, and whether that is only a lower bound."""
 
 
 @program
@@ -25,8 +23,7 @@ def split(seed: draws.Seed, rules: Rules, laws: Powers, num_strings: Int[Array, 
     """Each string's shares given the conditions, 0 in the slots past the last, and whether some group had no way.
 
     Each round draws how every group's share divides between its halves. The shares of a round sum to the corpus's, so
-    all their candidates fit one array, and the cost is O((tallies + num_strings) log num_strings). At least r divides
-    into exactly j < r and at least r - j, or into at least r and anything.
+    all their candidates fit one array, and the cost is O((tallies + num_strings) log num_strings).
     """
     levels = sum(len(block) for block in laws.groups)
     groups = 1 << (levels - 1)
@@ -44,7 +41,7 @@ def split(seed: draws.Seed, rules: Rules, laws: Powers, num_strings: Int[Array, 
         # The candidates of all groups lie end to end. The spare ones count as the last group's, and weigh nothing.
         group = running_sums(jnp.zeros(room, jnp.int32).at[starts].set(1, mode="drop")) - 1
         way = jnp.arange(room, dtype=jnp.int32) - starts[group]
-        left, right = _halves(jax.tree.map(lambda leaf: leaf[group], shares), way)
+        left, right = halves(jax.tree.map(lambda leaf: leaf[group], shares), way)
         logs = law_of(level, 2 * group, left) + law_of(level, 2 * group + 1, right)
         logs = jnp.where(way < ways[group], logs, -jnp.inf)
 
@@ -57,24 +54,14 @@ def split(seed: draws.Seed, rules: Rules, laws: Powers, num_strings: Int[Array, 
         drawn = before + draws.below(uniforms.at[node].get(mode="clip"), total)
         chosen = jax.ops.segment_sum((running <= drawn[group]).astype(jnp.int32), group, groups)
 
-        halves = _halves(shares, jnp.minimum(chosen, ways - 1))
-        interleaved = jax.tree.map(lambda *parts: jnp.column_stack(parts).ravel(), *halves)
+        divided = halves(shares, jnp.minimum(chosen, ways - 1))
+        interleaved = jax.tree.map(lambda *parts: jnp.column_stack(parts).ravel(), *divided)
         return (interleaved, state[1] | jnp.any((total == 0) & (ways > 1))), None
 
     totals = jnp.unravel_index(draws.pick(uniforms[0], laws.allowed.ravel()), rules.shape)
     first = jnp.arange(2 * groups) == 0
     root = [(first * total.astype(jnp.int32), first & t.open) for t, total in zip(rules.tallies, totals, strict=True)]
     return lax.scan(halve, (root, jnp.bool(False)), jnp.arange(levels, dtype=jnp.int32), reverse=True)[0]
-
-
-def _halves(shares: Shares, way: Int[Array, " groups"]) -> tuple[Shares, Shares]:
-    """The ways to divide the shares are numbered in a mixed radix."""
-    left, right = [], []
-    for axis, (share, at_least) in enumerate(shares):
-        way, part = (way, way) if axis == len(shares) - 1 else (lax.div(way, share + 1), lax.rem(way, share + 1))
-        left.append((part, at_least & (part == share)))
-        right.append((share - part, at_least))
-    return left, right
 
 
 def _lookup(rules: Rules, laws: Powers, num_strings: Array) -> Callable[[Array, Array, Shares], Array]:

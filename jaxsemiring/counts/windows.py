@@ -11,9 +11,8 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxsemiring.counts import draws
 from jaxsemiring.counts.demand import Demand
-from jaxsemiring.counts.grid import Grid, box
+from jaxsemiring.counts.grid import Grid, Shares, box
 from jaxsemiring.counts.limits import check_table
-from jaxsemiring.counts.split import Shares
 from jaxsemiring.numerics import device, logspace
 from jaxsemiring.numerics.staging import bucket
 

@@ -31,22 +31,21 @@ def bytes_each(source: Source, demand: Demand, capacity: int | None) -> int:
 
 def draw_in_chunks(jobs: Job, capacity: int | None, lanes: int, layout: Layout, num_strings: int) -> Drawn:
     """A corpus for each job. Failures are in the status."""
-    size, jobs = batches.batch_size(jobs), on_host(jobs)
+    size, (first, *others) = batches.batch_size(jobs), batches.chunks(jobs, layout)
     runner = Together(layout, size)
 
-    def members_from(start: int) -> list[Drawn]:
-        # The last chunk is filled up with copies of the last member.
-        places = np.minimum(np.arange(start, start + layout.chunk), size - 1)
+    def members_of(chunk: Job) -> list[Drawn]:
         with jax.enable_x64(True):
-            drawn = runner.read(draw_eagerly(elements.take(jobs, places), capacity, lanes, runner))
-        return [_trimmed(elements.take(drawn, index), num_strings) for index in range(min(layout.chunk, size - start))]
+            drawn = runner.read(draw_eagerly(on_host(chunk), capacity, lanes, runner))
+        return [_trimmed(elements.take(drawn, index), num_strings) for index in range(layout.chunk)]
 
-    members, others = members_from(0), range(layout.chunk, size, layout.chunk)  # The first compiles for all.
+    members = members_of(first)  # The first compiles for all.
     with ThreadPoolExecutor(_threads(layout)) as pool:
-        for chunk in pool.map(members_from, others) if _threads(layout) > 1 else map(members_from, others):
+        for chunk in pool.map(members_of, others) if _threads(layout) > 1 else map(members_of, others):
             members += chunk
+    del members[size:]  # These only filled the last chunk up.
     if capacity is None:
-        capacity = bucket(max(len(member.arcs) for member in members), 1 << 14, steps=4)
+        capacity = bucket(max(max(len(one.arcs), len(one.symbols)) for one in members), 1 << 14, steps=4)
     status, path_lengths, arcs, symbols, lengths = zip(*members, strict=True)
     joined: Any = (
         np.stack(status),

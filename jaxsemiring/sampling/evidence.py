@@ -22,7 +22,7 @@ from jaxsemiring.numerics.programs import program
 from jaxsemiring.numerics.staging import bucket, head, is_concrete, is_eager, on_host
 from jaxsemiring.sampling.failures import failure
 from jaxsemiring.semirings.base import Semiring
-from jaxsemiring.strings.status import Status, first_failure, require_distribution
+from jaxsemiring.strings.status import Status, first_failure
 
 
 def count_log_probs(machine: Any, event: Event, max_count: int) -> Float[Array, " max_count+1"]:
@@ -50,9 +50,8 @@ def count_log_probs(machine: Any, event: Event, max_count: int) -> Float[Array, 
     mask = source.mask(event, stacked=False)
     room = table_room(max_count + 1, source.cell_size) if is_eager(source, mask) else bucket(max_count + 1, 16)
     logs, status = _count_law(source.anonymous(), mask, np.int32(max_count), grid=Grid((room,), (False,)))
-    if is_concrete(status, mask) and on_host(status) == Status.INVALID:
-        source.check()
-    require_distribution(status, mask)
+    if is_concrete(status, mask):
+        _require_distribution(source, status)
     return head(logs, max_count + 1)
 
 
@@ -109,9 +108,8 @@ def log_evidence(
     eager = is_eager(still, parts)
     demand = demand_of(parts, source, num_strings, max_count, shared=eager)
     value, source_status, status, reach = _evidence(still.anonymous(), demand)
-    if eager and on_host(source_status) == Status.INVALID:
-        still.check()
-    require_distribution(source_status, parts)
+    if is_concrete(source_status, parts):
+        _require_distribution(still, source_status)
     if eager and on_host(status) == Status.UNCERTIFIED:
         with jax.enable_x64(True):
             raise failure(Status.UNCERTIFIED, still, parts, demand, None)
@@ -121,6 +119,15 @@ def log_evidence(
     demand = demand_of(parts, source, num_strings, max_count)
     grid = fitted(demand.grid, reach) if eager else demand.grid
     return value + _change(source.anonymous(), demand, reach, value, grid=grid)
+
+
+def _require_distribution(source: Source, status: Int[Array, ""]) -> None:
+    """Raise if a concrete status says that the source defines no distribution."""
+    known = Status(int(on_host(status)))
+    if known == Status.INVALID:
+        source.check()
+    if known != Status.OK:
+        raise source.error(known, bounded=False)
 
 
 def _tolerance(source: Source) -> float:

@@ -1,5 +1,6 @@
 """Explaining why no corpus was drawn. It solves smaller problems to find the cause, so it runs inside `double`."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,9 +13,9 @@ from jaxsemiring.counts.demand import Demand, Part, demand_of, table_room
 from jaxsemiring.counts.grid import Grid
 from jaxsemiring.counts.limits import MAX_CORPUS_ARCS, MAX_LOG_PRODUCT
 from jaxsemiring.counts.source import Source
-from jaxsemiring.errors import DivergenceError, InfeasibleError, TooLargeError
+from jaxsemiring.errors import InfeasibleError, TooLargeError
 from jaxsemiring.numerics.staging import bucket
-from jaxsemiring.strings.status import NOTHING_ACCEPTED, Status
+from jaxsemiring.strings.status import Status
 
 
 def failure(status: Status, source: Source, parts: Sequence[Part], demand: Demand, capacity: int | None) -> ValueError:
@@ -22,11 +23,9 @@ def failure(status: Status, source: Source, parts: Sequence[Part], demand: Deman
     source.check()
     if status == Status.OVERFLOW:
         limit = f"the limit of {MAX_CORPUS_ARCS:,}" if capacity is None else f"capacity={capacity:,}; raise it"
-        return TooLargeError(f"the corpus has more arcs than {limit}")
+        return TooLargeError(f"the corpus has more {source.words.parts} than {limit}")
     if status == Status.INFEASIBLE:
         return _infeasible(source.tamed(), parts, int(demand.num_strings))
-    if status == Status.DIVERGENT and demand.bounded:
-        return DivergenceError("the machine's epsilon cycles diverge, so even strings of one length have no finite sum")
     if status == Status.UNCERTIFIED and demand.tallies:
         counter = source.anonymous().counter(demand.masks, demand.grid, demand.bounded)
         if counter.status == Status.OK and not np.isnan(weigh(counter, demand, source.cell_size).table.law).any():
@@ -34,13 +33,13 @@ def failure(status: Status, source: Source, parts: Sequence[Part], demand: Deman
                 "even after tilting, these counts are too improbable for the fast convolutions, and the one that has "
                 f"no such limit takes totals below {MAX_LOG_PRODUCT:,}; lower them"
             )
-    return status.error()
+    return source.error(status, demand.bounded)
 
 
-def _infeasible(source: Source, parts: Sequence[Part], num_strings: int) -> InfeasibleError:
+def _infeasible(source: Source, parts: Sequence[Part], num_strings: int) -> ValueError:
     """It names parts that cannot hold together, though they could without any one of them."""
     if source.anonymous().counter([], Grid(), bounded=False).status == Status.INFEASIBLE:
-        return InfeasibleError(NOTHING_ACCEPTED)
+        return source.error(Status.INFEASIBLE, bounded=False)
 
     def weighed(some: Sequence[Part]) -> tuple[Weighed, Demand]:
         demand = demand_of(some, source, num_strings, shared=True)
@@ -68,16 +67,17 @@ def _hint(source: Source, parts: Sequence[Counting], weighed: Weighed, demand: D
     if alone and high is not None and np.any(np.asarray(low) > np.asarray(high)):
         return ": at_least is above at_most"
     if alone and not np.any(np.asarray(mask)):
-        return ": the event matches no arc, so the only feasible total is 0"
+        return f": the event matches no {source.words.part}, so the only feasible total is 0"
     if not demand.alike and impossible.size:
         return f": string {impossible[0]} cannot" + (f", nor can {impossible.size - 1} more" * (impossible.size > 1))
     if alone and isinstance(parts[0], Total):
-        return _nearest_totals(source, mask, int(low if high is None else high), int(demand.num_strings))
+        with contextlib.suppress(TooLargeError):  # The cause matters more than the hint.
+            return _nearest_totals(source, mask, int(low if high is None else high), int(demand.num_strings))
     return ""
 
 
 def _nearest_totals(source: Source, mask: Any, total: int, num_strings: int) -> str:
-    reach = total + source.widest_gap(mask)
+    reach = total + source.widest_gap(mask, total)
     grid = Grid((table_room(reach + 1, source.cell_size),), (False,))
     table = source.anonymous().counter([mask], grid, bounded=False).table(grid, [np.int32(reach)])
     possible = np.asarray(table.law)[: reach + 1] > -np.inf

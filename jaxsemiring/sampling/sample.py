@@ -73,7 +73,7 @@ def sample(
     if not eager:
         drawn = _draw_traced(job, capacity=capacity, lanes=lanes)
     else:
-        driver.check_room(1, capacity or 0)
+        driver.check_room(source, 1, capacity or 0)
         with jax.enable_x64(True):
             drawn = driver.draw_eagerly(job, capacity, lanes, driver.Alone())
             if (status := Status(int(on_host(drawn.status)))) != Status.OK:
@@ -119,7 +119,7 @@ def sample_many(
         ValueError: The error of `sample` on the first machine that failed, with its number.
     """
     if source_of.dispatch(type(machines)) is source_of.dispatch(object) or not _is_batch(machines):
-        raise ValueError(f"sample_many takes a batch of machines, as from stack([...]), but got {machines!r:.60}")
+        raise ValueError(f"sample_many takes a batch of machines or grammars, as from stack, but got {machines!r:.60}")
     machines, given, lengths = batches.collected(
         (_held_still(machines), given, lengths), batches.layout_for(1, 1, mesh)
     )
@@ -129,7 +129,7 @@ def sample_many(
     eager = is_eager(keys, source, parts)
     demand = demand_of(parts, source, num_strings, max_count)
     room = _capacity(capacity, eager, source, parts, num_strings, max_count)
-    driver.check_room(size, room or 0)
+    driver.check_room(source, size, room or 0)
     jobs, lanes = Job(seed_of(keys, (size,)), source.anonymous(), demand), walk.lanes_for(num_strings)
     layout = batches.layout_for(size, chunks.bytes_each(source, demand, room), mesh)
     if eager:
@@ -148,7 +148,7 @@ def sample_many(
         except ValueError as detailed:
             error = detailed
         others = f" ({len(failed) - 1:,} more failed; check=False keeps the rest)" if failed[1:] else ""
-        raise type(error)(f"machine {index}: {error}{others}")
+        raise type(error)(f"{source.words.model} {index}: {error}{others}")
     return Corpus(drawn.symbols, drawn.lengths, source.alphabet, drawn.status, drawn.arcs, drawn.path_lengths)
 
 
@@ -175,7 +175,8 @@ def _capacity(
     """The room for a corpus's arcs, or None if an eager call is to find it."""
     if capacity is None and not eager:
         if not source.parts_are_symbols or not any(isinstance(part, Length) for part, _ in parts):
-            raise ValueError("under jit or vmap, sample needs capacity=: room for the arcs of the whole corpus")
+            room = f"room for the {source.words.parts} of the whole corpus"
+            raise ValueError(f"under jit or vmap, sample needs capacity=: {room}")
         longest = longest_string(parts)
         capacity = num_strings * (max_count or 0 if longest is None else longest)
     return None if capacity is None else checked_count(capacity, "capacity", MAX_CORPUS_ARCS)

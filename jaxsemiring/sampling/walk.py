@@ -13,7 +13,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Int, UInt32
 
 from jaxsemiring.counts import draws
-from jaxsemiring.counts.source import LOST, NOTHING, STOP, Walker
+from jaxsemiring.counts.source import LOST, NOTHING, STOP, TOO_DEEP, Walker
 from jaxsemiring.numerics import device
 from jaxsemiring.numerics.programs import program
 from jaxsemiring.numerics.staging import batch_max, running_sums
@@ -24,7 +24,8 @@ BLOCK = 32
 """The steps in a block, and the parts in a row."""
 
 _FEW_LANES = 16
-_ASTRAY = 1 << 30  # The string of a lane that is lost. It is past every end, so the lane falls idle.
+# The strings of a lane that is lost, and of one whose stack is full. They are past every end, so the lane falls idle.
+_ASTRAY, _SUNK = 1 << 30, (1 << 30) + 1
 
 
 class Plan(NamedTuple):
@@ -75,6 +76,8 @@ class Progress(NamedTuple):
     parts: Int[Array, ""]
     longest: Int[Array, ""]
     """The most draws that an unfinished string has used."""
+    too_deep: Bool[Array, ""]
+    """Whether some string needs a deeper stack."""
 
 
 def lanes_for(num_strings: int) -> int:
@@ -89,8 +92,9 @@ def rows_for(capacity: int, lanes: int) -> int:
     return capacity // BLOCK + 2 * lanes
 
 
-@program(light=True, static_argnames="lanes")
-def begin(plan: Plan, *, lanes: int) -> Lanes:
+@program(light=True, static_argnames=("lanes", "depth"))
+def begin(plan: Plan, *, lanes: int, depth: int) -> Lanes:
+    """Share the strings out among the lanes. If strings nest, each lane has a stack of this depth."""
     count = jnp.where(plan.status == Status.OK.value, plan.num_strings, 0)
     bounds = jnp.minimum(jnp.arange(lanes + 1, dtype=jnp.int32) * _run_length(plan, lanes), count)
     zeros = jnp.zeros(lanes, jnp.int32)
@@ -98,7 +102,7 @@ def begin(plan: Plan, *, lanes: int) -> Lanes:
     return Lanes(
         string=bounds[:-1],
         end=bounds[1:],
-        position=plan.walker.start(zeros),
+        position=plan.walker.idle(lanes, depth),
         draws=zeros - 1,
         bits=zeros.astype(jnp.uint32),
         written=zeros,
@@ -136,7 +140,8 @@ def advance(plan: Plan, lanes: Lanes, most: Int[Array, ""], *, rows: int) -> tup
     blank = Slab(jnp.full((rows, BLOCK), -1, jnp.int32), jnp.zeros(rows, jnp.int32), jnp.zeros(rows, jnp.int32))
     lanes, slab, _ = lax.while_loop(going, block, (lanes, blank, jnp.int32(0)))
     longest = jnp.max(lanes.draws, where=lanes.busy, initial=0)
-    return lanes, slab, Progress(is_pending(lanes), lanes.written.sum(dtype=jnp.int32), longest)
+    parts, too_deep = lanes.written.sum(dtype=jnp.int32), jnp.any(lanes.string == _SUNK)
+    return lanes, slab, Progress(is_pending(lanes), parts, longest, too_deep)
 
 
 def _step(plan: Plan, lanes: Lanes) -> Lanes:
@@ -151,11 +156,12 @@ def _step(plan: Plan, lanes: Lanes) -> Lanes:
     ended = jnp.where(stopped, lanes.string, -1)
     ends = lanes.ends.at[ended].set(lanes.written, mode="drop", wrap_negative_indices=False)
 
-    string, starts = jnp.where(mark == LOST, _ASTRAY, lanes.string + stopped), stopped | ~walking
+    string = jnp.where(mark <= LOST, _ASTRAY + (mark == TOO_DEEP), lanes.string + stopped)
+    starts = stopped | ~walking
     used = jnp.where(starts, 0, lanes.draws + decided)
     return lanes._replace(
         string=string,
-        position=elements.where(starts, plan.walker.start(plan.cells.at[string].get(mode="clip")), position),
+        position=plan.walker.restarted(position, starts, plan.cells.at[string].get(mode="clip")),
         draws=used,
         bits=draws.random_words(plan.seed, draws.WALK, string, used)[0],
         written=lanes.written + wrote,
@@ -185,7 +191,7 @@ def outcome(plan: Plan, lanes: Lanes, most: Int[Array, ""]) -> tuple[Int[Array, 
 
     After a failure no string has any, and the lanes begin past any room.
     """
-    too_long = lanes.written.sum() > most
+    too_long = (lanes.written.sum() > most) | jnp.any(lanes.string == _SUNK)
     status = first_failure(
         plan.status, (jnp.any(lanes.string == _ASTRAY), Status.OUT_OF_RANGE), (too_long, Status.OVERFLOW)
     )
