@@ -13,10 +13,14 @@ from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.automata.backoff.remove import carried_over, expanded
 from jaxsemiring.automata.choices import Choices, choices
 from jaxsemiring.automata.distribution import Distribution, distribution
+from jaxsemiring.automata.occurrences import arc_occurrences
+from jaxsemiring.automata.stack import stack_machines
 from jaxsemiring.automata.sums import SHARED_STATES, START, anonymous, event_mask, rooted_logs
 from jaxsemiring.automata.table import Recurrence, count_table, recurrence
 from jaxsemiring.counts.grid import Grid, box
+from jaxsemiring.counts.occurrences import occurrences_in
 from jaxsemiring.counts.source import Table, Words, source_of
+from jaxsemiring.counts.stack import STACKERS
 from jaxsemiring.errors import DivergenceError, InfeasibleError
 from jaxsemiring.events.events import Event, mask_of
 from jaxsemiring.linalg.graph import Graph
@@ -249,3 +253,7 @@ def _(machine: Automaton, purpose: str) -> MachineSource:
         return MachineSource(machine)
     plain, origin = expanded(machine)
     return MachineSource(plain, machine, origin)
+
+
+occurrences_in.register(Automaton, arc_occurrences)
+STACKERS[Automaton] = stack_machines

@@ -1,7 +1,6 @@
 """Many machines as one batch, for `vmap`."""
 
 from collections.abc import Iterable
-from typing import Any, overload
 
 import jax
 import numpy as np
@@ -10,42 +9,11 @@ from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.automata.constructions import algebra, host
 from jaxsemiring.automata.constructions.graphs import require_room
 from jaxsemiring.automata.constructions.host import HostMachine
-from jaxsemiring.counts.constraints import Constraint, Stacked
-from jaxsemiring.counts.stack import stack_constraints
+from jaxsemiring.counts.stack import stack  # noqa: F401
 from jaxsemiring.semirings import elements
 from jaxsemiring.semirings.elements import Element
 
 _MOST_ENTRIES = 200_000_000
-
-
-@overload
-def stack(members: Iterable[Automaton]) -> Automaton: ...
-@overload
-def stack(members: Iterable[Constraint]) -> Stacked: ...
-def stack(members: Any) -> Any:
-    """Machines over one semiring, or constraints, along a new leading axis. Costs the size of the result.
-
-    Args:
-        members: Machines, or constraints of the same kinds in the same order. Their events and counts may differ.
-
-    Returns:
-        A batch. Machines unite their alphabets. States and arcs keep their numbers, smaller machines are padded with
-        useless states and absent arcs, and `grad` flows.
-
-    Raises:
-        ValueError: The members do not fit together.
-
-    >>> from jaxsemiring import State, Symbol, Total
-    >>> stack([Automaton.from_arcs([(0, 1, symbol, 0.5)], {0: 1.0}, {1: 1.0}) for symbol in "abc"])
-    Automaton(3 x 2 states, 1 arcs, 3 symbols, Real())
-    >>> stack([Total(Symbol("a"), 5), Total(State(1), 7)])[1]
-    Total(State(1), 7)
-    """
-    if isinstance(members, Iterable):
-        members = list(members)
-        if members and isinstance(members[0], Constraint):
-            return stack_constraints(members)
-    return stack_machines(members)
 
 
 def stack_machines(machines: Iterable[Automaton]) -> Automaton:

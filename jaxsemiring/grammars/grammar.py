@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Int
 
 from jaxsemiring.events.events import Event, selection_of
 from jaxsemiring.grammars.syntax import START, Right, Syntax, syntax_of
+from jaxsemiring.grammars.trees import trees
 from jaxsemiring.numerics.programs import program
 from jaxsemiring.numerics.staging import is_concrete, known_true, on_host
 from jaxsemiring.semirings import elements
@@ -20,6 +21,7 @@ from jaxsemiring.semirings.elements import Element
 from jaxsemiring.semirings.real import Real
 from jaxsemiring.semirings.weights import as_semiring, as_weights, converted, stack_weights
 from jaxsemiring.strings.alphabet import Alphabet, listed
+from jaxsemiring.strings.corpus import Corpus
 
 
 @jax.tree_util.register_dataclass
@@ -170,6 +172,26 @@ class Grammar:
         self.check_weights()
         (weights,) = converted(self.semiring, semiring, [self.weights])
         return Grammar(weights, self.syntax, semiring)
+
+    def trees(self, corpus: Corpus) -> list[str]:
+        """The derivations by which a corpus was sampled, in brackets. Costs their size.
+
+        Args:
+            corpus: One corpus that `sample` drew from a grammar with these rules, or some of its strings.
+
+        Returns:
+            A tree for each string, in the grammar's own rules. A symbol that has a bracket, a quote or a space is
+            written as a JSON string, and an empty rule as a node without children.
+
+        Raises:
+            ValueError: The corpus was not sampled, or was sampled from other rules.
+
+        >>> from jaxsemiring import sample
+        >>> pairs = Grammar.from_rules([("S", ["S", "S"], 0.4), ("S", ["a"], 0.6)])
+        >>> pairs.trees(sample(jax.random.key(0), pairs, 1, lengths=2))
+        ['(S (S a) (S a))']
+        """
+        return trees(self, corpus)
 
     def rule_mask(self, left: str, right: Right) -> Bool[np.ndarray, " rules"]:
         """The rules with these two sides. Raises a `ValueError` if there is none."""

@@ -1,0 +1,269 @@
+"""A grammar's count table: for each cell of counts and each symbol, the sum of its derivations that have those counts.
+
+For a piece A -> L R, let C[n] be the sum over i of Z_L[i] Z_R[n - i]. Then Z_A[n] sums w C[n - f] over A's pieces,
+where f is 1 if the event names the piece's rule. Z[0] solves a polynomial system, by Newton's method. Every later Z[n]
+is linear in itself, since if one child owes all of n then the other owes nothing. So Z[n] = J* k, where J is the
+Jacobian at Z[0] and k holds the other terms. All sums are float64 logarithms.
+"""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxsemiring.counts.grid import Grid
+from jaxsemiring.counts.limits import check_table
+from jaxsemiring.errors import TooLargeError
+from jaxsemiring.grammars import splits
+from jaxsemiring.grammars.pieces import Pieces, total_weights
+from jaxsemiring.grammars.splits import Scaled
+from jaxsemiring.linalg.graph import Graph
+from jaxsemiring.linalg.solve import MAX_DENSE_STATES, prepare
+from jaxsemiring.linalg.system import System, solution
+from jaxsemiring.numerics import logspace
+from jaxsemiring.numerics.programs import program
+from jaxsemiring.numerics.staging import batch_max, is_concrete, is_eager, only_if
+from jaxsemiring.semirings import elements
+
+MAX_WORK = 2.0**42
+"""The multiplications in one table. They take several minutes."""
+
+_TRIAL_WORK = MAX_WORK / 128
+_LOG_COST = 64  # A term in logarithms takes about as long as so many multiplications in a matrix product.
+
+
+class Recurrence(NamedTuple):
+    """What all the tables of some events share."""
+
+    pieces: Pieces
+    settled: list[Float[Array, " columns"]]
+    """For each of the grid's `free_sets`, the sums of the derivations in which no other event occurs."""
+    systems: list[System]
+    """The closure of the Jacobian, for each of the grid's `_kinds`."""
+
+
+class Sums(NamedTuple):
+    symbols: Float[Array, "*cells columns"]
+    """Z."""
+    children: Float[Array, "*cells pieces"]
+    """C: the sum over the derivations of a piece's two children, without its own weight and events."""
+
+
+def recurrence(pieces: Pieces, grid: Grid, rounding: float, differentiable: bool) -> Recurrence:
+    """Costs Newton's method and a closure. Each open axis doubles the first, and triples the second."""
+    columns, kinds = pieces.shape.columns, _kinds(grid)
+    if columns <= MAX_DENSE_STATES:
+        check_table(len(kinds) * columns**2, f"{len(kinds)} closures", copies=3)
+
+    def without_others(free: int) -> Any:
+        if not grid.sizes:  # With nothing to count the weights are probabilities, so every sum is 1.
+            return np.zeros(columns)
+        is_allowed = np.arange(pieces.shape.leaves) & ~free == 0
+        return total_weights(pieces, np.where(is_allowed, 0.0, -np.inf), rounding, differentiable)
+
+    settled = dict(zip(grid.free_sets, map(without_others, grid.free_sets), strict=True))
+    graphs = [_jacobian(pieces, settled[bounded], settled[free], np.int32(free)) for bounded, free in kinds]
+    # The last graph has the most arcs. The others take its route, so that their systems can be stacked.
+    hardest = prepare(graphs[-1], columns, rounding)
+    systems = [prepare(graph, columns, rounding, hardest) for graph in graphs[:-1]]
+    return Recurrence(pieces, list(settled.values()), [*systems, hardest])
+
+
+def _kinds(grid: Grid) -> list[tuple[int, int]]:
+    """Every value that a cell's `at_least` and `free` take together."""
+    return [(bounded, free) for bounded in grid.free_sets for free in grid.free_sets if not free & ~bounded]
+
+
+@program(light=True)
+def _jacobian(pieces: Pieces, beside_left: Array, beside_right: Array, free: Array) -> Graph:
+    """An arc from each symbol to each child that can owe its whole cell, given the sums of the other child."""
+    weights = jnp.where(pieces.events & ~free == 0, pieces.weights, -jnp.inf)
+    siblings = jnp.append(beside_left[pieces.right], beside_right[pieces.left])
+    children = jnp.append(pieces.left, pieces.right)
+    return Graph(jnp.tile(pieces.shape.parent, 2), children, logspace.times(jnp.tile(weights, 2), siblings))
+
+
+def count_table(steps: Recurrence, grid: Grid, reach: Sequence[Any], differentiable: bool) -> Sums:
+    """The table, filled up to `reach` on every axis. Costs the square of its cells, times columns^2 or pieces."""
+    columns, pieces = steps.pieces.shape.columns, len(steps.pieces.left)
+    counts = " x ".join(f"{size:,}" for size in grid.sizes)
+    check_table(grid.fronts * grid.width * (columns + pieces), f"{counts} counts for every rule")
+    reach, still = list(reach), steps if is_concrete(steps) else lax.stop_gradient(steps)
+    is_dense = columns**2 <= _LOG_COST * pieces
+
+    def filled(reach: list[Any], by_matrix: bool) -> _Filling:
+        return _filled(still, grid, reach, by_matrix)
+
+    def checked(by_matrix: bool) -> _Filling:
+        if not is_eager(still, reach):
+            return filled(reach, by_matrix)
+        trial = _within_limit(grid, reach, columns**2 if by_matrix else _LOG_COST * pieces)
+        found = filled(trial, by_matrix)
+        assert grid.lead is not None
+        if trial is not reach and _is_in_range(trial[grid.lead] + 1, int(found.largest)):
+            asked = " x ".join(f"{int(count):,}" for count in reach)
+            raise TooLargeError(
+                f"one string may have counts up to {asked}, and a grammar's table costs their square, which is past "
+                "the limit; lower the counts, spread them over more strings, or combine fewer conditions"
+            )
+        return found
+
+    first = checked(is_dense)
+    # One scale for each cell loses a symbol whose sum decays much faster than the others'.
+    sums = only_if(first.is_suspect, lambda: checked(False).sums, first.sums) if is_dense else first.sums
+    return _with_derivatives(steps, grid, reach, sums) if differentiable else sums
+
+
+def _within_limit(grid: Grid, reach: list[Any], cost: int) -> list[Any]:
+    """`reach` itself if it is within the limit. Otherwise a short trial, which will do if no string goes further."""
+    ways = [(int(count) + 1) * (int(count) + 2) / 2 for count in reach]
+    work = cost * grid.modes * math.prod(ways)
+    if work <= MAX_WORK:
+        return reach
+    shrink = math.sqrt(_TRIAL_WORK / work)
+    if shrink * int(reach[grid.lead or 0]) < 1:
+        raise TooLargeError("a grammar's table for these counts is past the limit; combine fewer conditions")
+    return [np.int32(int(count) * shrink) if axis == grid.lead else count for axis, count in enumerate(reach)]
+
+
+def _is_in_range(count: Any, largest: Any) -> Any:
+    """Whether a count is still possible, if none between it and `largest` is. Two children and a rule add up to it."""
+    return count <= 2 * largest + 1
+
+
+class _Filling(NamedTuple):
+    done: Int[Array, ""]
+    """The cells so far."""
+    sums: Sums
+    scaled: Scaled | None
+    largest: Int[Array, ""]
+    """The largest count on the lead axis that some symbol has been seen to have."""
+    is_suspect: Bool[Array, ""]
+
+
+@program(static_argnames="by_matrix")
+def _filled(steps: Recurrence, grid: Grid, reach: list[Array], by_matrix: bool) -> _Filling:
+    # A batch fills the same cells for all its members, so that its loops have one bound.
+    reach = [jnp.minimum(batch_max(jnp.int32(n)), size - 1) for n, size in zip(reach, grid.sizes, strict=True)]
+    cells, pieces, stacked = grid.modes * math.prod(n + 1 for n in reach), steps.pieces, _stacked(steps)
+
+    def lead_count(cell: Array) -> Array:
+        return grid.coordinates(cell)[0][grid.lead or 0]
+
+    def going(state: _Filling) -> Array:
+        return (state.done < cells) & _is_in_range(lead_count(grid.nth(state.done, reach)), state.largest)
+
+    def fill(state: _Filling) -> _Filling:
+        cell = grid.nth(state.done, reach)
+        ways, is_suspect = splits.ways_of(grid, cell, state.largest), state.is_suspect
+        if state.scaled is None:
+            shared = splits.in_logs(pieces, grid, state.sums.symbols, ways)
+        else:
+            shared, doubt = splits.by_matrix(pieces, grid, state.scaled, ways)
+            is_suspect |= doubt
+        row = _row(stacked, grid, state.sums, cell, shared, differentiable=False)
+        is_possible = batch_max(jnp.any(row.symbols > -jnp.inf))
+        return _Filling(
+            done=state.done + 1,
+            sums=_put(state.sums, row, cell),
+            scaled=state.scaled and _put(state.scaled, Scaled.of(row.symbols), cell),
+            largest=jnp.where(is_possible, lead_count(cell), state.largest),
+            is_suspect=is_suspect,
+        )
+
+    rows = grid.fronts * grid.width
+    blank = Sums(*(jnp.full((rows, size), -jnp.inf, float) for size in (pieces.shape.columns, len(pieces.left))))
+    scaled = Scaled(jnp.zeros_like(blank.symbols), blank.symbols[:, 0]) if by_matrix else None
+    start = _Filling(jnp.int32(0), blank, scaled, jnp.int32(0), jnp.bool(False))
+    return lax.while_loop(going, fill, start)._replace(scaled=None)
+
+
+def _put(tables: Any, rows: Any, cell: Array) -> Any:
+    return jax.tree.map(lambda table, row: lax.dynamic_update_index_in_dim(table, row, cell, 0), tables, rows)
+
+
+def _stacked(steps: Recurrence) -> Recurrence:
+    """With its lists as arrays, which a traced number can index."""
+
+    def stack(trees: list[Any]) -> Any:
+        return jax.tree.map(lambda *leaves: jnp.stack(leaves), *trees)
+
+    return Recurrence(steps.pieces, stack(steps.settled), stack(steps.systems))
+
+
+def _row(stacked: Recurrence, grid: Grid, sums: Sums, cell: Array, shared: Array, differentiable: bool) -> Sums:
+    """One cell's sums, from the earlier cells and from the ways in which both children have a share of this one."""
+    pieces, shape = stacked.pieces, stacked.pieces.shape
+    bounded, free = grid.at_least(cell), grid.free(cell)
+    beside_left, beside_right = (_among(stacked.settled, grid.free_sets, bits) for bits in (bounded, free))
+    system = _among(
+        stacked.systems, [b << len(grid.sizes) | f for b, f in _kinds(grid)], bounded << len(grid.sizes) | free
+    )
+
+    after, is_possible = grid.after(cell, pieces.events)
+    children = jnp.where(after == cell, shared, sums.children[after, jnp.arange(len(after))])
+    terms = jnp.where(is_possible, logspace.times(pieces.weights, children), -jnp.inf)
+    # A leaf has the counts of its set of events, and no others.
+    after, is_possible = grid.after(cell, jnp.arange(shape.leaves, dtype=jnp.int32))
+    leaves = jnp.where(is_possible & grid.settled(after), 0, -jnp.inf)
+    known = jnp.concatenate([logspace.segment_logsumexp(terms, shape.parent, shape.first_leaf), leaves])
+
+    jacobian = _jacobian(pieces, beside_left, beside_right, free)
+    is_settled = grid.settled(cell)
+    symbols = jnp.where(is_settled, beside_right, solution(system, jacobian, known, differentiable))
+    # A settled cell has only one way, which is both the first and the last.
+    first = jnp.where(is_settled, -jnp.inf, pieces.children(beside_right, symbols))
+    last = pieces.children(symbols, beside_left)
+    return Sums(symbols, logspace.logaddexp(shared, logspace.logaddexp(first, last)))
+
+
+def _among(stacked: Any, keys: list[int], key: Array) -> Any:
+    return elements.take(stacked, jnp.argmax(jnp.array(keys) == key) if len(keys) > 1 else 0)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+def _with_derivatives(steps: Recurrence, grid: Grid, reach: list[Array], sums: Sums) -> Sums:
+    """The same table. Its tangents obey a linear recurrence, so reverse mode needs no copy of it for each cell."""
+    return sums
+
+
+@_with_derivatives.defjvp
+def _(grid: Grid, primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Sums, Sums]:
+    steps, reach, sums = primals
+    sums = _with_derivatives(steps, grid, reach, sums)
+    moving = tangents[0].pieces.weights, tangents[0].settled
+    return sums, _tangents(steps, grid, reach, sums, moving)
+
+
+@jax.jit
+def _tangents(steps: Recurrence, grid: Grid, reach: list[Array], sums: Sums, moving: tuple[Array, list[Array]]) -> Sums:
+    # Reverse mode needs loops of fixed length, so every cell pays for the ways of the largest.
+    ends, most_ways = [size - 1 for size in grid.sizes], math.prod(grid.sizes)
+    check_table(most_ways * len(steps.pieces.left), "the derivatives of the count table", copies=8)
+
+    def row_of(cell: Array, weights: Array, settled: list[Array], sums: Sums) -> Sums:
+        pieces, ways = steps.pieces._replace(weights=weights), splits.ways_of(grid, cell, max(ends))
+        shared = splits.in_one_pass(pieces, grid, sums.symbols, ways, ways.first, most_ways)
+        stacked = _stacked(Recurrence(pieces, settled, lax.stop_gradient(steps.systems)))
+        return _row(stacked, grid, sums, cell, shared, differentiable=True)
+
+    @jax.checkpoint
+    def change_of(cell: Array, earlier: Sums) -> Sums:
+        def needed() -> Sums:
+            point = steps.pieces.weights, steps.settled, sums
+            return jax.jvp(functools.partial(row_of, cell), point, (*moving, earlier))[1]
+
+        is_filled = jnp.all(jnp.stack(grid.coordinates(cell)[0]) <= jnp.stack(reach))
+        return lax.cond(is_filled, needed, lambda: jax.tree.map(lambda table: jnp.zeros(table.shape[1]), sums))
+
+    def advance(earlier: Sums, cell: Array) -> tuple[Sums, None]:
+        return _put(earlier, change_of(cell, earlier), cell), None
+
+    cells = grid.nth(jnp.arange(grid.modes * most_ways, dtype=jnp.int32), ends)
+    return lax.scan(advance, jax.tree.map(jnp.zeros_like, sums), cells)[0]

@@ -1,0 +1,111 @@
+"""Reading the derivations that a sampled corpus records: as trees, and as counts of events.
+
+A derivation is the numbers of its rules in preorder, which is the order in which a leftmost derivation applies them.
+"""
+
+import itertools
+import json
+import re
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Int
+
+from jaxsemiring.counts.occurrences import per_string
+from jaxsemiring.events.events import AnySymbol, Event, selection_of
+from jaxsemiring.grammars.syntax import START, Syntax
+from jaxsemiring.numerics.staging import is_concrete
+from jaxsemiring.strings.alphabet import translation
+from jaxsemiring.strings.corpus import Corpus
+
+if TYPE_CHECKING:  # A grammar's method `trees` is here.
+    from jaxsemiring.grammars.grammar import Grammar
+
+_NEEDS_QUOTES = re.compile(r"""[\s()\[\]{}"']""")
+_CLOSE = -1
+_FOREIGN = (
+    "the corpus was not sampled from a grammar with these rules, so the numbers that it records mean nothing here"
+)
+
+
+def trees(grammar: "Grammar", corpus: Corpus) -> list[str]:
+    """See `Grammar.trees`."""
+    if not isinstance(corpus, Corpus) or corpus.arcs is None or corpus.path_lengths is None:
+        raise ValueError("only a sampled corpus records its derivations; best_parse finds the likeliest of any string")
+    if not is_concrete(corpus):
+        raise ValueError("trees are text, so they cannot be made under jit or vmap; return the corpus instead")
+    corpus.require_single("trees")
+    _check_origin(grammar, corpus.check())
+    ends = np.cumsum(np.asarray(corpus.path_lengths)).tolist()
+    rules, names = np.asarray(corpus.arcs).tolist(), _names(grammar.syntax)
+    return [_bracketed(grammar.syntax, names, rules[start:end]) for start, end in itertools.pairwise([0, *ends])]
+
+
+def tree_text(grammar: "Grammar", rules: Iterable[int]) -> str:
+    """One derivation in brackets.
+
+    >>> from jaxsemiring import Grammar
+    >>> tree_text(Grammar.from_rules([("S", ["(", "S", ")", "S"], 0.25), ("S", [], 0.75)]), [0, 1, 1])
+    '(S "(" (S) ")" (S))'
+    """
+    return _bracketed(grammar.syntax, _names(grammar.syntax), rules)
+
+
+def _names(syntax: Syntax) -> list[str]:
+    """Every symbol as a tree spells it."""
+    names = [*syntax.nonterminals, *syntax.alphabet]
+    return [json.dumps(name, ensure_ascii=False) if _NEEDS_QUOTES.search(name) else name for name in names]
+
+
+def _bracketed(syntax: Syntax, names: list[str], rules: Iterable[int]) -> str:
+    """It keeps a stack of its own, since a tree may be deeper than Python's."""
+    words, waiting, supply = [], [START], iter(rules)
+    while waiting:
+        symbol = waiting.pop()
+        if symbol == _CLOSE:
+            words.append(")")
+        elif symbol >= len(syntax.nonterminals):
+            words.append(f" {names[symbol]}")
+        else:
+            rule = next(supply, None)
+            if rule is None or syntax.lefts[rule] != symbol:
+                raise ValueError(_FOREIGN)
+            words.append(f" ({names[symbol]}")
+            waiting += [_CLOSE, *reversed(syntax.rights[rule])]
+    if next(supply, None) is not None:
+        raise ValueError(_FOREIGN)
+    return "".join(words)[1:]
+
+
+def occurrences(grammar: "Grammar", event: Event, corpus: Corpus) -> Int[Array, " strings"]:
+    """An event of terminals is read off the strings, and one of rules off the derivations."""
+    corpus.require_single("occurrences")
+    rules, terminals = selection_of(event, grammar)
+    if rules is None:
+        xp: Any = np if is_concrete(terminals) else jnp
+        labels = translation(corpus.alphabet, grammar.alphabet)[:-1]
+        is_counted = xp.append(terminals, False)[np.maximum(labels, -1)]  # A symbol that the grammar lacks is in none.
+        return per_string(is_counted, corpus.symbols, corpus.lengths)
+    if corpus.arcs is None or corpus.path_lengths is None:
+        raise ValueError(f"{event} depends on a string's derivation, and only a sampled corpus records those")
+    if is_concrete(corpus):
+        _check_origin(grammar, corpus)
+    return per_string(grammar.counts_of(event), corpus.arcs, corpus.path_lengths)
+
+
+def _check_origin(grammar: "Grammar", corpus: Corpus) -> None:
+    """The rules must expand as many of each nonterminal as they call for, and write the symbols that there are."""
+    syntax, nonterminals = grammar.syntax, len(grammar.nonterminals)
+    rules, symbols = (items[items >= 0] for items in map(np.asarray, (corpus.arcs, corpus.symbols)))
+    labels = translation(corpus.alphabet, grammar.alphabet)[symbols]
+    if rules.max(initial=-1) >= len(syntax.lefts) or labels.min(initial=0) < 0:
+        raise ValueError(_FOREIGN)
+    size, uses = nonterminals + len(grammar.alphabet), np.bincount(rules, minlength=len(syntax.lefts))
+    called = np.bincount(syntax.children, uses[syntax.owner], size)
+    called[START] += np.count_nonzero(np.asarray(corpus.path_lengths))
+    found = np.bincount(np.concatenate([syntax.parent[rules], nonterminals + labels]), minlength=size)
+    lengths = per_string(grammar.counts_of(AnySymbol()), corpus.arcs, corpus.path_lengths)
+    if not (np.array_equal(called, found) and np.array_equal(lengths, corpus.lengths)):
+        raise ValueError(_FOREIGN)
