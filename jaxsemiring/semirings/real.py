@@ -11,7 +11,7 @@ from jaxsemiring.semirings.base import Axis, Law, Scalar
 from jaxsemiring.semirings.elements import floats
 
 
-def guarded_product(a: Float[Array, "*shape"], b: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+def times(a: Float[Array, "*shape"], b: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     """a * b, where zero times infinity is zero and an infinite product has derivative 0."""
     has_infinity = jnp.isinf(a) | jnp.isinf(b)
     with_infinity = lax.stop_gradient(jnp.where((a == 0) | (b == 0), 0, a * b))
@@ -45,7 +45,7 @@ class Real(Scalar):
         return jnp.add(*floats(a, b))
 
     def mul(self, a: ArrayLike, b: ArrayLike) -> Float[Array, "*shape"]:
-        return guarded_product(*floats(a, b))
+        return times(*floats(a, b))
 
     def star(self, a: ArrayLike) -> Float[Array, "*shape"]:
         (a,) = floats(a)

@@ -5,7 +5,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxsemiring.semirings.base import Axis, Law, Scalar
 from jaxsemiring.semirings.elements import floats
-from jaxsemiring.semirings.real import Real, guarded_product
+from jaxsemiring.semirings.real import Real, times
 
 
 class Viterbi(Scalar):
@@ -22,7 +22,7 @@ class Viterbi(Scalar):
         return jnp.maximum(*floats(a, b))
 
     def mul(self, a: ArrayLike, b: ArrayLike) -> Float[Array, "*shape"]:
-        return guarded_product(*floats(a, b))
+        return times(*floats(a, b))
 
     def star(self, a: ArrayLike) -> Float[Array, "*shape"]:
         (a,) = floats(a)
