@@ -18,14 +18,14 @@ from jaxsemiring.automata.lattice import lattice_sum
 from jaxsemiring.automata.lift import lift
 from jaxsemiring.automata.named import named, names
 from jaxsemiring.automata.normalise import push, uniform
-from jaxsemiring.automata.occurrences import occurrences
 from jaxsemiring.automata.random import random_pdfa
 from jaxsemiring.automata.regex import regex
-from jaxsemiring.automata.stack import stack
 from jaxsemiring.automata.statistics import entropy_pathsum, expected_visits, state_entropy
 from jaxsemiring.automata.sums import backward, forward
 from jaxsemiring.cache import enable_cache
 from jaxsemiring.counts.constraints import Constraint, Containing, Each, Total
+from jaxsemiring.counts.occurrences import occurrences
+from jaxsemiring.counts.stack import stack
 from jaxsemiring.errors import (
     AmbiguousError,
     DivergenceError,
@@ -55,6 +55,8 @@ from jaxsemiring.events.events import (
 )
 from jaxsemiring.events.labels import BACKOFF, Terminal
 from jaxsemiring.formats.files import load, load_corpus, save
+from jaxsemiring.grammars import source as _grammar_source  # noqa: F401  It registers grammars with the sampler.
+from jaxsemiring.grammars import verbs as _grammar_verbs  # noqa: F401  And this with pathsum and its kin.
 from jaxsemiring.grammars.grammar import Grammar
 from jaxsemiring.linalg.matrices import closure, matmul
 from jaxsemiring.sampling.evidence import count_log_probs, log_evidence
