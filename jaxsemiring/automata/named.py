@@ -141,7 +141,7 @@ def _p_family(n: int = 2, p: float = 1 / 4) -> Automaton:
     return Automaton.from_arcs(arcs, {0: 1.0}, {2 * middle: 1.0})
 
 
-_MACHINES: dict[str, Callable[..., Automaton]] = {
+MACHINES: dict[str, Callable[..., Automaton]] = {
     "parity": _binary((0, 1), (1, 0), final={1}),
     "even-pairs": _binary((1, 2), (1, 3), (4, 2), (1, 3), (4, 2), final={0, 1, 2}),
     "repeat-01": _binary((1, None), (None, 0), final={0}),
@@ -165,7 +165,7 @@ _MACHINES: dict[str, Callable[..., Automaton]] = {
 
 def names() -> list[str]:
     """The names that `named` takes."""
-    return list(_MACHINES)
+    return list(MACHINES)
 
 
 def named(name: str, **parameters: Any) -> Automaton:
@@ -185,10 +185,10 @@ def named(name: str, **parameters: Any) -> Automaton:
     >>> named("parity"), named("p-family", n=12).num_states
     (Automaton(2 states, 4 arcs, 2 symbols, Real()), 55)
     """
-    if name not in _MACHINES:
+    if name not in MACHINES:
         raise ValueError(f"there is no built-in machine {name!r}; there are: {', '.join(names())}")
-    known = inspect.signature(_MACHINES[name]).parameters
+    known = inspect.signature(MACHINES[name]).parameters
     for parameter in parameters:
         if parameter not in known:
             raise ValueError(f"{name} has no parameter {parameter!r}; it takes {', '.join(known) or 'none'}")
-    return _MACHINES[name](**parameters)
+    return MACHINES[name](**parameters)

@@ -1,7 +1,5 @@
 """Random probabilistic deterministic automata."""
 
-import itertools
-import string
 from typing import NamedTuple
 
 import jax
@@ -15,7 +13,7 @@ from jaxsemiring.linalg.graph import Graph, reaching
 from jaxsemiring.numerics.programs import program
 from jaxsemiring.numerics.staging import known_true
 from jaxsemiring.semirings.real import Real
-from jaxsemiring.strings.alphabet import Alphabet
+from jaxsemiring.strings.alphabet import letters
 
 _MOST_DRAWS, _MOST_ARCS_DRAWN = 10_000, 1_000_000_000
 
@@ -73,14 +71,7 @@ def _random_pdfa(
     gammas = jnp.where(allowed, -jnp.log(uniforms.astype(float)), 0)
     shares = jnp.where(allowed, gammas / gammas.sum(1, keepdims=True), 0)
     weights, initial, final = Real().spoil(stuck, (shares[:, :-1].ravel(), is_start.astype(float), shares[:, -1]))
-    alphabet = _letters(num_symbols)
+    alphabet = letters(num_symbols)
     return Automaton(
         source, target, label, present, weights, initial, final, alphabet, num_states, False, Real()
     ), stuck
-
-
-def _letters(count: int) -> Alphabet:
-    words = (
-        "".join(word) for size in itertools.count(1) for word in itertools.product(string.ascii_lowercase, repeat=size)
-    )
-    return Alphabet(itertools.islice(words, count))

@@ -1,4 +1,4 @@
-"""What the formats of machines share: arcs on their way in from a file, and on their way out."""
+"""What the formats of models share: arcs and weights on their way in from a file, and on their way out."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -13,6 +13,8 @@ from jaxsemiring.automata.constructions.graphs import Floats, Ids, only
 from jaxsemiring.automata.constructions.host import HostMachine
 from jaxsemiring.events.labels import BACKOFF
 from jaxsemiring.semirings import elements
+from jaxsemiring.semirings.base import Semiring
+from jaxsemiring.semirings.elements import Element
 from jaxsemiring.semirings.log import Log
 from jaxsemiring.strings.alphabet import EPSILON, Alphabet
 from jaxsemiring.transducers.transducer import SIDES, Machine, Transducer, project
@@ -20,6 +22,7 @@ from jaxsemiring.transducers.transducer import SIDES, Machine, Transducer, proje
 ByState = tuple[Any, Any]  # States, and the log-weight of each.
 
 _BLOCK = 1 << 16
+_LARGEST_SINGLE_LOG = 80
 
 
 def log_machine(
@@ -70,6 +73,24 @@ def in_logs(machine: HostMachine) -> HostMachine:
     with np.errstate(divide="ignore"):
         logs = [np.log(part, dtype=float) if s.linear else algebra.to_log(s, part) for part in machine.params]
     return machine.replace(semiring=Log(), **Params(*logs)._asdict())
+
+
+def probabilities(s: Semiring, weights: Element, notation: str) -> Floats:
+    """Weights as plain numbers, for a notation that has no others. Refuses one that would become zero or infinite."""
+    if s.linear:
+        numbers = np.asarray(weights)
+        is_zero = numbers == 0
+    else:
+        logs = algebra.to_log(s, weights)
+        with np.errstate(over="ignore"):
+            numbers = np.exp(logs, dtype=float)
+            # Single precision prints fewer digits, and serves if the logarithms had no more and none is far from 0.
+            if logs.itemsize <= 4 and np.all((np.abs(logs) < _LARGEST_SINGLE_LOG) | (logs == -np.inf)):
+                numbers = numbers.astype(np.float32)
+        is_zero = logs == -np.inf
+    if np.any(np.isinf(numbers) | ((numbers == 0) & ~is_zero)):
+        raise ValueError(f"{notation} cannot hold a weight that is infinite or past the range of floats; use .json")
+    return numbers.astype(np.promote_types(numbers.dtype, np.float32))
 
 
 def with_one_start(m: HostMachine) -> tuple[HostMachine, int]:

@@ -15,8 +15,10 @@ from jaxsemiring.formats import (
     arpa,
     att,
     drawing,
+    grammar_json,
     jsonl,
     machine_json,
+    nltk,
     npz,
     pautomac,
     pautomac_strings,
@@ -26,6 +28,7 @@ from jaxsemiring.formats.att_lines import Side, Weights
 from jaxsemiring.formats.lines import PathLike, Readable, Source, without_gz
 from jaxsemiring.formats.record import Format, Match
 from jaxsemiring.formats.symbols import Labels
+from jaxsemiring.grammars.grammar import Grammar
 from jaxsemiring.numerics.staging import is_concrete
 from jaxsemiring.strings.alphabet import Alphabet
 from jaxsemiring.strings.corpus import Corpus
@@ -34,12 +37,17 @@ from jaxsemiring.transducers.transducer import Machine, Transducer
 # The first of each kind is for a name without a suffix. Of two that fit a name or a content, the earlier is taken.
 FORMATS = (
     *(machine_json.FORMAT, arpa.FORMAT, pautomac.FORMAT, att.FORMAT, *drawing.FORMATS),
+    *(grammar_json.FORMAT, nltk.FORMAT),
     *(text.FORMAT, npz.FORMAT, jsonl.FORMAT, pautomac_strings.FORMAT, abbadingo.FORMAT),
 )
 
+Savable = Machine | Grammar | Corpus
+
+_NOUNS = {Automaton: "machine", Transducer: "transducer", Grammar: "grammar", Corpus: "corpus"}
+
 
 def formats_of(kind: type) -> dict[str, Format]:
-    """The formats of machines or of corpora, by name."""
+    """The formats of automata, transducers, grammars or corpora, by name."""
     return {format.name: format for format in FORMATS if issubclass(kind, format.holds)}
 
 
@@ -55,7 +63,10 @@ def load(
     backoff: str | None = None,
     output_symbols: PathLike | None = None,
 ) -> Any:
-    """Read a machine from JSON, AT&T text, ARPA or a PAutomaC model, as the content shows. Takes linear time.
+    """Read a machine or a grammar from a file, in the format that its content shows.
+
+    A machine may be JSON, AT&T text, an ARPA n-gram model or a PAutomaC model. A grammar may be JSON or in NLTK's
+    notation. The time is linear in the size of the file, but for a sort of an ARPA model's n-grams.
 
     Args:
         path: A path, or a file that is open for reading bytes. It may be gzipped. The keywords are for AT&T text,
@@ -72,11 +83,18 @@ def load(
 
     Returns:
         An `Automaton`, or a `Transducer` if `side` is "both" or the file is JSON that holds one. It has the file's
-        state numbers and order of arcs, and is over `Log` unless the file is JSON.
+        state numbers and order of arcs, and is over `Log` unless the file is JSON. Or a `Grammar`, which has the
+        file's order of rules, and is over `Real` unless the file is JSON.
 
     Raises:
         FormatError: The file is malformed, or needs a keyword that the message names.
         TooLargeError: The file or the machine is past a limit.
+
+    >>> import io
+    >>> load(io.BytesIO(b"0 1 a a 0.5\\n1"))
+    Automaton(2 states, 1 arcs, 1 symbols, Log())
+    >>> load(io.BytesIO(b"S -> 'a' S [0.25] | [0.75]")).rules
+    [('S', ['a', 'S'], 0.25), ('S', [], 0.75)]
     """
     _require_among("weights", weights, typing.get_args(Weights))
     _require_among("side", side, (None, *typing.get_args(Side)))
@@ -88,18 +106,20 @@ def load(
     given = {keyword: value for keyword, value in options.items() if value is not None}
 
     source = Source.read(path)
-    format = _machine_format(source)
+    format = _model_format(source)
     if given.keys() - format.keywords:
         raise FormatError(f"{source.name} is not AT&T text, so the options for reading that do not apply; drop them")
     return _read(format, source, **given)
 
 
-def _machine_format(source: Source) -> Format:
-    # Any text may come before an ARPA model, so another format may seem to begin there.
-    formats = dict.fromkeys([arpa.FORMAT, *formats_of(Automaton).values()])
+def _model_format(source: Source) -> Format:
+    # Any text may come before an ARPA model, so another format may seem to begin there. A grammar's formats are the
+    # next most particular: its JSON would pass for a machine's, and a numbered nonterminal for a state.
+    formats = dict.fromkeys([arpa.FORMAT, *formats_of(Grammar).values(), *formats_of(Automaton).values()])
     recognised = (format for format in formats if format.recognise(source))
     # A file that none recognises is malformed, and the reader that its name suggests can best say how.
-    format = next(recognised, None) or _named_format(source.plain_name, Automaton) or att.FORMAT
+    suggested = _named_format(source.plain_name, Automaton) or _named_format(source.plain_name, Grammar)
+    format = next(recognised, None) or suggested or att.FORMAT
     if format is att.FORMAT and names_a_corpus(source.name):  # Strings of digits can pass for AT&T text.
         raise FormatError(f"{source.name} is named as a corpus is; if it is a machine, end its name in .att")
     return format
@@ -119,6 +139,10 @@ def load_corpus(path: Readable, alphabet: Iterable[str] | None = None, *, format
     Raises:
         FormatError: The file is malformed, has a symbol outside `alphabet`, or needs `format`.
         TooLargeError: The file is past a limit.
+
+    >>> import io
+    >>> load_corpus(io.BytesIO(b"a b\\n\\nb\\n")).strings()
+    [['a', 'b'], [], ['b']]
     """
     _require_among("format", format, (None, *formats_of(Corpus)))
     source = Source.read(path)
@@ -158,21 +182,31 @@ def _read(format: Format, source: Source, *arguments: Any, **keywords: Any) -> A
     return format.read(source, *arguments, **keywords)
 
 
-def save(path: PathLike, value: Machine | Corpus, *, format: str | None = None) -> None:
-    """Write a machine or a corpus in the format that the name's ending shows. A failure leaves the file as it was.
+def save(path: PathLike, value: Savable, *, format: str | None = None) -> None:
+    """Write a machine, a grammar or a corpus, in the format that the name's ending shows.
+
+    A failure leaves the file as it was. The time is linear in the size of the file.
 
     Args:
         path: For a machine `.json`, AT&T text (`.att`, `.txt`) with its table in NAME.syms, `.arpa`, `.arpa.gz`,
-            `*pautomac_model.txt`, or a drawing (`.dot`, `.svg`, `.png`, `.pdf`). For a corpus `.txt`, `.tok`,
-            `.jsonl`, `.npz`, `.train`, `.test` or `.abbadingo`. A name without a suffix gets JSON or text.
-        value: One automaton, transducer or corpus. Only `.npz` holds a batch of corpora.
+            `*pautomac_model.txt`, or a drawing (`.dot`, `.svg`, `.png`, `.pdf`). For a grammar `.json`, or
+            NLTK's notation (`.pcfg`, `.cfg`). For a corpus `.txt`, `.tok`, `.jsonl`, `.npz`, `.train`, `.test` or
+            `.abbadingo`. A name without a suffix gets JSON, or text for a corpus.
+        value: One automaton, transducer, grammar or corpus. Only `.npz` holds a batch of corpora.
         format: The format's name, such as "att" or "jsonl", in place of what the ending shows.
 
     Raises:
         ValueError: The name shows no format, the format cannot hold the value, or the value is traced.
+
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     save(f"{folder}/corpus.jsonl", Corpus.from_strings([["a", "b"]]))
+    ...     load_corpus(f"{folder}/corpus.jsonl").strings()
+    [['a', 'b']]
     """
-    if not isinstance(path, str | os.PathLike) or not isinstance(value, Machine | Corpus):
-        raise ValueError(f"save takes a path and then a machine or a corpus, not {path!r:.60} and {value!r:.60}")
+    if not isinstance(path, str | os.PathLike) or not isinstance(value, Savable):
+        given = f"{path!r:.60} and {value!r:.60}"
+        raise ValueError(f"save takes a path and then a machine, a grammar or a corpus, not {given}")
     if not is_concrete(value):
         raise ValueError("save cannot run under jit, vmap or grad; call it on the result")
     format = format or format_for(path, type(value))
@@ -183,15 +217,14 @@ def save(path: PathLike, value: Machine | Corpus, *, format: str | None = None) 
         write_atomically(path, as_text(value, format))
 
 
-def as_text(value: Machine | Corpus, format: str) -> Iterator[str]:
-    """The pieces of the file that holds a machine or a corpus."""
+def as_text(value: Savable, format: str) -> Iterator[str]:
+    """The pieces of the file that holds a value."""
     formats = formats_of(type(value))
     writers = {name: each.write for name, each in formats.items() if each.write is not None}
     if format not in writers:
         binary = ", ".join(name for name in formats if name not in writers)
-        raise ValueError(
-            f"a {_noun(type(value))} is written as {', '.join(writers)} or, to a file, {binary}; not {format}"
-        )
+        choices = ", ".join(writers) + f" or, to a file, {binary}" * bool(binary)
+        raise ValueError(f"a {_noun(type(value))} is written as {choices}; not {format}")
     if isinstance(value, Corpus):
         value.require_single("every format but .npz")
         value.check()
@@ -199,7 +232,7 @@ def as_text(value: Machine | Corpus, format: str) -> Iterator[str]:
 
 
 def format_for(path: PathLike, kind: type) -> str:
-    """The format in which a machine or a corpus is saved under this name. With no suffix, it is JSON or text."""
+    """The format in which a value of this kind is saved under this name. With no suffix, it is JSON or text."""
     formats = formats_of(kind)
     if format := _named_format(path, kind):
         return format.name
@@ -221,7 +254,7 @@ def _named_format(path: PathLike, kind: type) -> Format | None:
 
 
 def _noun(kind: type) -> str:
-    return "corpus" if issubclass(kind, Corpus) else "transducer" if issubclass(kind, Transducer) else "machine"
+    return next(noun for known, noun in _NOUNS.items() if issubclass(kind, known))
 
 
 def _require_among(keyword: str, value: Any, choices: tuple[str | None, ...]) -> None:

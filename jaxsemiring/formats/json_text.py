@@ -19,16 +19,17 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-def _number(text: str) -> float:
+def weight_of(text: str) -> float:
+    """A number in digits. One that is too small or too large for a float gets a warning."""
     value = float(text)
     mantissa = text.lower().partition("e")[0]
-    if math.isinf(value) or (value == 0 and mantissa.strip("-0.")):
+    if math.isinf(value) or (value == 0 and mantissa.strip("+-0.")):
         warn_of_loss(text[:40], "float64")
     return value
 
 
 _DECODER = json.JSONDecoder(object_pairs_hook=_object)
-_WEIGHT_DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_float=_number)
+_WEIGHT_DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_float=weight_of)
 
 
 def parse(text: str, name: str, first_line: int = 1, *, has_weights: bool = False) -> Any:

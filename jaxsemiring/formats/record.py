@@ -30,7 +30,7 @@ class Format(NamedTuple):
     name: str
     """What `format=` calls it."""
     holds: type | UnionType
-    """`Automaton`, that or `Transducer`, or `Corpus`."""
+    """`Automaton`, `Automaton | Transducer`, `Grammar` or `Corpus`."""
     suffixes: tuple[str, ...]
     recognise: Callable[[Source], Match] = lambda source: Match.NO
     read: Callable[..., Any] | None = None

@@ -2,6 +2,8 @@
 
 import collections
 import functools
+import itertools
+import string
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -39,6 +41,13 @@ class Alphabet(tuple[str, ...]):
         if symbol not in self.ids:
             raise ValueError(f"unknown symbol {symbol!r}: the alphabet has {listed(self)}")
         return self.ids[symbol]
+
+
+def letters(count: int) -> Alphabet:
+    """The first so many of "a", "b", ..., "z", "aa", "ab", ..."""
+    sizes = itertools.count(1)
+    words = ("".join(word) for size in sizes for word in itertools.product(string.ascii_lowercase, repeat=size))
+    return Alphabet(itertools.islice(words, count))
 
 
 def listed(symbols: Sequence[str]) -> str:

@@ -5,7 +5,7 @@ import pytest
 
 import jaxsemiring as js
 from jaxsemiring.automata import automaton, literals
-from jaxsemiring.formats import lines, machine_json, npz
+from jaxsemiring.formats import json_models, lines, npz
 from tests.formats.test_pautomac import MODEL
 from tests.machines import loop
 
@@ -54,7 +54,7 @@ def test_a_corpus_past_a_limit(tmp_path, monkeypatch, module, limit, name):
 
 def test_json_that_could_not_be_read_is_not_written(tmp_path, monkeypatch):
     js.save(tmp_path / "m.json", loop())
-    monkeypatch.setattr(machine_json, "MAX_JSON_BYTES", 100)
+    monkeypatch.setattr(json_models, "MAX_JSON_BYTES", 100)
     for call in (js.load, lambda path: js.save(path, loop())):
         with pytest.raises(js.TooLargeError, match="use AT&T text"):
             call(tmp_path / "m.json")

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import jaxsemiring as js
 
@@ -32,6 +33,13 @@ def test_version_2_of_a_transducer():
     assert (t.source.tolist(), t.target.tolist()) == ([0, 1, 1], [1, 1, 0])
     assert (t.input_label.tolist(), t.output_label.tolist()) == ([2, -1, 0], [1, 0, -1])
     assert [part.tolist() for part in t.params] == [[0.5, 0.25, 0], [1, 0, 0], [0, 0.75, 0]]
+
+
+@pytest.mark.parametrize("name", ["grammar-2.json", "grammar.pcfg"])
+def test_a_grammar(name):
+    g = js.load(SAVED / name)
+    assert (g.semiring, g.start, g.alphabet) == (js.Real(), "S", ("S", "a b", "it's", "é"))
+    assert g.rules == [("T", ["it's", js.Terminal("S")], 2**-20), ("S", ["é", "T", "a b", "S"], 0.25), ("S", [], 3)]
 
 
 def test_a_machine_that_uses_nothing_newer_is_still_saved_as_version_1(tmp_path):

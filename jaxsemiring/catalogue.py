@@ -1,0 +1,67 @@
+"""The built-in machines and grammars, by name."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, Literal
+
+from jaxsemiring.automata.named import MACHINES
+from jaxsemiring.grammars.named import GRAMMARS
+
+_KINDS: dict[str, Mapping[str, Callable[..., Any]]] = {"machine": MACHINES, "grammar": GRAMMARS}
+
+
+def names(kind: Literal["machine", "grammar"] = "machine") -> list[str]:
+    """The names that `named` takes.
+
+    Args:
+        kind: "machine" for those of automata, or "grammar" for those of grammars.
+
+    Returns:
+        The names of that kind.
+
+    Raises:
+        ValueError: There is no such kind.
+
+    >>> names()[:2], names("grammar")
+    (['parity', 'even-pairs'], ['dyck', 'palindromes', 'anbn', 'arithmetic', 'english'])
+    """
+    if kind not in _KINDS:
+        raise ValueError(f"kind must be 'machine' or 'grammar', not {kind!r:.40}")
+    return list(_KINDS[kind])
+
+
+def named(name: str, **parameters: Any) -> Any:
+    """A built-in machine or grammar.
+
+    A regular language is a deterministic machine with `uniform` weights. The bidirectional models and the grammars are
+    unambiguous.
+
+    Args:
+        name: One of `names()` or of `names("grammar")`.
+        **parameters: `dyck-2-3` and `dyck` take `spelling="flare"`, for FLaRe's symbols `(0 )0 (1 )1` in place of
+            `( ) [ ]`. The bidirectional models `p`, `p-bar`, `p-tilde` and `p-family` take p, w or n. `dyck` and
+            `palindromes` take k, the number of kinds of bracket or of letters. They and `anbn` take p, the probability
+            of nesting once more.
+
+    Returns:
+        An `Automaton` or a `Grammar` over `Real`, whose pathsum is 1.
+
+    Raises:
+        ValueError: There is no such name or parameter, or a parameter is out of its range.
+
+    >>> named("parity"), named("p-family", n=12).num_states
+    (Automaton(2 states, 4 arcs, 2 symbols, Real()), 55)
+    >>> named("anbn", p=0.75).rules
+    [('S', ['a', 'S', 'b'], 0.75), ('S', [], 0.25)]
+    """
+    build = MACHINES.get(name) or GRAMMARS.get(name)
+    if build is None:
+        raise ValueError(
+            f"there is no built-in machine {name!r}; there are: {', '.join(MACHINES)}; "
+            f"and the grammars {', '.join(GRAMMARS)}"
+        )
+    known = inspect.signature(build).parameters
+    for parameter in parameters:
+        if parameter not in known:
+            raise ValueError(f"{name} has no parameter {parameter!r}; it takes {', '.join(known) or 'none'}")
+    return build(**parameters)

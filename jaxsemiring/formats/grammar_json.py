@@ -1,0 +1,77 @@
+"""Our own format for grammars: the arguments of `from_rules` as JSON, over any built-in semiring."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+
+from jaxsemiring.events.labels import Terminal
+from jaxsemiring.formats import json_models
+from jaxsemiring.formats.json_models import dumps, require
+from jaxsemiring.formats.lines import Source
+from jaxsemiring.formats.record import Format, Match
+from jaxsemiring.grammars.grammar import Grammar
+
+_FIRST_VERSION = 2  # Grammars share their versions with machines, so that a release without them says to upgrade.
+_KEYS = ("version", "semiring", "start", "nonterminals", "alphabet", "rules")
+_RULE_FORM = '["left", ["symbol" or {"terminal": "symbol"}, ...], weight]'
+
+
+def _recognise(source: Source) -> Match:
+    return Match.of(json_models.is_json(source) and json_models.has_key(source, "rules"))
+
+
+def _read(source: Source) -> Grammar:
+    return json_models.read(source, _grammar)
+
+
+def _grammar(document: Any) -> Grammar:
+    require(isinstance(document, dict), 'a grammar is an object with "rules"', document)
+    json_models.require_version(document, _FIRST_VERSION, "a grammar")
+    json_models.require_keys(document, _KEYS, "a grammar")
+    require(type(document.get("rules")) is list, '"rules" must be there, and be a list', document.get("rules"))
+    start = document.get("start")
+    require(start is None or type(start) is str, '"start" is a name in quotes', start)
+
+    s = json_models.semiring_of(document)
+    weight = json_models.weight_reader(s.template())
+    rules = []
+    for index, rule in enumerate(document["rules"]):
+        match rule:
+            case [str(left), list(right), given] if None not in (symbols := list(map(_symbol, right))):
+                rules.append((left, symbols, weight(given)))
+            case _:
+                require(False, f"rule {index} should be {_RULE_FORM}", rule)
+    alphabet, nonterminals = (json_models.names_of(document, key) for key in ("alphabet", "nonterminals"))
+    return Grammar.from_rules(rules, start, semiring=s, alphabet=alphabet, nonterminals=nonterminals or ())
+
+
+def _symbol(value: Any) -> Any:
+    """None if it is none."""
+    match value:
+        case str():
+            return value
+        case {"terminal": str(name)} if len(value) == 1:
+            return Terminal(name)
+    return None
+
+
+def _write(grammar: Grammar) -> Iterator[str]:
+    return json_models.within_limit(_pieces(grammar), "the grammar")
+
+
+def _pieces(grammar: Grammar) -> Iterator[str]:
+    """A rule per line."""
+    grammar.require_single()
+    grammar.check_weights()
+    names = {"start": grammar.start, "nonterminals": grammar.nonterminals, "alphabet": grammar.alphabet}
+    yield json_models.opening(_FIRST_VERSION, grammar.semiring, names)
+    yield '  "rules": ['
+    rules = zip(grammar.syntax.spelt(), json_models.literals(jax.device_get(grammar.weights)), strict=True)
+    for index, ((left, right), weight) in enumerate(rules):
+        symbols = [{"terminal": symbol.name} if isinstance(symbol, Terminal) else symbol for symbol in right]
+        yield "," * bool(index) + f"\n    [{dumps(left)}, {dumps(symbols)}, {weight}]"
+    yield "\n  ]\n}\n"
+
+
+FORMAT = Format("json", Grammar, (".json",), _recognise, _read, _write)
