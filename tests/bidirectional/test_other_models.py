@@ -54,6 +54,10 @@ def test_flows_honour_backoff():
     np.testing.assert_allclose(np.exp(swap_odd_letters.log_prob(words("ab", "aa"))), weights("aa", "ab"), rtol=1e-5)
 
 
+def test_prefixes_honour_backoff():
+    np.testing.assert_allclose(np.exp(bi.prefix_factorisation(BIGRAM)(["a"])), [0.1, 0.36, 0.54], rtol=1e-5)
+
+
 CONSTRUCTIONS = [bi.stochastic_form, bi.tightness, bi.lookahead, bi.bimachine, bi.decompose]
 AS_AN_ENCODER = [
     lambda given: bi.decompose(js.named("p"), given),
