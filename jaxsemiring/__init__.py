@@ -16,13 +16,13 @@ from jaxsemiring.automata.constructions.trim import trim
 from jaxsemiring.automata.hmm import hmm
 from jaxsemiring.automata.lattice import lattice_sum
 from jaxsemiring.automata.lift import lift
-from jaxsemiring.automata.named import named, names
 from jaxsemiring.automata.normalise import push, uniform
 from jaxsemiring.automata.random import random_pdfa
 from jaxsemiring.automata.regex import regex
 from jaxsemiring.automata.statistics import entropy_pathsum, expected_visits, state_entropy
 from jaxsemiring.automata.sums import backward, forward
 from jaxsemiring.cache import enable_cache
+from jaxsemiring.catalogue import named, names
 from jaxsemiring.counts.constraints import Constraint, Containing, Each, Total
 from jaxsemiring.counts.occurrences import occurrences
 from jaxsemiring.counts.stack import stack
@@ -58,6 +58,7 @@ from jaxsemiring.formats.files import load, load_corpus, save
 from jaxsemiring.grammars import source as _grammar_source  # noqa: F401  It registers grammars with the sampler.
 from jaxsemiring.grammars import verbs as _grammar_verbs  # noqa: F401  And this with pathsum and its kin.
 from jaxsemiring.grammars.grammar import Grammar
+from jaxsemiring.grammars.random import random_pcfg
 from jaxsemiring.linalg.matrices import closure, matmul
 from jaxsemiring.sampling.evidence import count_log_probs, log_evidence
 from jaxsemiring.sampling.sample import sample, sample_many
@@ -161,6 +162,7 @@ __all__ = [
     "pathsum",
     "project",
     "push",
+    "random_pcfg",
     "random_pdfa",
     "regex",
     "remove_backoff",
