@@ -6,7 +6,7 @@ from jaxtyping import Array, Int
 from jaxsemiring.automata.arguments import checked_machine
 from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.automata.sums import event_mask
-from jaxsemiring.counts.occurrences import occurrences, per_string  # noqa: F401
+from jaxsemiring.counts.occurrences import per_string
 from jaxsemiring.events.events import Event, Symbol
 from jaxsemiring.numerics.staging import is_concrete
 from jaxsemiring.strings.alphabet import translation

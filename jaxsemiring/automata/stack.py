@@ -9,7 +9,6 @@ from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.automata.constructions import algebra, host
 from jaxsemiring.automata.constructions.graphs import require_room
 from jaxsemiring.automata.constructions.host import HostMachine
-from jaxsemiring.counts.stack import stack  # noqa: F401
 from jaxsemiring.semirings import elements
 from jaxsemiring.semirings.elements import Element
 

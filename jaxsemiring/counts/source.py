@@ -89,11 +89,11 @@ class Walker(Protocol):
 
 def compacted(items: Int[Array, " capacity"], lengths: Int[Array, " slots"]) -> tuple[Array, Array]:
     """Sequences that lie end to end, without their entries of -1, and their new lengths."""
-    kept = items >= 0
-    before = jnp.pad(running_sums(kept.astype(jnp.int32)), (1, 0))
-    places = jnp.where(kept, before[:-1], len(items))
+    before = jnp.pad(running_sums((items >= 0).astype(jnp.int32)), (1, 0))
     bounds = jnp.pad(running_sums(lengths), (1, 0))
-    return jnp.full_like(items, -1).at[places].set(items, mode="drop"), jnp.diff(before[bounds])
+    # An entry of -1 goes to the place of the next one that is kept, and loses to it. That needs no branch.
+    kept = jnp.full_like(items, -1).at[before[:-1]].max(items, mode="promise_in_bounds", wrap_negative_indices=False)
+    return kept, jnp.diff(before[bounds])
 
 
 class Counter(Protocol):

@@ -102,7 +102,8 @@ class Expansions:
 
     def restarted(self, at: _Position, starts: Bool[Array, " lanes"], cells: Int[Array, " lanes"]) -> _Position:
         dividing = at.dividing and at.dividing._replace(choice=jnp.where(starts, -1, at.dividing.choice))
-        symbol, cell = jnp.where(starts, START, at.symbol), jnp.where(starts, cells, at.cell)
+        symbol = jnp.where(starts, START, at.symbol)
+        cell = at.cell if self.sums is None else jnp.where(starts, cells, at.cell)
         return _Position(symbol, cell, dividing, jnp.where(starts, 0, at.height), at.stacks)
 
     def step(self, at: _Position, bits: UInt32[Array, " lanes"]) -> Step:

@@ -35,7 +35,7 @@ _SLAB_BLOCKS = 16
 # Past so many draws in a string, or parts in the corpus, an eager call makes sure that the walk will end.
 _PATIENT_DRAWS, _PATIENT_PARTS = 1 << 18, 1 << 25
 _DISCOUNT = 2.0**-33  # Even the longest path allowed loses only a thousandth by it.
-_FIRST_DEPTH = 1 << 11  # Of each lane's stack in an eager call. A balanced tree needs the logarithm of its size.
+_FIRST_DEPTH = 1 << 10  # Of each lane's stack in an eager call. A balanced tree needs the logarithm of its size.
 _CRITICAL = "the grammar is critical, or nearly so: its derivations have an infinite mean length, or one of millions"
 
 
@@ -167,7 +167,6 @@ class _Walked(NamedTuple):
     """The parts that each corpus may have, or -1 if it was refused."""
     largest: int
     """The parts of the largest corpus that is kept."""
-    too_deep: bool
 
 
 def draw_eagerly(job: Job, capacity: int | None, lanes: int, runner: Alone | Together) -> Drawn:
@@ -180,7 +179,7 @@ def draw_eagerly(job: Job, capacity: int | None, lanes: int, runner: Alone | Tog
 
     # No draw depends on the lanes or their stacks, so a second walk with deeper ones writes the same strings.
     depth = _FIRST_DEPTH
-    while (walked := _walk(job, plan, outlook, capacity, runner, lanes, depth)).too_deep and depth < MAX_PATH_ARCS:
+    while (walked := _walk(job, plan, outlook, capacity, runner, lanes, depth)) is None:
         lanes, depth = max(lanes // 4, 1), 16 * depth
         memory.require(8 * len(status) * lanes * depth, "derivations this deep", "limit them with max_length=")
 
@@ -193,8 +192,8 @@ def draw_eagerly(job: Job, capacity: int | None, lanes: int, runner: Alone | Tog
 
 def _walk(
     job: Job, plan: Plan, outlook: Outlook, capacity: int | None, runner: Alone | Together, lanes: int, depth: int
-) -> _Walked:
-    """Fill slabs until every string has stopped or been given up, or until one needs a deeper stack."""
+) -> _Walked | None:
+    """Fill slabs until every string has stopped or been given up. It is None if one needs a deeper stack."""
     status, is_critical = runner.read((plan.status, outlook.is_critical))
     most = np.full(len(status), MAX_CORPUS_ARCS if capacity is None else capacity, np.int32)
     unchecked, slabs = status == Status.OK.value, []
@@ -208,9 +207,10 @@ def _walk(
         largest = int(progress.parts.max(where=will_be_kept, initial=0))
         if capacity is None:
             check_room(job.source, runner.corpora, largest)
-        too_deep = bool(progress.too_deep.any())
-        if not progress.busy.any() or (too_deep and depth < MAX_PATH_ARCS):
-            return _Walked(state, slabs, most, largest, too_deep)
+        if progress.too_deep.any() and depth < MAX_PATH_ARCS:
+            return None
+        if not progress.busy.any():
+            return _Walked(state, slabs, most, largest)
 
         is_long = (progress.longest > _PATIENT_DRAWS) | (progress.parts > _PATIENT_PARTS)
         for index in np.flatnonzero(unchecked & progress.busy & is_long).tolist():

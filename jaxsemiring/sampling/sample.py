@@ -69,7 +69,7 @@ def sample(
     eager = is_eager(seed, source, parts)
     demand = demand_of(parts, source, num_strings, max_count, shared=eager)
     capacity = _capacity(capacity, eager, source, parts, num_strings, max_count)
-    job, lanes = Job(seed, source.anonymous(), demand), walk.lanes_for(num_strings)
+    job, lanes = Job(seed, source.anonymous(), demand), walk.lanes_for(num_strings, source.nests)
     if not eager:
         drawn = _draw_traced(job, capacity=capacity, lanes=lanes)
     else:
@@ -130,7 +130,7 @@ def sample_many(
     demand = demand_of(parts, source, num_strings, max_count)
     room = _capacity(capacity, eager, source, parts, num_strings, max_count)
     driver.check_room(source, size, room or 0)
-    jobs, lanes = Job(seed_of(keys, (size,)), source.anonymous(), demand), walk.lanes_for(num_strings)
+    jobs, lanes = Job(seed_of(keys, (size,)), source.anonymous(), demand), walk.lanes_for(num_strings, source.nests)
     layout = batches.layout_for(size, chunks.bytes_each(source, demand, room), mesh)
     if eager:
         drawn = chunks.draw_in_chunks(jobs, room, lanes, layout, num_strings)

@@ -80,11 +80,14 @@ class Progress(NamedTuple):
     """Whether some string needs a deeper stack."""
 
 
-def lanes_for(num_strings: int) -> int:
-    """Enough lanes to outweigh a step's fixed cost, yet few enough that each has several strings and stays busy."""
+def lanes_for(num_strings: int, nests: bool = False) -> int:
+    """Enough lanes to outweigh a step's fixed cost, yet few enough that each has several strings and stays busy.
+
+    Strings that nest are far more unequal, so that many lanes would only wait for the one with the longest.
+    """
     if num_strings <= _FEW_LANES:
         return 4 if num_strings <= 4 else _FEW_LANES
-    return device.room(128 if num_strings <= 4096 else 512)
+    return device.room((128 if num_strings <= 4096 else 512) // (4 if nests else 1))
 
 
 def rows_for(capacity: int, lanes: int) -> int:

@@ -35,12 +35,16 @@ def allowed(m, num_strings, parts, most):
     """The masks, and the weight of every allowed way to give each string its counts. Every limit is below `most`."""
     events = list(dict.fromkeys(part.event for part in parts))
     masks = [np.asarray(event.mask(m)) for event in events]
-    weights = classes(m, masks, most)
+    return masks, *allowed_counts(classes(m, masks, most), events, num_strings, parts)
+
+
+def allowed_counts(weights, events, num_strings, parts):
+    """The same, from the weight of each vector of counts of the events."""
     picks = np.indices((len(weights),) * num_strings).reshape(num_strings, -1).T
     counts, keep = np.array(list(weights))[picks], True
     for part in parts:
         keep &= holds(type(part), part.ends(), counts[:, :, events.index(part.event)])
-    return masks, counts[keep], np.array(list(weights.values()))[picks[keep]].prod(1)
+    return counts[keep], np.array(list(weights.values()))[picks[keep]].prod(1)
 
 
 def log_evidence(m, num_strings, parts, most=6):
@@ -55,6 +59,11 @@ def corpus_law(m, num_strings, parts, most=6, least=1e-5):
     for arcs, probability in reference.paths(m, least).items():
         cell = tuple(min(int(mask[list(arcs)].sum()), most) for mask in masks)
         by_counts[cell].append((arcs, probability * pathsum))
+    return law_of_corpora(by_counts, counts, weights)
+
+
+def law_of_corpora(by_counts, counts, weights):
+    """`by_counts` lists the likely paths that have each vector of counts, with their weights."""
     law = {}
     for cells in counts[weights > 1e-4 * weights.sum()].tolist():
         for corpus in itertools.product(*(by_counts[tuple(cell)] for cell in cells)):

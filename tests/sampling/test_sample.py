@@ -84,7 +84,7 @@ def test_the_draw_does_not_depend_on_lanes_capacity_or_tracing(monkeypatch):
     with pytest.raises(js.TooLargeError, match="capacity="):
         js.sample(KEY, m, 12, js.Total(A, 9), capacity=int(eager[1].path_lengths.sum()) - 1)
 
-    monkeypatch.setattr(walk, "lanes_for", lambda _: 3)
+    monkeypatch.setattr(walk, "lanes_for", lambda *_: 3)
     sweep = jax.jit(jax.vmap(lambda n: js.sample(KEY, m, 12, js.Total(A, n), capacity=needed, max_count=1500)))
     traced = sweep(jnp.array([*totals, 1500]))
     assert [corpus.strings() for corpus in traced] == [*(corpus.strings() for corpus in eager), [[]] * 12]
