@@ -38,7 +38,7 @@ def _show_version(wanted: bool) -> None:
 def _program(
     version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
 ) -> None:
-    """Sample from weighted automata with exact counts, and score strings under them.
+    """Sample from weighted automata and grammars with exact counts, and score strings under them.
 
     Example: jaxsemiring sample parity --strings 5 --symbol 1 --count 21
     """

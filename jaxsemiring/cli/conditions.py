@@ -27,9 +27,7 @@ def constraint(
 ) -> js.Constraint | None:
     ranges = {js.Total: count, js.Each: each, js.Containing: containing}
     if (event is None) != all(text is None for text in ranges.values()):
-        raise ValueError(
-            "--count goes with exactly one of --symbol, --state and --transition, and so do --each and --containing"
-        )
+        raise ValueError(f"--count goes with exactly one of {options.TARGET_FLAGS}, and so do --each and --containing")
     parts: list[js.Constraint] = []
     if event is not None:
         parts += [kind(event, **_ends(text)) for kind, text in ranges.items() if text is not None]

@@ -6,14 +6,13 @@ from typing import Annotated
 import typer
 
 import jaxsemiring as js
-from jaxsemiring.automata.backoff.remove import remove_backoff as without_backoff
 from jaxsemiring.cli import options, streams
 from jaxsemiring.formats import files
 
 
 @options.expand(read=options.any_reader)
 def convert(
-    name: Annotated[str, typer.Argument(metavar="INPUT", help="A machine or a corpus, or - for stdin.")],
+    name: Annotated[str, typer.Argument(metavar="INPUT", help="A machine, grammar or corpus, or - for stdin.")],
     destination: Annotated[Path | None, typer.Argument(metavar="OUTPUT", help="The same as --output.")] = None,
     output: options.Output = None,
     to: Annotated[
@@ -27,9 +26,9 @@ def convert(
     *,
     read: options.AnyReader,
 ) -> None:
-    """Write a machine or a corpus in another format.
+    """Write a machine, a grammar or a corpus in another format.
 
-    The input is a corpus if a name, --from or --to shows that, and otherwise a machine.
+    The input is a corpus if a name, --from or --to shows that, and otherwise a machine or a grammar.
 
     Example: jaxsemiring convert G.txt G.arpa --symbols words.txt --backoff '#0'
 
@@ -38,10 +37,10 @@ def convert(
     if destination is not None and output is not None:
         raise ValueError("name the output once: after the input, or with --output")
     output = output or destination
-    value: js.Automaton | js.Transducer | js.Corpus
+    value: files.Savable
     only_for_corpora = files.formats_of(js.Corpus).keys() - files.formats_of(js.Automaton).keys()
     for_corpora = to in only_for_corpora or any(map(files.names_a_corpus, (name, output or "-")))
-    if corpus_format or (for_corpora and name not in js.names()):
+    if corpus_format or (for_corpora and not options.is_built_in(name)):
         if uniform or remove_backoff:
             flag = "--uniform" if uniform else "--remove-backoff"
             raise ValueError(f"{flag} is for a machine, but the input is taken for a corpus")
@@ -51,7 +50,7 @@ def convert(
         if uniform:
             value = js.uniform(options.automaton(value, "--uniform"))
         if remove_backoff:
-            value = without_backoff(options.automaton(value, "--remove-backoff"))
+            value = js.remove_backoff(options.automaton(value, "--remove-backoff"))
     streams.deliver(value, output, to)
     if to == "att" and not streams.is_file(output):
         typer.echo("The symbol table is written only beside a file: give -o NAME.att for it.", err=True)

@@ -12,13 +12,15 @@ from jaxsemiring.formats import drawing
 
 @options.expand(machine=options.open_any_machine)
 def draw(
-    machine: js.Automaton | js.Transducer,
+    machine: options.Model,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="A .svg, .png, .pdf or .dot file.")] = None,
 ) -> None:
     """Draw a machine with Graphviz. Without --output, or without the program dot, the result is DOT.
 
     Example: jaxsemiring draw parity -o parity.svg
     """
+    if isinstance(machine, js.Grammar):
+        raise ValueError("draw is for a machine, and cannot take a grammar; convert --to nltk prints its rules")
     if output is None or output.suffix.lower() in ("", ".dot", ".gv"):
         streams.deliver(machine, output, "dot")
     elif output.suffix.lower()[1:] not in drawing.PICTURES:

@@ -23,7 +23,7 @@ _MOST_SHOWN = 12
 
 @options.expand(machine=options.open_any_machine, event=options.target)
 def inspect(
-    machine: js.Automaton | js.Transducer,
+    machine: options.Model,
     event: js.Event | None,
     strings: Annotated[int, typer.Option(min=0, max=2**53, help="The size of corpus for the natural total.")] = 500,
     directions: Annotated[
@@ -31,47 +31,49 @@ def inspect(
     ] = False,
     as_json: options.Json = False,
 ) -> None:
-    """Show a machine's sizes and statistics, and how often a target occurs if it is left alone.
+    """Show the sizes and statistics of a machine or a grammar, and how often a target occurs if it is left alone.
 
     Example: jaxsemiring inspect parity --symbol 1 --strings 500
     """
-    if event is not None or directions:
-        machine = options.automaton(machine, "--directions" if event is None else "a target")
-    facts: dict[str, Any] = dict(_structure(machine))
-    has_lengths = isinstance(machine, js.Automaton)
-    if isinstance(machine, js.Transducer):  # Its sides have the same paths, and so one pathsum and entropy.
-        machine = js.project(machine, "input")
-    if event is not None:
-        event.mask(machine)  # A mistyped target is an error even where there is nothing to count.
+    # The facts that may turn out to be unknown are listed first, so that JSON always has the same keys.
+    facts = dict(_rules(machine) if isinstance(machine, js.Grammar) else _structure(machine))
     facts |= dict.fromkeys(("pathsum", "log_pathsum", "expected_length", "entropy"))
     if event is not None:
         facts |= {"target": str(event), "natural_count": None, "strings": strings, "natural_total": None}
-    parts = {
-        "note": _statistics(machine, event, strings, has_lengths),
-        "directions_note": _directions(machine) if directions else (),
-    }
+
+    parts = {"note": _statistics(machine, event, strings)}
+    if directions:
+        parts["directions_note"] = _directions(options.automaton(machine, "--directions"))
     for note, part in parts.items():
         try:
             facts.update(part)
         except ValueError as error:  # What was found before it still stands.
             facts[note] = options.as_flags(str(error))
-    if as_json:
-        streams.write([streams.json_line(facts)])
-        return
+    streams.write([streams.json_line(facts)] if as_json else _table(facts))
+
+
+def _table(facts: dict[str, Any]) -> Iterator[str]:
     if (log := facts["log_pathsum"]) is not None:
-        facts |= {
-            "pathsum": "inf (divergent)" if log == math.inf else from_log(log),
-            "log_pathsum": round(log, 6) + 0.0,
-        }
-    streams.write(f"{key.replace('_', ' '):<17}{_shown(v)}\n" for key, v in facts.items() if v is not None)
+        pathsum = "inf (divergent)" if log == math.inf else from_log(log)
+        facts = facts | {"pathsum": pathsum, "log_pathsum": round(log, 6) + 0.0}  # Adding zero turns -0 into 0.
+    return (f"{key.replace('_', ' '):<17}{_shown(value)}\n" for key, value in facts.items() if value is not None)
+
+
+def _rules(grammar: js.Grammar) -> Facts:
+    yield "semiring", repr(grammar.semiring)
+    yield "rules", len(grammar.syntax.rights)
+    yield "empty_rules", grammar.syntax.rights.count(())
+    yield "nonterminals", len(grammar.nonterminals)
+    yield "symbols", len(grammar.alphabet)
+    yield "alphabet", list(grammar.alphabet)
+    yield "start", grammar.start
 
 
 def _structure(machine: js.Automaton | js.Transducer) -> Facts:
-    sides = (
-        {"": machine}
-        if isinstance(machine, js.Automaton)
-        else {f"{side}_": js.project(machine, side) for side in SIDES}
-    )
+    if isinstance(machine, js.Automaton):
+        sides = {"": machine}
+    else:
+        sides = {f"{side}_": js.project(machine, side) for side in SIDES}
     s, present = machine.semiring, np.asarray(machine.present)
     source = np.asarray(machine.source)[present]
     starts, stops = (np.flatnonzero(~np.asarray(s.is_zero(part))) for part in (machine.initial, machine.final))
@@ -91,22 +93,26 @@ def _structure(machine: js.Automaton | js.Transducer) -> Facts:
     yield "deterministic", len(starts) <= 1 and EPSILON not in labels[0] and distinct
 
 
-def _probabilistic(machine: js.Automaton) -> js.Automaton:
-    return machine if js.Law.PROBABILISTIC in machine.semiring.laws else machine.to(js.Log())
+def _probabilistic(model: Any) -> Any:
+    return model if js.Law.PROBABILISTIC in model.semiring.laws else model.to(js.Log())
 
 
-def _statistics(machine: js.Automaton, event: js.Event | None, strings: int, has_lengths: bool) -> Facts:
-    machine = _probabilistic(machine)
+def _statistics(model: options.Model, event: js.Event | None, strings: int) -> Facts:
+    # A transducer's sides have the same paths, and so one pathsum and one entropy. Their lengths differ.
+    machine = _probabilistic(js.project(model, "input") if isinstance(model, js.Transducer) else model)
     try:
         yield from _pathsum(log_pathsum(machine))
     except (js.DivergenceError, js.InfeasibleError) as error:
         yield from _pathsum(math.inf if isinstance(error, js.DivergenceError) else -math.inf)
         raise
-    yield "expected_length", _number(js.expected_length(machine)) if has_lengths else None
+    if not isinstance(model, js.Transducer):
+        yield "expected_length", (length := _number(js.expected_length(machine)))
+        if length == math.inf and isinstance(model, js.Grammar):
+            yield "note", "the grammar is critical, so its strings have no finite mean length; sample with --max-length"
     yield "entropy", _number(js.entropy(machine))
     if event is not None:
         yield "natural_count", (count := _number(js.expected_count(machine, event)))
-        yield "natural_total", count * strings
+        yield "natural_total", count * strings if strings else 0.0  # The count may be infinite.
 
 
 def _directions(machine: js.Automaton) -> Facts:
@@ -125,9 +131,9 @@ def _directions(machine: js.Automaton) -> Facts:
     yield "proven_least", least.is_minimal
 
 
-def log_pathsum(machine: js.Automaton) -> float:
-    """Of a machine that defines a distribution. It is right even if the pathsum is past the range of floats."""
-    return _number(log_normaliser(machine))
+def log_pathsum(model: options.Language) -> float:
+    """It is right even if the pathsum is past the range of floats. A machine that defines no distribution raises."""
+    return _number(js.pathsum(model.to(js.Log())) if isinstance(model, js.Grammar) else log_normaliser(model))
 
 
 def _pathsum(log: float) -> Facts:

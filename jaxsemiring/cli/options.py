@@ -1,7 +1,10 @@
 """The arguments that commands share."""
 
+import contextlib
 import functools
 import inspect
+import json
+import operator
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -11,19 +14,24 @@ import typer
 
 import jaxsemiring as js
 from jaxsemiring.cli import streams
-from jaxsemiring.formats import att_lines, files
+from jaxsemiring.formats import att_lines, files, nltk
 from jaxsemiring.formats.symbols import Labels as LabelKind
 from jaxsemiring.formats.symbols import is_epsilon
 
 Command = Callable[..., Any]
-Reader = Callable[[str], js.Automaton]
-AnyReader = Callable[[str], js.Automaton | js.Transducer]
+Language = js.Automaton | js.Grammar
+"""What gives each string a weight."""
+Model = Language | js.Transducer
+Reader = Callable[[str], Language]
+AnyReader = Callable[[str], Model]
+
+TARGET_FLAGS = "--symbol, --state, --transition, --rule and --nonterminal"
 
 if TYPE_CHECKING:
     FormatName = str
     CorpusFormatName = str
 else:  # Typer takes a flag's choices from its type, and a type checker cannot follow choices that are computed.
-    FormatName = Literal[*(format.name for format in files.FORMATS)]
+    FormatName = Literal[*dict.fromkeys(format.name for format in files.FORMATS)]
     CorpusFormatName = Literal[*files.formats_of(js.Corpus)]
 
 
@@ -31,7 +39,9 @@ def _reading(*flags: str, help: str) -> Any:
     return typer.Option(*flags, help=help, rich_help_panel="Reading the machine")
 
 
-Machine = Annotated[str, typer.Argument(metavar="MACHINE", help="A file, the name of a built-in, or - for stdin.")]
+_MACHINE = "A file with a machine or a grammar, - for stdin, or a built-in such as parity, english or dyck:k=3,p=0.3."
+
+Machine = Annotated[str, typer.Argument(metavar="MACHINE", help=_MACHINE)]
 Symbols = Annotated[Path | None, _reading(help="A symbol table. By default, NAME.syms beside the file.")]
 Weights = Annotated[att_lines.Weights, _reading(help="Whether numbers are -ln p, +ln p (k2) or p.")]
 Acceptor = Annotated[bool | None, _reading("--acceptor/--no-acceptor", help="Whether arcs have one label, not two.")]
@@ -62,9 +72,9 @@ def expand(**makers: Callable) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
         wanted = {name: inspect.signature(maker).parameters for name, maker in makers.items()}
         own = inspect.signature(command).parameters
-        flags = [flag for name in own for flag in wanted.get(name, {name: own[name]}).values()]
-
-        flags = [flag for flag in flags if flag.name not in makers]
+        spread = [flag for name in own for flag in wanted.get(name, {name: own[name]}).values()]
+        flags = [flag for flag in spread if flag.name not in makers]  # What another maker supplies is no flag.
+        # Python wants the parameters without defaults first. The sort is stable, so the rest keep their order.
         signature = inspect.Signature(sorted(flags, key=lambda flag: (flag.kind, flag.default is not flag.empty)))
 
         @functools.wraps(command)
@@ -95,11 +105,13 @@ def any_reader(
 ) -> AnyReader:
     """The function that opens the file of a name, or else the built-in."""
 
-    def read(name: str) -> js.Automaton | js.Transducer:
-        if name in js.names() and not Path(name).is_file():
-            return js.Transducer.identity(js.named(name)) if side == "both" else js.named(name)
+    def read(name: str) -> Model:
+        if is_built_in(name):
+            model = _built_in(name)
+            return js.Transducer.identity(automaton(model, "--side both")) if side == "both" else model
         if name != "-" and not Path(name).exists():
-            raise ValueError(f"{name} is neither a file nor a built-in machine ({', '.join(js.names())})")
+            machines, grammars = ", ".join(js.names()), ", ".join(js.names("grammar"))
+            raise ValueError(f"{name} is neither a file nor a built-in machine ({machines}) or grammar ({grammars})")
         with streams.opened(name) as file:
             return js.load(
                 file,
@@ -116,25 +128,59 @@ def any_reader(
     return read
 
 
+def is_built_in(name: str) -> bool:
+    """A file of that name comes first."""
+    return name.partition(":")[0] in [*js.names(), *js.names("grammar")] and not Path(name).is_file()
+
+
+def _built_in(text: str) -> Language:
+    """From `NAME`, or `NAME:key=value,key=value`."""
+    name, _, given = text.partition(":")
+    parameters = {}
+    for pair in re.split(r",(?=\w+=)", given) if given else ():  # A comma within a list begins no new pair.
+        key, is_pair, value = pair.partition("=")
+        if not is_pair:
+            raise ValueError(f"{text}: the parameters of a built-in are written as in dyck:k=3,p=0.3")
+        parameters[key] = value
+        with contextlib.suppress(ValueError):  # What is no number and no list is a word.
+            parameters[key] = json.loads(value)
+    try:
+        return js.named(name, **parameters)
+    except TypeError as error:
+        raise ValueError(f"{text}: a parameter has the wrong type: {error}") from None
+
+
 @expand(read_any=any_reader)
 def reader(read_any: AnyReader) -> Reader:
     """`any_reader`, for a command that takes no transducer."""
-    return lambda name: automaton(read_any(name), "this command")
+    return lambda name: language(read_any(name), "this command")
 
 
-def automaton(machine: js.Automaton | js.Transducer, purpose: str) -> js.Automaton:
-    if isinstance(machine, js.Transducer):
+def language(model: Model, purpose: str) -> Language:
+    if isinstance(model, js.Transducer):
         raise ValueError(f"{purpose} takes one side of a transducer; pass --side input or --side output")
+    return model
+
+
+def automaton(model: Model, purpose: str) -> js.Automaton:
+    if isinstance(machine := language(model, purpose), js.Grammar):
+        raise ValueError(f"{purpose} is for a machine, and cannot take a grammar")
     return machine
 
 
+def grammar(model: Model, purpose: str) -> js.Grammar:
+    if not isinstance(model, js.Grammar):
+        raise ValueError(f"{purpose} is for a grammar, and cannot take a machine")
+    return model
+
+
 @expand(read=reader)
-def open_machine(name: Machine, read: Reader) -> js.Automaton:
+def open_machine(name: Machine, read: Reader) -> Language:
     return read(name)
 
 
 @expand(read=any_reader)
-def open_any_machine(name: Machine, read: AnyReader) -> js.Automaton | js.Transducer:
+def open_any_machine(name: Machine, read: AnyReader) -> Model:
     return read(name)
 
 
@@ -144,31 +190,64 @@ def open_corpus(corpus_name: Corpus, corpus_format: CorpusFormat = None) -> js.C
 
 
 def target(
-    machine: js.Automaton | js.Transducer,
+    machine: Model,
     symbol: Annotated[str | None, typer.Option(help="Count this symbol.")] = None,
-    state: Annotated[int | None, typer.Option(help="Count the arcs taken into this state.")] = None,
+    state: Annotated[int | None, typer.Option(help="Count the arcs taken into this state of a machine.")] = None,
     transition: Annotated[
-        tuple[int, int, str] | None, typer.Option(metavar="FROM TO SYMBOL", help="Count this transition.")
+        tuple[int, int, str] | None, typer.Option(metavar="FROM TO SYMBOL", help="Count this transition of a machine.")
     ] = None,
+    rule: Annotated[str | None, typer.Option(help="Count this rule of a grammar: \"S -> 'a' S 'b'\".")] = None,
+    nonterminal: Annotated[str | None, typer.Option(help="Count the expansions of this nonterminal.")] = None,
 ) -> js.Event | None:
-    """The event that the flags name, if they name one."""
-    if sum(flag is not None for flag in (symbol, state, transition)) > 1:
-        raise ValueError("a target is exactly one of --symbol, --state and --transition")
-    if transition is None:
-        return js.Symbol(symbol) if symbol is not None else js.State(state) if state is not None else None
-    (source, end, label), machine = transition, automaton(machine, "a target")
+    """The event that the flags name, if they name one. One that the model lacks is refused before any work is done."""
+    if sum(flag is not None for flag in (symbol, state, transition, rule, nonterminal)) > 1:
+        raise ValueError(f"a target is exactly one of {TARGET_FLAGS}")
+    if symbol is not None:
+        language(machine, "--symbol").alphabet.id_of(symbol)
+        return js.Symbol(symbol)
+    if state is not None:
+        js.State(state).mask(automaton(machine, "--state"))
+        return js.State(state)
+    if transition is not None:
+        return _transition(automaton(machine, "--transition"), *transition)
+    if rule is not None:
+        return _rules(grammar(machine, "--rule"), rule)
+    if nonterminal is not None:
+        js.Nonterminal(nonterminal).selects(grammar(machine, "--nonterminal"))
+        return js.Nonterminal(nonterminal)
+    return None
+
+
+def _transition(machine: js.Automaton, source: int, end: int, label: str) -> js.Event:
     event = js.Transition(source, end, None if is_epsilon(label) and label not in machine.alphabet else label)
     if not event.mask(machine).any():
         raise ValueError(f"the machine has no arc from {source} to {end} that reads {label!r}")
     return event
 
 
+def _rules(grammar: js.Grammar, text: str) -> js.Event:
+    """Alternatives are counted together."""
+    rules = (js.Rule(*sides) for sides in nltk.parse_rules(text, grammar.nonterminals))
+    event = functools.reduce(operator.or_, rules)
+    event.selects(grammar)
+    return event
+
+
+_ADVICE = {
+    "acceptor=True": "--acceptor",
+    "acceptor=False": "--no-acceptor",
+    "format='": "--from '",
+    "epsilon=['-1', '0']": "epsilon='-1' epsilon='0'",
+    "with symbols=": "with --symbols",
+    "uniform(machine)": "jaxsemiring convert --uniform",
+    "remove_backoff(machine)": "jaxsemiring convert --remove-backoff",
+    "grammar.rules": "jaxsemiring convert --to nltk",
+}
+
+
 def as_flags(message: str) -> str:
     """Advice about keywords, in the words of the command line."""
-    message = message.replace("acceptor=True", "--acceptor").replace("acceptor=False", "--no-acceptor")
-    message = message.replace("format='", "--from '").replace("uniform(machine)", "jaxsemiring convert --uniform")
-    message = message.replace("epsilon=['-1', '0']", "epsilon='-1' epsilon='0'").replace(
-        "with symbols=", "with --symbols"
-    )
-    message = message.replace("remove_backoff(machine)", "jaxsemiring convert --remove-backoff")
+    for in_python, as_typed in _ADVICE.items():
+        message = message.replace(in_python, as_typed)
+    message = re.sub(r"\bmax_length=(?!\d)", "--max-length", message)
     return re.sub(r"\b(side|weights|epsilon|labels|backoff|unknown)=(?=')", r"--\1 ", message)

@@ -2,18 +2,21 @@
 
 import contextlib
 import math
+from pathlib import Path
 from typing import Annotated, Any
 
 import jax
 import typer
 
 import jaxsemiring as js
+from jaxsemiring.atomic import write_atomically
 from jaxsemiring.cli import conditions, options, streams
 from jaxsemiring.cli.inspect import log_pathsum
+from jaxsemiring.formats import files, jsonl
 from jaxsemiring.formats.drawing import from_log
 
 
-def _first(name: options.Machine, read: options.Reader) -> js.Automaton:
+def _first(name: options.Machine, read: options.Reader) -> options.Language:
     return read(name)
 
 
@@ -25,7 +28,7 @@ def _first(name: options.Machine, read: options.Reader) -> js.Automaton:
     limits=conditions.length_limits,
 )
 def sample(
-    machine: js.Automaton,
+    machine: options.Language,
     read: options.Reader,
     event: js.Event | None,
     condition: js.Constraint | None,
@@ -34,30 +37,62 @@ def sample(
     also: Annotated[
         list[str] | None, typer.Option(metavar="MACHINE", help="Draw from this machine too, into one .npz batch.")
     ] = None,
+    trees: Annotated[
+        bool, typer.Option("--trees", help="Write a grammar's derivations in brackets, in place of the strings.")
+    ] = False,
     seed: options.Seed = 0,
     output: options.Output = None,
     as_json: options.Json = False,
 ) -> None:
-    """Draw strings, one a line, freely or from their exact law given conditions.
+    """Draw strings, one per line, freely or from their exact distribution given conditions.
 
     Example: jaxsemiring sample parity --strings 5 --symbol 1 --count 21
+
+    Example: jaxsemiring sample english --nonterminal ObjectRelative --count 3 --trees
     """
-    streams.check_output(output, js.Corpus)
-    if also and (output is None or output.suffix != ".npz"):
+    format = _format(output, as_json)
+    if also and format != "npz":
         raise ValueError("--also draws a batch of corpora, which needs -o FILE.npz")
+    if trees and format not in ("text", "jsonl", "npz"):
+        raise ValueError(f"{output} has no place for --trees; end its name in .txt, .jsonl or .npz")
+    grammar = options.grammar(machine, "--trees") if trees else None
     if strings is None:
         strings = len(limits["lengths"]) if isinstance(limits["lengths"], list) else 10
+
     key, machines = jax.random.key(seed), [machine, *map(read, also or ())]
     if also:
         mesh = jax.make_mesh((jax.device_count(),), ("machines",)) if jax.device_count() > 1 else None
-        corpus = js.sample_many(key, js.stack(m.to(js.Log()) for m in machines), strings, condition, mesh, **limits)
+        batch = js.stack([each.to(js.Log()) for each in machines])
+        corpus = js.sample_many(key, batch, strings, condition, mesh, **limits)
     else:
         corpus = js.sample(key, machine, strings, condition, **limits)
-    streams.deliver(corpus, output, "jsonl" if as_json and not streams.is_file(output) else None)
-    for number, drawn in enumerate(machines):
-        with contextlib.suppress(js.DivergenceError):  # Strings of limited length need no pathsum.
-            if not math.isclose(log := log_pathsum(drawn), 0, abs_tol=1e-4):
-                whose = f" of machine {number}" if also else ""
-                typer.echo(f"The pathsum{whose} is {from_log(log)}, so the weights were normalised.", err=True)
+
+    if grammar is None or format == "npz":  # That always keeps the derivations.
+        streams.deliver(corpus, output, format)
+    else:
+        _deliver_trees(grammar.trees(corpus), corpus, output, format)
+    for number, each in enumerate(machines):
+        _note_normalising(each, whose=f" of machine {number}" if also else "")
     summary = f"Drew {strings * len(machines):,} strings with {sum(corpus.lengths.ravel().tolist()):,} symbols"
     typer.echo(f"{summary}, given {condition}." if condition else f"{summary}.", err=True)
+
+
+def _format(output: Path | None, as_json: bool) -> str:
+    if output is not None and streams.is_file(output):
+        return files.format_for(output, js.Corpus)
+    return "jsonl" if as_json else "text"
+
+
+def _deliver_trees(trees: list[str], corpus: js.Corpus, output: Path | None, format: str) -> None:
+    """A tree per line, or JSON Lines with one more key."""
+    lines = jsonl.records(corpus, tree=trees) if format == "jsonl" else (f"{tree}\n" for tree in trees)
+    if output is not None and streams.is_file(output):
+        write_atomically(output, lines)
+    else:
+        streams.write(lines)
+
+
+def _note_normalising(model: options.Language, whose: str) -> None:
+    with contextlib.suppress(js.DivergenceError):  # Strings of limited length need no pathsum.
+        if 1e-4 < abs(log := log_pathsum(model)) < math.inf:
+            typer.echo(f"The pathsum{whose} is {from_log(log)}, so the weights were normalised.", err=True)

@@ -12,14 +12,14 @@ from jaxsemiring.cli import options, streams
 
 @options.expand(machine=options.open_machine, corpus=options.open_corpus)
 def score(
-    machine: js.Automaton,
+    machine: options.Language,
     corpus: js.Corpus,
     unknown: Annotated[
         str | None, typer.Option(metavar="SYMBOL", help="Read each symbol that the machine lacks as this one: '<unk>'.")
     ] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Print each string's natural log-probability, one a line.
+    """Print each string's natural log-probability, one per line.
 
     Example: jaxsemiring sample parity | jaxsemiring score parity -
     """

@@ -30,13 +30,13 @@ def is_file(output: Path | None) -> bool:
 
 
 def check_output(output: Path | None, kind: type) -> None:
-    """Refuse a name that shows no format for a machine or a corpus, before the work is done."""
+    """Refuse a name that shows no format for a value of this kind, before the work is done."""
     if output is not None:
         files.format_for(output, kind)
 
 
-def deliver(value: js.Automaton | js.Transducer | js.Corpus, output: Path | None, format: str | None = None) -> None:
-    """Save a machine or a corpus, or else print it, by default as JSON or text."""
+def deliver(value: files.Savable, output: Path | None, format: str | None = None) -> None:
+    """Save a model or a corpus, or else print it, by default as JSON or text."""
     if output is not None and is_file(output):
         js.save(output, value, format=format)
     else:

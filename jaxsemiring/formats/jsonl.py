@@ -1,7 +1,7 @@
 """Corpora as JSON Lines, for pandas and Hugging Face `datasets`: `{"tokens": ["a", "b"], "text": "a b"}`."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from jaxsemiring.errors import FormatError
@@ -58,8 +58,11 @@ def _string(place: Line, record: Any) -> Line:
     raise place.error('each line is one object, with a list of "tokens" or a "text" with spaces between symbols')
 
 
-def _write(corpus: Corpus) -> Iterator[str]:
-    """Every record is a string and has the same keys, so that the file is a table. Only the first has the alphabet."""
+def records(corpus: Corpus, **columns: Sequence[Any]) -> Iterator[str]:
+    """A line for each string, with its entry in any other columns.
+
+    Every record has the same keys, so that the file is a table. Only the first has the alphabet.
+    """
     ids = corpus.alphabet.ids
     for number, string in enumerate(corpus):
         record = {
@@ -68,7 +71,8 @@ def _write(corpus: Corpus) -> Iterator[str]:
             "ids": [ids[symbol] for symbol in string],
             "alphabet": None if number else corpus.alphabet,
         }
+        record |= {key: column[number] for key, column in columns.items()}
         yield json.dumps(record) + "\n"
 
 
-FORMAT = Format("jsonl", Corpus, (".jsonl",), _recognise, _read, _write)
+FORMAT = Format("jsonl", Corpus, (".jsonl",), _recognise, _read, records)

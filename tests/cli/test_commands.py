@@ -22,7 +22,7 @@ def run(capsys, tmp_path, monkeypatch):
     def command(line, given=""):
         monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(given.encode())))
         with pytest.raises(SystemExit) as stop:
-            main(line.split())
+            main(line.split() if isinstance(line, str) else line)
         return (stop.value.code, *capsys.readouterr())
 
     return command

@@ -16,9 +16,9 @@ CHANNEL = "0 0 a x 1\n0 0 a <eps> 2\n0 0"
 
 
 def test_fit_a_text_set_a_count_and_draw_a_corpus(run, tmp_path):
-    code, _, err = run("fit - --order 2 -o model.json", "the cat sat\nthe dog sat down\na cat\n")
+    code, _, err = run("fit - --order 2 -o model.arpa.gz", "the cat sat\nthe dog sat down\na cat\n")
     assert (code, "Fitted 3 strings over 6 symbols" in err) == (0, True)
-    code, out, err = run("sample model.json --strings 20 --symbol dog --count 37")
+    code, out, err = run("sample model.arpa.gz --strings 20 --symbol dog --count 37")
     assert (code, len(out.splitlines()), out.split().count("dog")) == (0, 20, 37)
     assert "normalised" not in err
 
