@@ -1,4 +1,4 @@
-"""Corpora as text: a string a line, with spaces between symbols. An empty line is the empty string."""
+"""Corpora as text: one string per line, with spaces between symbols. An empty line is the empty string."""
 
 import re
 from collections.abc import Iterable, Iterator

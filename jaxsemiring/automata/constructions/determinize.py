@@ -100,7 +100,7 @@ def _require_sequential(machine: HostMachine, rounding: logs.Rounding) -> None:
                 u, v, x, y = (f"{word!r:.60}" for word in witness)
                 raise NotSequentialError(
                     f"no deterministic machine has these weights: after {u}, each repeat of {v} moves the endings {x} "
-                    f"and {y} apart, by {drift:.3g} nats a symbol; use the machine as it is, or try its reverse"
+                    f"and {y} apart, by {drift:.3g} nats per symbol; use the machine as it is, or try its reverse"
                 )
 
 

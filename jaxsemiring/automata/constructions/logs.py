@@ -19,7 +19,7 @@ class Rounding(NamedTuple):
 
     unit: float
     noise: float
-    """The most that is ever put down to rounding, in nats a symbol."""
+    """The most that is ever put down to rounding, in nats per symbol."""
 
     @classmethod
     def of(cls, machine: HostMachine) -> "Rounding":
