@@ -1,6 +1,5 @@
 """Built-in machines: the languages of FLaRe, Delétang et al. and Tomita, and the models of Shopov and Gerdjikov."""
 
-import inspect
 import operator
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
@@ -161,34 +160,3 @@ MACHINES: dict[str, Callable[..., Automaton]] = {
     "p-tilde": _p_tilde,
     "p-family": _p_family,
 }
-
-
-def names() -> list[str]:
-    """The names that `named` takes."""
-    return list(MACHINES)
-
-
-def named(name: str, **parameters: Any) -> Automaton:
-    """A built-in machine. A regular language is deterministic, with `uniform` weights.
-
-    Args:
-        name: One of `names()`.
-        **parameters: `dyck-2-3` takes `spelling="flare"`, for FLaRe's symbols `(0 )0 (1 )1` in place of `( ) [ ]`. The
-            bidirectional models `p`, `p-bar`, `p-tilde` and `p-family` are unambiguous, and take p, w or n.
-
-    Returns:
-        A machine over `Real` whose pathsum is 1.
-
-    Raises:
-        ValueError: There is no such machine or parameter, or a parameter is out of its range.
-
-    >>> named("parity"), named("p-family", n=12).num_states
-    (Automaton(2 states, 4 arcs, 2 symbols, Real()), 55)
-    """
-    if name not in MACHINES:
-        raise ValueError(f"there is no built-in machine {name!r}; there are: {', '.join(names())}")
-    known = inspect.signature(MACHINES[name]).parameters
-    for parameter in parameters:
-        if parameter not in known:
-            raise ValueError(f"{name} has no parameter {parameter!r}; it takes {', '.join(known) or 'none'}")
-    return MACHINES[name](**parameters)

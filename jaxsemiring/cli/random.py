@@ -7,7 +7,6 @@ import typer
 
 import jaxsemiring as js
 from jaxsemiring.cli import options, streams
-from jaxsemiring.grammars.random import random_pcfg
 
 
 def _of(kind: str, help: str, **limits: Any) -> Any:
@@ -38,7 +37,7 @@ def random(
             "grammar; give one kind"
         )
     streams.check_output(output, js.Grammar if of_grammar else js.Automaton)
-    draw = random_pcfg if of_grammar else js.random_pdfa
+    draw = js.random_pcfg if of_grammar else js.random_pdfa
     streams.deliver(draw(jax.random.key(seed), num_symbols=symbols, **of_machine, **of_grammar), output)
 
 

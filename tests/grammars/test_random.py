@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import jaxsemiring as js
-from jaxsemiring.grammars.random import random_pcfg
+from jaxsemiring import random_pcfg
 
 KEY = jax.random.key(0)
 
