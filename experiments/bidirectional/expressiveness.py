@@ -67,7 +67,7 @@ def draw() -> None:
             kl = np.reshape([float(row["kl"]) for row in rows if row["model"] == name], (SEEDS, -1))
             axes.plot(SIZES, kl.mean(0), color=colour, linestyle=line, marker=marker, label=name)
             axes.fill_between(SIZES, kl.min(0), kl.max(0), color=colour, alpha=0.12, linewidth=0)
-        axes.set(xlabel="Training strings", ylabel="KL divergence, nats a string", xscale="log", yscale="log")
+        axes.set(xlabel="Training strings", ylabel="KL divergence, nats per string", xscale="log", yscale="log")
         axes.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5), handlelength=3)
 
 

@@ -42,7 +42,7 @@ def draw() -> None:
             axes.set(xlabel="Training strings", xscale="log", yscale="log")
         squares.set(ylabel=f"Log-ratio at length {LENGTH}, nats")
         squares.legend(frameon=False)
-        divergence.set(ylabel="KL divergence, nats a masked symbol")
+        divergence.set(ylabel="KL, nats per masked symbol")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """The exact distribution of each masked symbol, from forward and backward weights."""
 
+import dataclasses
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -13,20 +13,21 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from jaxsemiring.automata.arguments import checked_machine
 from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.automata.backoff.remove import remove_backoff
-from jaxsemiring.automata.reading import epsilon_graph
+from jaxsemiring.automata.reading import AllPaths, all_paths, epsilon_closure
 from jaxsemiring.automata.scores import Strings
 from jaxsemiring.automata.sums import canonical, in_logs
 from jaxsemiring.bidirectional.corpora import PAST_THE_END, as_corpus, padded_rows, resized
 from jaxsemiring.bidirectional.masked.templates import GAP, MASK, Template, labels_of, nothing_fills
 from jaxsemiring.errors import DivergenceError, InfeasibleError
 from jaxsemiring.linalg.graph import Graph
-from jaxsemiring.linalg.solve import rounding_of, solver
+from jaxsemiring.linalg.solve import rounding_of
 from jaxsemiring.numerics import device, logspace
 from jaxsemiring.numerics.double import double
 from jaxsemiring.numerics.staging import bucket, is_concrete, known_true
 from jaxsemiring.semirings import elements
 from jaxsemiring.semirings.base import Law
-from jaxsemiring.strings.alphabet import EPSILON
+from jaxsemiring.strings.alphabet import EPSILON, Alphabet
+from jaxsemiring.strings.corpus import Corpus
 from jaxsemiring.strings.status import Status
 from jaxsemiring.strings.text import Text, text_of
 
@@ -76,11 +77,9 @@ def _of_template(machine: Automaton, template: Template) -> Float[Array, "positi
 
 def _of_corpus(machine: Automaton, strings: Strings, masked: ArrayLike) -> Float[Array, "strings width symbols"]:
     corpus = as_corpus(strings)
-    masked = checked_flags(masked, len(corpus))
-    text, bound = text_of(corpus, machine.alphabet, masked.shape[1])
-    # A concrete text has a round size, so the flags are brought to it, and the rows back.
-    rows = _hidden(text, resized(masked, (len(text.lengths), bound or 0)))
-    log_probs, impossible = marginals(machine, resized(rows, masked.shape, PAST_THE_END))
+    text, flags, shape = flagged_text(corpus, machine.alphabet, masked)
+    rows = resized(_hidden(text, flags), shape, PAST_THE_END)
+    log_probs, impossible = marginals(machine, rows)
     if known_true(impossible):
         index = np.flatnonzero(impossible)[0]
         raise InfeasibleError(f"nothing fills the masks of string {index}: every such string has probability zero")
@@ -89,15 +88,18 @@ def _of_corpus(machine: Automaton, strings: Strings, masked: ArrayLike) -> Float
     return jax.device_put(log_probs)
 
 
-def checked_flags(masked: ArrayLike, num_strings: int) -> Bool[Array | np.ndarray, "strings width"]:
-    """The argument as an array, if it has a row of Booleans for each string."""
+def flagged_text(
+    corpus: Corpus, alphabet: Alphabet, masked: ArrayLike
+) -> tuple[Text, Bool[Array, "strings width"], tuple[int, ...]]:
+    """A corpus and its flags, both padded to a round size if they are concrete, and the shape that the flags had."""
     flags = np.asarray(masked) if is_concrete(masked) else jnp.asarray(masked)
-    if flags.dtype != bool or flags.ndim != 2 or len(flags) != num_strings:
+    if flags.dtype != bool or flags.ndim != 2 or len(flags) != len(corpus):
         raise ValueError(
-            f"masked must be Booleans of the shape ({num_strings}, width), a row for each string, "
+            f"masked must be Booleans of the shape ({len(corpus)}, width), a row for each string, "
             f"but is {flags.dtype} of the shape {flags.shape}"
         )
-    return flags
+    text, width = text_of(corpus, alphabet, flags.shape[1])
+    return text, resized(flags, (len(text.lengths), width or 0)), flags.shape
 
 
 @jax.jit
@@ -114,9 +116,9 @@ def marginals(
     machine = remove_backoff(machine)
     shared, invalid = canonical(machine)
     machine.semiring.require(Law.PROBABILISTIC, "a masked symbol's distribution")
-    log_probs, log_totals = _marginals(
-        shared, invalid, _in_round_shape(rows), num_symbols=len(machine.alphabet), has_epsilon=machine.has_epsilon
-    )
+    # Of the route, only its chains of epsilons serve a mask, and serve both directions.
+    route = dataclasses.replace(all_paths(machine), rows=None, order=None)
+    log_probs, log_totals = _marginals(shared, route, invalid, _in_round_shape(rows), num_symbols=len(machine.alphabet))
 
     log_totals = resized(log_totals, rows.shape[:1])
     if known_true(log_totals == np.inf):
@@ -145,9 +147,9 @@ def _in_round_shape(rows: Any) -> Any:
 
 
 @double
-@functools.partial(jax.jit, static_argnames=("num_symbols", "has_epsilon", "differentiable"))
+@functools.partial(jax.jit, static_argnames=("num_symbols", "differentiable"))
 def _marginals(
-    machine: Automaton, invalid: Array, rows: Array, *, num_symbols: int, has_epsilon: bool, differentiable: bool
+    machine: Automaton, route: AllPaths, invalid: Array, rows: Array, *, num_symbols: int, differentiable: bool
 ) -> tuple[Array, Array]:
     """The log-probabilities, and the logarithm of each row's whole weight."""
     dtype = elements.float_dtype(machine.params)
@@ -155,15 +157,10 @@ def _marginals(
     machine = in_logs(machine)
     s = machine.semiring
 
-    def closure(epsilons: Graph) -> Callable[[Array], Array]:
-        if not has_epsilon:
-            return lambda weights: weights
-        return solver(s, epsilons, machine.num_states, rounding, differentiable)
-
     # Both vectors include the epsilons beside them, so that every arc between the two reads a symbol.
-    epsilons = epsilon_graph(machine)
-    close_backward = closure(epsilons)
-    close_forward = closure(epsilons.reversed())
+    turned_round = dataclasses.replace(machine, source=machine.target, target=machine.source)
+    close_backward = epsilon_closure(machine, route, rounding, differentiable)
+    close_forward = epsilon_closure(turned_round, route, rounding, differentiable)
     first_forward = close_forward(machine.initial)
     last_backward = close_backward(machine.final)
 

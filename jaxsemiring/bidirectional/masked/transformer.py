@@ -14,14 +14,14 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from jaxsemiring import neural
 from jaxsemiring.automata.scores import Strings
 from jaxsemiring.bidirectional.corpora import as_corpus, padded_rows, require_known, resized
-from jaxsemiring.bidirectional.masked.marginals import checked_flags
+from jaxsemiring.bidirectional.masked.marginals import flagged_text
 from jaxsemiring.neural.attention import masked_attention
 from jaxsemiring.neural.config import LayeredConfig
 from jaxsemiring.neural.layers import Block, Features, embedding, linear, sinusoids, stacked, through
 from jaxsemiring.numerics import device
 from jaxsemiring.numerics.staging import bucket, is_concrete
 from jaxsemiring.strings.alphabet import UNKNOWN, Alphabet
-from jaxsemiring.strings.text import Text, text_of
+from jaxsemiring.strings.text import Text
 
 _DEFAULT_SIZES = neural.TransformerConfig(num_layers=2, hidden_size=32, feed_forward_size=64, dropout=0.0)
 _MASKING_SITE = 1 << 20  # A dropout site that no layer has.
@@ -60,11 +60,8 @@ class MaskedTransformer:
         """
         corpus = as_corpus(strings)
         require_known(corpus, self.alphabet)
-        masked = checked_flags(masked, len(corpus))
-        text, bound = text_of(corpus, self.alphabet, masked.shape[1])
-        # A concrete text has a round size, so the flags are brought to it, and the result back.
-        log_probs = _predict(self.trained, text, resized(masked, (len(text.lengths), bound or 0)))
-        return jax.device_put(resized(log_probs, masked.shape))
+        text, flags, shape = flagged_text(corpus, self.alphabet, masked)
+        return jax.device_put(resized(_predict(self.trained, text, flags), shape))
 
     def __repr__(self) -> str:
         return f"MaskedTransformer({len(self.alphabet)} symbols)"
