@@ -79,8 +79,8 @@ def confix_factorisation(model: Automaton | MaskedModel) -> Confix:
         model: A machine, which may have back-off arcs, or an object with an `alphabet` and `mask_log_probs`.
 
     Returns:
-        The function from `(word, i)` to the log-probability of each symbol at position `i`. It ignores `word[i]`.
-        For a machine, it raises `InfeasibleError` if no symbol fits.
+        The function from `(word, i)` to the log-probability of each symbol at position `i`. It ignores `word[i]`. For a
+            machine, it raises `InfeasibleError` if no symbol fits.
 
     Raises:
         ValueError: The model is of another kind.

@@ -85,7 +85,7 @@ def check_consistency(
 
     Returns:
         Whether it `holds`, and whether that `is_proof`; the worst `square`, as four words, with its `log_ratio`; and
-        the `mean_log_ratio`. A success is a proof only if all squares were tried and no conditional is zero.
+            the `mean_log_ratio`. A success is a proof only if all squares were tried and no conditional is zero.
 
     Raises:
         TooLargeError: There are over 20,000,000 squares or 4,000,000 conditionals, and no `num_squares`.

@@ -28,7 +28,7 @@ def prefix_factorisation(model: Any) -> Callable[..., Float[Array, " symbols+1"]
 
     Returns:
         The function from `(word, i)` to the log-probability of each symbol after `word[:i]`, and last of the end.
-        Without `i`, the whole word is the prefix. It raises `InfeasibleError` for a prefix that cannot occur.
+            Without `i`, the whole word is the prefix. It raises `InfeasibleError` for a prefix that cannot occur.
 
     Raises:
         ValueError: The model is of another kind.

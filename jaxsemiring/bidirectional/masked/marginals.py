@@ -49,7 +49,7 @@ def mask_log_probs(
 
     Returns:
         An array `[position, symbol]`, or with `masked` one of `[string, position, symbol]`. A known symbol is certain.
-        Rows past a string's end are 0. Under a trace, a string that would raise is NaN.
+            Rows past a string's end are 0. Under a trace, a string that would raise is NaN.
 
     Raises:
         InfeasibleError: No string of the machine matches.

@@ -33,7 +33,7 @@ def train_masked(
 
     Returns:
         A model with an `alphabet` and `mask_log_probs(strings, masked)`, for `mask_kl`, `confix_factorisation` and
-        `save`. It is a pytree.
+            `save`. It is a pytree.
 
     Raises:
         ValueError: `mask_rate` is not between 0 and 1, the config is no `neural.TransformerConfig` or has relative

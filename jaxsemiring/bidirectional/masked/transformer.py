@@ -52,8 +52,8 @@ class MaskedTransformer:
             masked: For each string, a row of flags that says which of its symbols to hide.
 
         Returns:
-            Log-probabilities `[string, position, symbol]`. A known symbol is certain, and rows past a string's end
-            are 0. Under a trace, a string that would raise is NaN.
+            Log-probabilities `[string, position, symbol]`. A known symbol is certain, and rows past a string's end are
+                0. Under a trace, a string that would raise is NaN.
 
         Raises:
             ValueError: A symbol is not in the alphabet, or `masked` does not cover the strings.
