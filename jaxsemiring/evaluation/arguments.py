@@ -2,18 +2,21 @@
 
 import dataclasses
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeVar
 
 import jax.numpy as jnp
 import numpy as np
 
 from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.errors import InfeasibleError
+from jaxsemiring.grammars.grammar import Grammar
 from jaxsemiring.numerics.staging import is_concrete, whole_number
 from jaxsemiring.strings.alphabet import UNKNOWN, Alphabet, translation
 from jaxsemiring.strings.corpus import Corpus
 from jaxsemiring.strings.status import Status
 from jaxsemiring.strings.tokens import place_of, tokens_of
+
+Source = TypeVar("Source", Automaton, Grammar)
 
 
 def checked_corpus(corpus: Corpus, purpose: str) -> Corpus:
@@ -44,9 +47,13 @@ def united(alphabet: Alphabet, more: Iterable[str]) -> Alphabet:
     return Alphabet([*alphabet, *extra]) if extra else alphabet
 
 
-def over(machine: Automaton, alphabet: Alphabet) -> Automaton:
-    """The machine with an alphabet that includes its own."""
-    if alphabet is machine.alphabet or alphabet[: len(machine.alphabet)] == machine.alphabet:
+def over(machine: Source, alphabet: Alphabet) -> Source:
+    """The machine or grammar with an alphabet that includes its own."""
+    if machine.alphabet == alphabet:
+        return machine
+    if isinstance(machine, Grammar):
+        return machine.replace(alphabet=alphabet)
+    if alphabet[: len(machine.alphabet)] == machine.alphabet:
         return dataclasses.replace(machine, alphabet=alphabet)
 
     def relabelled(label: Any) -> Any:

@@ -14,9 +14,11 @@ from jaxsemiring.automata.arguments import checked_machine
 from jaxsemiring.automata.automaton import Automaton, Params
 from jaxsemiring.automata.normalise import from_real, uniform
 from jaxsemiring.automata.sums import canonical
-from jaxsemiring.evaluation.arguments import cannot_produce, checked_corpus
+from jaxsemiring.evaluation.arguments import Source, cannot_produce, checked_corpus
+from jaxsemiring.evaluation.rule_counts import fit_rules
 from jaxsemiring.evaluation.sizes import rounded
 from jaxsemiring.evaluation.table import Table, moves_of, read, tabulate
+from jaxsemiring.grammars.grammar import Grammar
 from jaxsemiring.numerics.double import double, widened
 from jaxsemiring.numerics.staging import bucket, is_concrete, is_eager, known_true, padded
 from jaxsemiring.strings.alphabet import EPSILON, Alphabet, translation
@@ -25,25 +27,26 @@ from jaxsemiring.strings.status import Status
 from jaxsemiring.strings.tokens import tokens_of
 
 
-def fit_counts(machine: Automaton, corpus: Corpus, smoothing: ArrayLike = 0.5) -> Automaton:
+def fit_counts(machine: Source, corpus: Corpus, smoothing: ArrayLike = 0.5) -> Source:
     """The machine's arcs, weighted by how often the corpus takes each out of its state. Costs O(1) per symbol.
 
     Every choice that `uniform` allows, stopping included, counts `smoothing` more times, and a state with no counts at
-    all is uniform.
+    all is uniform. A grammar's rules are weighted likewise, by how often each expands its nonterminal.
 
     Args:
-        machine: The structure. Only which of its weights are zero matters, so it may be unweighted or divergent.
-        corpus: The strings to count. A nondeterministic machine needs a corpus that was sampled from it, and so records
-            its arcs.
+        machine: An `Automaton` or a `Grammar`. Only which weights are zero matters, so it may be divergent.
+        corpus: The strings to count. A nondeterministic machine or a grammar needs a corpus that was sampled from it,
+            and so records its arcs or derivations.
         smoothing: What is added to each count.
 
     Returns:
-        A normalised machine with the same arcs. Under a trace, NaN weights stand for the errors below.
+        A machine with the same arcs, or a grammar with the same rules, in which the choices of each state or
+        nonterminal sum to 1. Under a trace, NaN weights stand for the errors below.
 
     Raises:
         InfeasibleError: The machine cannot produce a string of the corpus.
-        ValueError: The smoothing is negative, the machine has back-off arcs, or it is nondeterministic and the corpus
-            was not sampled from it.
+        ValueError: The smoothing is negative, the machine has back-off arcs, or the corpus should have been sampled
+            from it and was not.
 
     >>> loop = Automaton.from_arcs([(0, 0, "a", 0.5)], {0: 1.0}, {0: 0.5})
     >>> fit_counts(loop, Corpus.from_strings([["a"] * 5]), smoothing=1.0).weights.tolist()
@@ -52,6 +55,8 @@ def fit_counts(machine: Automaton, corpus: Corpus, smoothing: ArrayLike = 0.5) -
     checked_corpus(corpus, "fit_counts")
     if np.ndim(smoothing) or (is_concrete(smoothing) and not 0 <= np.asarray(smoothing) < np.inf):
         raise ValueError(f"smoothing must be one finite number that is not negative, but is {smoothing!r:.60}")
+    if isinstance(machine, Grammar):
+        return fit_rules(machine, corpus, smoothing)
     if checked_machine(machine, backoff=True).has_backoff:
         raise ValueError(
             "fit_counts does not take a machine with back-off arcs, since relative frequencies do not give the weights "

@@ -16,6 +16,7 @@ from jaxsemiring.evaluation.predictor import predictor
 from jaxsemiring.evaluation.result import KL, result
 from jaxsemiring.evaluation.table import Reader
 from jaxsemiring.evaluation.terms import height_for
+from jaxsemiring.grammars.grammar import Grammar
 from jaxsemiring.numerics.staging import bucket, is_concrete, padded
 from jaxsemiring.semirings.log import Log
 from jaxsemiring.strings.alphabet import Alphabet
@@ -49,6 +50,8 @@ def exact_kl(machine: Automaton, other: Automaton) -> KL:
     >>> exact_kl(p, q), exact_kl(q, p)
     (KL(total=0.6931..., stderr=0.0), KL(total=inf, stderr=0.0))
     """
+    if isinstance(machine, Grammar) or isinstance(other, Grammar):
+        raise ValueError("exact_kl takes two deterministic machines; for a grammar, use kl on a sample")
     alphabet = united(checked_machine(machine, backoff=True).alphabet, checked_machine(other, backoff=True).alphabet)
     if machine.has_backoff and (cells := machine.num_states * len(machine.alphabet)) > _MOST_BACKOFF_CELLS:
         raise TooLargeError(

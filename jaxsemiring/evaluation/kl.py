@@ -1,8 +1,8 @@
-"""The KL divergence from a machine to any model, estimated on a test corpus."""
+"""The KL divergence from a machine or a grammar to any model, estimated on a test corpus."""
 
 import inspect
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,13 +12,15 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxsemiring.automata.arguments import checked_machine
 from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.evaluation.arguments import cannot_produce, checked_corpus, over, translated, united, width_of
+from jaxsemiring.evaluation.grammars import Charted, TokenTerms
 from jaxsemiring.evaluation.models import predictions
 from jaxsemiring.evaluation.pairs import add_pairs, can_number_pairs, pairs_in
 from jaxsemiring.evaluation.parts import Part
 from jaxsemiring.evaluation.predictor import Predictor, predict, predictor
-from jaxsemiring.evaluation.result import KL, Sums, result
+from jaxsemiring.evaluation.result import KL, MOST_CELLS, Sums, result
 from jaxsemiring.evaluation.table import Table, read
 from jaxsemiring.evaluation.terms import Contexts, Ledger, Terms, added
+from jaxsemiring.grammars.grammar import Grammar
 from jaxsemiring.numerics.double import double, widened
 from jaxsemiring.numerics.staging import bucket, is_concrete, on_host, padded
 from jaxsemiring.strings.corpus import Corpus
@@ -26,18 +28,19 @@ from jaxsemiring.strings.status import Status
 from jaxsemiring.strings.tokens import Tokens, place_of, places_of, starts_of, tokens_of
 
 
-def kl(machine: Automaton, test: Corpus, model: Any, *, width: int | None = None) -> KL:
-    """The KL divergence from a machine to a model, in nats per string, estimated on a test corpus.
+def kl(machine: Automaton | Grammar, test: Corpus, model: Any, *, width: int | None = None) -> KL:
+    """The KL divergence from a machine or a grammar to a model, in nats per string, estimated on a test corpus.
 
     At each position of each string, the two distributions of the next symbol are compared in full. That has less
     variance than the log-ratio of the strings' probabilities, and the same mean. A token costs O(symbols) beside the
     two predictions, and O(1) if both are deterministic machines.
 
     Args:
-        machine: The true distribution.
+        machine: The true distribution, as an `Automaton` or a `Grammar`.
         test: Strings that were sampled from it without conditions.
-        model: A machine, an object with `next_log_probs` such as a network or the result of `from_logits`, a function
-            from a chunk of the corpus to an array like that of `next_log_probs`, or that array for the whole corpus.
+        model: A machine or a grammar; an object with `next_log_probs`, such as a network or the result of
+            `from_logits`; a function from a chunk of the corpus to an array like that of `next_log_probs`; or that
+            array for the whole corpus.
         width: A bound on the strings' lengths. A traced corpus needs one, and is read as one chunk.
 
     Returns:
@@ -59,63 +62,89 @@ def kl(machine: Automaton, test: Corpus, model: Any, *, width: int | None = None
     width = width_of(test, width)
     if inspect.ismethod(model) and model.__name__ == "next_log_probs":
         model = model.__self__  # Its alphabet says what the columns are.
-    alphabet = united(checked_machine(machine, backoff=True).alphabet, getattr(model, "alphabet", ()))
-    machine = over(machine, alphabet)
-    truth = predictor(machine, "kl", test)
+    source: Any = machine if isinstance(machine, Grammar) else checked_machine(machine, backoff=True)
+    alphabet = united(source.alphabet, getattr(model, "alphabet", ()))
+    source = over(source, alphabet)
+    truth = Charted.of(source, "kl") if isinstance(source, Grammar) else predictor(source, "kl", test)
     if isinstance(model, Automaton):
         model = predictor(over(checked_machine(model, backoff=True), alphabet), "kl", test)
-    return estimate(machine, truth, translated(test, alphabet), model, width)
+    elif isinstance(model, Grammar):
+        model = Charted.of(model, "kl")
+    return estimate(source, truth, translated(test, alphabet), model, width)
 
 
-def estimate(machine: Automaton, truth: Predictor, test: Corpus, model: Any, width: int) -> KL:
-    """`kl`, once machines are predictors and the corpus is over the machine's alphabet."""
+def estimate(machine: Automaton | Grammar, truth: Predictor | Charted, test: Corpus, model: Any, width: int) -> KL:
+    """`kl`, once machines and grammars are ready to predict, and the corpus is over the machine's alphabet."""
     tokens, concrete = tokens_of(test, test.alphabet), is_concrete(truth, test, model)
     if concrete and tokens.max() > truth.table.end:
         raise cannot_produce(test, tokens.argmax())
-    ledger, by_token = _pair_contexts(truth, model, tokens) or _token_contexts(
-        truth, predictions(model, test, tokens, width, at_once=not concrete), test, tokens
-    )
-    by_string, count = _by_string(by_token, test), len(test)
+    found = _pair_contexts(truth, model, tokens)
+    if found is None:
+        found = _token_contexts(truth, predictions(model, test, tokens, width, not concrete), test, tokens, width)
+    by_string, count = _by_string(found.by_token, test), len(test)
     if not concrete:
         failed = jnp.any(test.lengths > width) | (test.status != Status.OK.value)
-        by_string += jnp.where(failed, jnp.nan, truth.poison)
+        by_string += jnp.where(failed, jnp.nan, truth.poison if isinstance(truth, Predictor) else 0)
     with np.errstate(invalid="ignore"):
         total = by_string.mean()
         stderr = (((by_string - total) ** 2).sum() / float(count * (count - 1))) ** 0.5
-    return result(machine, truth.table, Sums(*(part / count for part in ledger.sums)), ledger.states, total, stderr)
+    per_string = Sums(*(part / count for part in found.ledger.sums))
+    return result(machine, truth.table, per_string, found.ledger.states, total, stderr, found.details)
 
 
-def _pair_contexts(truth: Predictor, model: Any, tokens: Tokens) -> tuple[Ledger, Float[Any, " tokens"]] | None:
-    """The sums, and each token's divergence, where all tokens that meet one pair of states are one context.
+class _Found(NamedTuple):
+    ledger: Ledger
+    by_token: Float[Any, " tokens"]
+    """The divergence at each."""
+    details: TokenTerms | None = None
+
+
+def _pair_contexts(truth: Predictor | Charted, model: Any, tokens: Tokens) -> _Found | None:
+    """The sums, where all tokens that meet one pair of states are one context.
 
     It is None unless both are concrete machines that are in one state at a time. It is also None if the corpus is
     impossible, since only a reading token by token can say where.
     """
-    if not isinstance(model, Predictor) or not is_concrete(truth, model, tokens):
+    if not (isinstance(truth, Predictor) and isinstance(model, Predictor) and is_concrete(truth, model, tokens)):
         return None
     if truth.reader is None or model.reader is None or not can_number_pairs(truth.reader, model.reader):
         return None
     pairs = pairs_in(truth.reader, model.reader, tokens)
     ledger, terms = add_pairs(truth, model.reader, pairs.keys, lambda some: pairs.counts[some].toarray())
-    return None if terms.impossible.any() else (ledger, pairs.spread(terms.divergence))
+    return None if terms.impossible.any() else _Found(ledger, pairs.spread(terms.divergence))
 
 
 def _token_contexts(
-    truth: Predictor, parts: Iterable[Part], test: Corpus, tokens: Tokens
-) -> tuple[Ledger, Float[Any, " tokens"]]:
-    """The same where each token is a context of its own."""
+    truth: Predictor | Charted, parts: Iterable[Part], test: Corpus, tokens: Tokens, width: int
+) -> _Found:
+    """The sums, where each token is a context of its own."""
+    columns = truth.table.end + 1
     # Unless the machine reads by its table, that has one state.
-    states = (read(truth.table, tokens) if isinstance(truth.reader, Table) else 0 * tokens).astype(np.int32)
-    ledger, by_token = Ledger(truth.table, states), np.zeros(len(tokens))
+    has_states = isinstance(truth, Predictor) and isinstance(truth.reader, Table)
+    states = (read(truth.table, tokens) if has_states else 0 * tokens).astype(np.int32)
+    detailed = isinstance(truth, Charted) and len(tokens) * columns <= MOST_CELLS
+    ledger, (by_token, log_ratios) = Ledger(truth.table, states, detailed), np.zeros((2, len(tokens)))
+    by_symbol = np.zeros((len(tokens) if detailed else 0, columns), truth.table.log_prob.dtype)
     for part in parts:
-        some, log_p = tokens[part.tokens], None
-        if not truth.deterministic:
-            room = bucket(len(some), 256) if is_concrete(some) else len(some)
-            log_p = on_host(predict(truth, padded(some, room, -1), part.width))[: len(some)]
+        some = tokens[part.tokens]
         labels, counts = some.clip(0)[:, None], (some >= 0).astype(float)[:, None]
+        log_p = _predicted_along(truth, part, test, some)
         terms = ledger.add(Contexts(states[part.tokens], labels, counts, part.log_probs, log_p))
         by_token = added(by_token, part.tokens, terms.divergence + _poison(terms, some, test, part))
-    return ledger, by_token
+        if detailed:
+            by_symbol = added(by_symbol, part.tokens, terms.by_symbol)
+            log_ratios = added(log_ratios, part.tokens, terms.log_ratio)
+    return _Found(ledger, by_token, TokenTerms(test, by_symbol, log_ratios, width) if detailed else None)
+
+
+def _predicted_along(truth: Predictor | Charted, part: Part, test: Corpus, tokens: Tokens) -> Any:
+    """The true distributions at a part's tokens, or None if the ledger can look them up by state."""
+    if isinstance(truth, Charted):
+        return truth.along(part, test)
+    if truth.deterministic:
+        return None
+    room = bucket(len(tokens), 256) if is_concrete(tokens) else len(tokens)
+    return on_host(predict(truth, padded(tokens, room, -1), part.width))[: len(tokens)]
 
 
 def _poison(terms: Terms, tokens: Tokens, test: Corpus, part: Part) -> Any:

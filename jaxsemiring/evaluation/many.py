@@ -18,6 +18,7 @@ from jaxsemiring.evaluation.models import reads_tokens
 from jaxsemiring.evaluation.predictor import predictor
 from jaxsemiring.evaluation.result import KL
 from jaxsemiring.evaluation.sizes import has_no_choice, has_one_start, round_sizes
+from jaxsemiring.grammars.grammar import Grammar
 from jaxsemiring.numerics import device
 from jaxsemiring.numerics.staging import bucket, on_host, padded
 from jaxsemiring.strings.corpus import Corpus
@@ -28,16 +29,17 @@ _MOST_MEMBERS = 16  # Each network takes a 64th of the memory for its own work.
 
 
 class _Member(NamedTuple):
-    machine: Automaton
+    machine: Any
     test: Corpus
     model: Any
 
 
-def kl_many(machines: Sequence[Automaton], tests: Sequence[Corpus], models: Sequence[Any]) -> list[KL]:
-    """`kl` of each machine, test corpus and model. It raises if any of them does.
+def kl_many(machines: Sequence[Automaton | Grammar], tests: Sequence[Corpus], models: Sequence[Any]) -> list[KL]:
+    """`kl` of each machine or grammar, test corpus and model. It raises if any of them does.
 
     On a CPU they are taken one by one, so no result depends on the others. On an accelerator, networks of one kind over
-    one alphabet are evaluated side by side, in one program for as many as the memory holds.
+    one alphabet are evaluated side by side, in one program for as many as the memory holds. Other models, and networks
+    on a grammar or a back-off machine, are taken one by one there too.
     """
     members = [_Member(*each) for each in zip(machines, tests, models, strict=True)]
     results: dict[int, KL] = {}

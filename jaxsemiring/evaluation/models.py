@@ -82,8 +82,8 @@ def _asker(model: Any, alphabet: Alphabet) -> Callable[[Chunk], Float[Any, "toke
     )
     if not callable(function):
         raise ValueError(
-            "the model must be a machine, an object with next_log_probs, a function of a Corpus or an array of "
-            f"log-probabilities, but is {model!r:.60}"
+            "the model must be a machine, a grammar, an object with next_log_probs, a function of a Corpus or an "
+            f"array of log-probabilities, but is {model!r:.60}"
         )
     takes_width = "width" in inspect.signature(function).parameters
     # A model with an alphabet gets chunks that begin with it, so that its columns mean the same by either.

@@ -31,7 +31,7 @@ def add_pairs(truth: Predictor, model: Reader, pairs: Ids, counts: Callable[[sli
         log_p = None if truth.deterministic else predictions_in(truth.reader, ours[some], height).log_probs
         labels = np.broadcast_to(np.arange(model.end + 1, dtype=np.int32), outcomes.shape)
         found.append(ledger.add(Contexts(ledger_states[some], labels, outcomes, log_r, log_p)))
-    return ledger, Terms(*map(np.concatenate, zip(*found, strict=True)))
+    return ledger, jax.tree.map(lambda *parts: np.concatenate(parts), *found)
 
 
 def predictions_in(table: Reader, states: Ids, height: int) -> Predictions:

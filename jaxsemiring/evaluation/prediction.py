@@ -12,6 +12,8 @@ from jaxsemiring.errors import TooLargeError
 from jaxsemiring.evaluation.arguments import checked_corpus, width_of
 from jaxsemiring.evaluation.parts import in_stretches
 from jaxsemiring.evaluation.predictor import predict, predictor
+from jaxsemiring.grammars import prediction as charts
+from jaxsemiring.grammars.grammar import Grammar
 from jaxsemiring.numerics.staging import is_concrete
 from jaxsemiring.strings.corpus import Corpus
 from jaxsemiring.strings.status import Status
@@ -21,15 +23,16 @@ _MOST_ENTRIES = 1 << 30
 
 
 def next_log_probs(
-    machine: Automaton, corpus: Corpus, *, width: int | None = None
+    machine: Automaton | Grammar, corpus: Corpus, *, width: int | None = None
 ) -> Float[Array, "strings positions symbols"]:
     """For each prefix of each string, the log-probability of every symbol that may come next, and of the end.
 
     After one closure, a position costs O(symbols) in a deterministic machine, and as much again for each back-off arc
-    in a row. In any other machine it costs O(arcs) and the epsilons.
+    in a row. In any other machine it costs O(arcs) and the epsilons. A grammar costs a chart, which is cubic in
+    the string's length (Jelinek and Lafferty, 1991).
 
     Args:
-        machine: A machine over a probabilistic semiring.
+        machine: An `Automaton` or a `Grammar`, over a probabilistic semiring.
         corpus: The strings. Their symbols are matched by name.
         width: A bound on their lengths, by default the longest. A traced corpus needs one.
 
@@ -48,7 +51,10 @@ def next_log_probs(
     >>> jnp.exp(next_log_probs(halves, Corpus.from_strings([["a"]]))).tolist()
     [[[1.0, 0.0], [0.5, 0.5]]]
     """
-    model = predictor(machine, "next_log_probs", checked_corpus(corpus, "next_log_probs"))
+    checked_corpus(corpus, "next_log_probs")
+    if isinstance(machine, Grammar):
+        return charts.next_log_probs(machine, corpus, width_of(corpus, width))
+    model = predictor(machine, "next_log_probs", corpus)
     width, columns = width_of(corpus, width), len(machine.alphabet) + 1
     if (entries := len(corpus) * (width + 1) * columns) > _MOST_ENTRIES:
         raise TooLargeError(f"the result would hold {entries:,} numbers; pass fewer strings at a time, as kl does")

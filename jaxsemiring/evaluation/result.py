@@ -10,8 +10,10 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.errors import TooLargeError
+from jaxsemiring.evaluation.grammars import Share, TokenTerms
 from jaxsemiring.evaluation.table import Table
 from jaxsemiring.events.events import Event, Moves, checked_event
+from jaxsemiring.grammars.grammar import Grammar
 from jaxsemiring.numerics.staging import is_concrete, known_true, on_host
 
 MOST_CELLS = 1 << 25
@@ -30,26 +32,31 @@ class Sums(NamedTuple):
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class KL:
-    """The divergence from a machine, p, to a model, r. Both give the next symbol or end-of-string a probability."""
+    """The divergence from a machine or a grammar, p, to a model, r. Both predict the next symbol or end-of-string."""
 
     total: Float[Array, ""]
     """The mean over strings of the sum over positions of KL(p, r), in nats."""
     stderr: Float[Array, ""]
     """The standard error of that mean: 0 if it is exact, and NaN if it is infinite or there is only one string."""
-    _machine: Automaton
+    _machine: Any
+    """The machine or the grammar."""
     _sums: Sums
     _moves: Moves
     _states: Int[Any, " rows"] | None
     """The state of each row of `Sums.forbidden`, or None if all share one row."""
     _deterministic: Bool[Array, ""]
+    _details: TokenTerms | None = None
 
     def divergence(self, event: Event) -> Float[Array, ""]:
         """The part of `total` on an event: p log(p / r) - p + r, summed over the next symbols that would be in it.
 
         It is never negative, and adds over disjoint events: those of `e`, `~e` and `Stop()` make `total`.
 
+        In a grammar, a `Rule` or a `Nonterminal` has each symbol's part times the probability that the symbol is
+        emitted anywhere under it. Rules nest, so those shares overlap and do not add. Each costs a chart per string.
+
         Args:
-            event: Such as `Symbol("a")`, `State(3)` or `Stop()`.
+            event: Such as `Symbol("a")`, `State(3)`, `Nonterminal("NP")` or `Stop()`.
 
         Returns:
             Nats per string.
@@ -57,8 +64,11 @@ class KL:
         Raises:
             ValueError: The event names something that the machine lacks, or it names states or arcs and the machine is
                 nondeterministic or has back-off arcs.
-            TooLargeError: It names states, and the test corpus met more than 2^25 states times symbols.
+            TooLargeError: It names states, and the test corpus met more than 2^25 states times symbols. Or it names
+                rules, and the corpus has more than 2^25 tokens times symbols.
         """
+        if (share := self._under_rules(event)) is not None:
+            return _scalar(share.divergence, self.total.dtype)
         (on_moves,) = self._within(event, self._moves, self._sums.divergence)
         if event.names_states and self._states is None:
             raise TooLargeError(
@@ -73,10 +83,11 @@ class KL:
     def log_ratio(self, event: Event) -> Float[Array, ""]:
         """The mean of log(p / r) over the event's occurrences, or NaN if it has none.
 
-        It is not a divergence: a model that over-predicts the event makes it negative.
+        It is not a divergence: a model that over-predicts the event makes it negative. For a `Rule` or a
+        `Nonterminal` it is the mean over the symbols under it, each weighted by the probability that it is there.
 
         Args:
-            event: Such as `Symbol("a")`, `State(3)` or `Stop()`.
+            event: Such as `Symbol("a")`, `State(3)`, `Nonterminal("NP")` or `Stop()`.
 
         Returns:
             Nats per occurrence.
@@ -84,14 +95,30 @@ class KL:
         Raises:
             ValueError: As in `divergence`.
         """
-        ratios, count = self._within(event, self._moves, self._sums.log_ratios, self._sums.counts)
+        if (share := self._under_rules(event)) is not None:
+            ratios, count = share.log_ratios, share.occurrences
+        else:
+            ratios, count = self._within(event, self._moves, self._sums.log_ratios, self._sums.counts)
         with np.errstate(invalid="ignore"):
             return _scalar(ratios / count, self.total.dtype)
 
-    def _within(self, event: Event, moves: Moves, *parts: Any) -> list[Any]:
+    def _under_rules(self, event: Event) -> Share | None:
+        """The share of an event of a grammar's rules, or None for any other event."""
         if self.total.ndim:
             raise ValueError("this is a batch of results; call divergence and log_ratio under vmap")
-        names_states = checked_event(event).names_states
+        if not (checked_event(event).names_states and isinstance(self._machine, Grammar)):
+            return None
+        if self._details is None:
+            raise TooLargeError(
+                f"the share of {event} needs the divergence at each token, which is kept only up to {MOST_CELLS:,} "
+                "tokens times symbols; evaluate slices of the test corpus, and average their results"
+            )
+        share = self._details.under(self._machine, event)
+        xp: Any = np if is_concrete(share, self.total) else jnp
+        return Share(*(xp.where(xp.isnan(self.total), xp.nan, part) for part in share))
+
+    def _within(self, event: Event, moves: Moves, *parts: Any) -> list[Any]:
+        names_states = event.names_states
         xp: Any = np if is_concrete(self, event) else jnp
         if names_states and known_true(xp.logical_not(self._deterministic)):
             if self._machine.has_backoff:
@@ -111,10 +138,18 @@ class KL:
         return f"KL(total={self.total!s}, stderr={self.stderr!s})"
 
 
-def result(machine: Automaton, table: Table, sums: Sums, states: Any, total: Any, stderr: Any) -> KL:
+def result(
+    machine: Automaton | Grammar,
+    table: Table,
+    sums: Sums,
+    states: Any,
+    total: Any,
+    stderr: Any,
+    details: TokenTerms | None = None,
+) -> KL:
     """The result, given the sums of one string on average and the states of their rows."""
     total, stderr = (_scalar(value, table.log_prob.dtype) for value in (total, stderr))
-    return KL(total, stderr, machine, sums, on_host(table.moves), states, table.deterministic)
+    return KL(total, stderr, machine, sums, on_host(table.moves), states, table.deterministic, details)
 
 
 def _scalar(value: Any, dtype: Any) -> Array:

@@ -1,5 +1,6 @@
 """The numeric core: two next-symbol distributions in each of some contexts, reduced to the sums of a KL divergence."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -41,14 +42,18 @@ class Terms(NamedTuple):
     """Whether something came next to which the machine gave no probability."""
     missed: Bool[Any, " contexts"]
     """The same for the model."""
+    by_symbol: Float[Any, "contexts columns"] | None
+    """The parts of `divergence`, if the ledger is `detailed`."""
+    log_ratio: Float[Any, " contexts"]
+    """The sum of log(p / r) over what came next."""
 
 
 class Ledger:
     """The sums of one KL divergence, to which contexts are added. Each costs O(symbols)."""
 
-    def __init__(self, table: Table, states: Int[Any, " contexts"]) -> None:
+    def __init__(self, table: Table, states: Int[Any, " contexts"], detailed: bool = False) -> None:
         """For contexts that find the machine in these states."""
-        self.table, columns = table, table.end + 1
+        self.table, self.detailed, columns = table, detailed, table.end + 1
         kept = np.ones(table.num_states, bool)
         if is_concrete(states):
             kept = np.bincount(states, minlength=table.num_states) > 0
@@ -66,7 +71,7 @@ class Ledger:
         return jax.tree.map(lambda *parts: np.concatenate(parts)[:size], *map(self._add, blocks))
 
     def _add(self, contexts: Contexts) -> Terms:
-        sums, rows, terms = _reduce(self.table, self.row_of, contexts)
+        sums, rows, terms = _reduce(self.table, self.row_of, contexts, detailed=self.detailed)
         by_move = (total + part for total, part in zip(self.sums[:-1], sums[:-1], strict=True))
         self.sums = Sums(*by_move, added(self.sums.forbidden, rows, sums.forbidden))
         return terms
@@ -97,12 +102,16 @@ def added(total: Any, places: Any, part: Any) -> Any:
 
 
 @double
-def _reduce(table: Table, row_of: Int[Array, " states"], contexts: Contexts) -> tuple[Sums, Int[Any, " rows"], Terms]:
-    return on_host(_reduced(table, row_of, contexts))
+def _reduce(
+    table: Table, row_of: Int[Array, " states"], contexts: Contexts, *, detailed: bool
+) -> tuple[Sums, Int[Any, " rows"], Terms]:
+    return on_host(_reduced(table, row_of, contexts, detailed))
 
 
-@jax.jit
-def _reduced(table: Table, row_of: Array, contexts: Contexts) -> tuple[Sums, Int[Array, " rows"], Terms]:
+@functools.partial(jax.jit, static_argnames="detailed")
+def _reduced(
+    table: Table, row_of: Array, contexts: Contexts, detailed: bool
+) -> tuple[Sums, Int[Array, " rows"], Terms]:
     """The sums, the numbers of the rows that they hold, and the terms, all in the dtype of the counts.
 
     Terms are worked out in the machine's dtype, but added in float64: thousands of float32 in turn have a bias.
@@ -126,9 +135,11 @@ def _reduced(table: Table, row_of: Array, contexts: Contexts) -> tuple[Sums, Int
     taken, taken_p, taken_r = (jnp.take_along_axis(each, labels, 1) for each in (moves, log_p, log_r))
     impossible, missed = (counts > 0) & ~(taken_p > -jnp.inf), (counts > 0) & (taken_r == -jnp.inf)
     ratios = jnp.where((counts > 0) & ~impossible & ~missed, taken_p - taken_r, 0)
-    by_move = (jnp.zeros(size).at[taken].add(part) for part in (counts, jnp.where(missed, jnp.inf, counts * ratios)))
+    ratios = jnp.where(missed, jnp.inf, counts * ratios)
+    by_move = (jnp.zeros(size).at[taken].add(part) for part in (counts, ratios))
     sums = Sums(*by_move, by_cell[:size], by_cell[size:].reshape(-1, columns))
-    return narrowed((sums, rows, Terms(terms.sum(1), log_mass, impossible.any(1), missed.any(1))), counts.dtype)
+    found = Terms(terms.sum(1), log_mass, impossible.any(1), missed.any(1), terms if detailed else None, ratios.sum(1))
+    return narrowed((sums, rows, found), counts.dtype)
 
 
 def _normalised(logs: Float[Array, "rows columns"], used: Bool[Array, "rows 1"]) -> tuple[Array, Array, Array]:
