@@ -1,4 +1,4 @@
-"""`kl` on 10,000 test strings from a machine of section 7, for a learner that counts and for each network."""
+"""`kl` on 10,000 test strings from a machine of section 7, for the learners that count and for each network."""
 
 import functools
 from collections.abc import Iterator
@@ -26,6 +26,17 @@ def kl_counts() -> Iterator[Row]:
     assert np.isfinite(scores()).all()
     pair = race(lambda: js.kl(machine, test, js.fit_counts(machine, train)).total, scores)
     yield Row("`fit_counts` and `kl` on 10,000 strings", "`log_prob`", [pair])
+
+
+def kl_ngram() -> Iterator[Row]:
+    machine, test = _machine_and_test()
+    train = js.sample(jax.random.key(1), machine, 500)
+    trigram = js.fit_ngram(train)
+    scores = functools.partial(js.log_prob, trigram, test)
+    gap = np.mean(js.log_prob(machine, test)) - np.mean(scores())
+    np.testing.assert_allclose(js.kl(machine, test, trigram).total, gap, rtol=0.02)
+    pair = race(lambda: js.kl(machine, test, js.fit_ngram(train)).total, scores)
+    yield Row("`fit_ngram` and `kl` on 10,000 strings", "The trigram's `log_prob`", [pair])
 
 
 def _total(machine: js.Automaton, test: js.Corpus, model: neural.Model) -> jax.Array:

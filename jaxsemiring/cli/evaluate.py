@@ -8,35 +8,34 @@ import typer
 
 import jaxsemiring as js
 from jaxsemiring.cli import options, streams
+from jaxsemiring.formats import arpa, nltk
 
 _MODEL = (
-    "A machine, a network from neural.save, or a .npy of log-probabilities whose axes are the string, the position "
-    "and the next symbol, in the machine's order with end-of-string last."
+    "A machine, a grammar, a network from neural.save, or a .npy of log-probabilities whose axes are the string, the "
+    "position and the next symbol, in the machine's order with end-of-string last."
 )
 
 
-def _open_machine(name: options.Machine, read: options.Reader) -> js.Automaton:
+def _open_machine(name: options.Machine, read: options.Reader) -> options.Language:
     return read(name)
 
 
 @options.expand(read=options.reader, machine=_open_machine, test=options.open_corpus, event=options.target)
 def evaluate(
     read: options.Reader,
-    machine: js.Automaton,
+    machine: options.Language,
     test: js.Corpus,
     model: Annotated[str, typer.Argument(metavar="MODEL", help=_MODEL)],
     event: js.Event | None,
     train: Annotated[Path | None, typer.Option(help="Also show the baselines that count this corpus.")] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Show the KL divergence from a machine to a model, in nats per string, and its part on a target.
+    """Show the KL divergence from a machine or a grammar to a model, in nats per string, and its part on a target.
 
     CORPUS is the test corpus, sampled from the machine without a count.
 
     Example: jaxsemiring evaluate parity test.txt lstm.safetensors --symbol 1 --train train.txt
     """
-    if event is not None:
-        event.mask(machine)  # A mistyped target should not wait for the model.
     models = {"model": _open_model(model, read)}
     if train is not None:
         models |= _baselines(machine, js.load_corpus(train))
@@ -48,10 +47,11 @@ def evaluate(
         streams.write("".join(f"{cell!s:<15}" for cell in row).rstrip() + "\n" for row in rows)
 
 
-def _baselines(machine: js.Automaton, train: js.Corpus) -> dict[str, js.Automaton]:
-    """Counting does not give the weights of a back-off machine, so a trigram model takes that place."""
+def _baselines(machine: Any, train: js.Corpus) -> dict[str, options.Language]:
+    """Counting cannot fit a back-off machine, nor a grammar to bare strings. A trigram model then takes that place."""
     unigram = js.fit_unigram(train, alphabet=machine.alphabet)
-    if machine.has_backoff:
+    cannot_count = train.arcs is None if isinstance(machine, js.Grammar) else machine.has_backoff
+    if cannot_count:
         return {"ngram": js.fit_ngram(js.Corpus.from_strings(train, machine.alphabet)), "unigram": unigram}
     return {"counts": js.fit_counts(machine, train), "unigram": unigram}
 
@@ -71,7 +71,9 @@ def _open_model(name: str, read: options.Reader) -> Any:
         from jaxsemiring import neural
 
         return neural.load(name)
-    return js.load(name) if head.lstrip().startswith(b"{") else read(name)
+    is_named_otherwise = name.lower().removesuffix(".gz").endswith((*arpa.FORMAT.suffixes, *nltk.FORMAT.suffixes))
+    takes_no_flags = head.lstrip().startswith(b"{") or (head and is_named_otherwise)
+    return js.load(name) if takes_no_flags else read(name)
 
 
 def _facts(result: js.KL, event: js.Event | None) -> dict[str, float]:

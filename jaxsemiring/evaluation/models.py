@@ -62,7 +62,7 @@ def predictions(model: Any, test: Corpus, tokens: Tokens, width: int, at_once: b
 
 def _of_network(model: Packing, alphabet: Alphabet, tokens: Tokens, width: int) -> Float[Any, "tokens columns"]:
     xp: Any = np if is_concrete(tokens) else jnp
-    own = np.append(translation(alphabet, model.alphabet)[:-1], np.int32([len(alphabet), -1]))
+    own = np.append(translation(alphabet, model.alphabet)[:-1], np.array([len(alphabet), -1], np.int32))
     return _in_columns(model.token_log_probs(xp.asarray(own)[tokens], width), model.alphabet, alphabet)
 
 
@@ -77,7 +77,7 @@ def _in_chunks(ask: Callable[[Chunk], Any], test: Corpus, grow: bool) -> Iterato
 
 def _asker(model: Any, alphabet: Alphabet) -> Callable[[Chunk], Float[Any, "tokens columns"]]:
     """For a model that answers with a row for each string, the function from a chunk to its tokens' rows."""
-    function = (
+    function: Any = (
         (lambda _: model) if isinstance(model, np.ndarray | jax.Array) else getattr(model, "next_log_probs", model)
     )
     if not callable(function):

@@ -97,7 +97,7 @@ def _counted(text: Int[np.ndarray, " tokens"], end: int, order: int) -> list[_Gr
 def _unigrams(text: Int[np.ndarray, " tokens"], end: int) -> _Grams:
     """One for every label, so that nothing is left to back off to."""
     counts = np.bincount(text, minlength=end + 1)
-    kinds = max(np.count_nonzero(counts), 1)
+    kinds = max(int(np.count_nonzero(counts)), 1)
     probability = (counts + kinds / len(counts)) / (len(text) + kinds)
     source, target = np.zeros((2, len(counts)), int)
     return _Grams(source, np.arange(len(counts)), target, probability, np.zeros(0, int), np.zeros(0))

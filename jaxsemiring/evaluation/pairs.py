@@ -21,7 +21,7 @@ def add_pairs(truth: Predictor, model: Reader, pairs: Ids, counts: Callable[[sli
     `counts` gives, for a slice of them, how often each symbol and the end came next.
     """
     assert truth.reader is not None
-    ours, theirs = np.int32(np.divmod(pairs, model.num_states))
+    ours, theirs = np.array(np.divmod(pairs, model.num_states), np.int32)
     # A back-off machine's ledger has one state, so it must be told the distributions.
     ledger_states = ours if truth.deterministic else 0 * ours
     ledger, height, found = Ledger(truth.table, ledger_states), height_for(truth.reader, model), []

@@ -29,8 +29,8 @@ def rounded(machine: Automaton) -> Automaton:
 
     Back-off arcs keep their labels, but the result no longer knows what they mean.
     """
-    arcs = on_host((machine.source, machine.target, machine.label, machine.present))
-    return _assembled(machine, *arcs, np.arange(len(machine.source)), np.arange(machine.num_states))
+    source, target, label, present = on_host((machine.source, machine.target, machine.label, machine.present))
+    return _assembled(machine, source, target, label, present, np.arange(len(source)), np.arange(machine.num_states))
 
 
 def rounded_without_backoff(machine: Automaton) -> Automaton:
@@ -67,4 +67,4 @@ def has_no_choice(machine: Automaton) -> bool:
 
 def has_one_start(machine: Automaton) -> bool:
     """Whether a concrete machine has at most one initial state."""
-    return np.count_nonzero(~np.asarray(machine.semiring.is_zero(machine.initial))) <= 1
+    return int(np.count_nonzero(~np.asarray(machine.semiring.is_zero(machine.initial)))) <= 1

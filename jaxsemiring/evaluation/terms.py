@@ -59,7 +59,8 @@ class Ledger:
             kept = np.bincount(states, minlength=table.num_states) > 0
         self.states = np.flatnonzero(kept) if kept.sum() * columns <= MOST_CELLS else None
         self.row_of = np.zeros(len(kept), np.int32) if self.states is None else kept.cumsum(dtype=np.int32) - 1
-        self.sums = Sums(*np.zeros((3, len(table.target))), np.zeros((self.row_of[-1] + 1, columns)))
+        counts, log_ratios, divergence = np.zeros((3, len(table.target)))
+        self.sums = Sums(counts, log_ratios, divergence, np.zeros((self.row_of[-1] + 1, columns)))
         self.height = height_for(table) if len(states) > _FEW else min(height_for(table), _FEW)
 
     def add(self, contexts: Contexts) -> Terms:
@@ -72,8 +73,12 @@ class Ledger:
 
     def _add(self, contexts: Contexts) -> Terms:
         sums, rows, terms = _reduce(self.table, self.row_of, contexts, detailed=self.detailed)
-        by_move = (total + part for total, part in zip(self.sums[:-1], sums[:-1], strict=True))
-        self.sums = Sums(*by_move, added(self.sums.forbidden, rows, sums.forbidden))
+        self.sums = Sums(
+            self.sums.counts + sums.counts,
+            self.sums.log_ratios + sums.log_ratios,
+            self.sums.divergence + sums.divergence,
+            added(self.sums.forbidden, rows, sums.forbidden),
+        )
         return terms
 
 
@@ -136,8 +141,8 @@ def _reduced(
     impossible, missed = (counts > 0) & ~(taken_p > -jnp.inf), (counts > 0) & (taken_r == -jnp.inf)
     ratios = jnp.where((counts > 0) & ~impossible & ~missed, taken_p - taken_r, 0)
     ratios = jnp.where(missed, jnp.inf, counts * ratios)
-    by_move = (jnp.zeros(size).at[taken].add(part) for part in (counts, ratios))
-    sums = Sums(*by_move, by_cell[:size], by_cell[size:].reshape(-1, columns))
+    counts_by_move, ratios_by_move = (jnp.zeros(size).at[taken].add(part) for part in (counts, ratios))
+    sums = Sums(counts_by_move, ratios_by_move, by_cell[:size], by_cell[size:].reshape(-1, columns))
     found = Terms(terms.sum(1), log_mass, impossible.any(1), missed.any(1), terms if detailed else None, ratios.sum(1))
     return narrowed((sums, rows, found), counts.dtype)
 
@@ -158,7 +163,7 @@ def _divergences(p: Array, log_p: Array, r: Array, log_r: Array) -> Array:
     forbidden, missed = log_p == -jnp.inf, log_r == -jnp.inf
     gap = jnp.where(forbidden | missed, 0, log_r) - jnp.where(forbidden | missed, 0, log_p)
     # The formula is p (e^gap - 1 - gap), whose first terms cancel, so near 0 it is summed as a series.
-    small, series = jnp.clip(gap, -0.5, 0.5), 1.0
+    small, series = jnp.clip(gap, -0.5, 0.5), jnp.ones_like(gap)
     for order in range(16 if gap.dtype.itemsize > 4 else 9, 2, -1):
         series = 1 + small * (1 / order) * series
     terms = jnp.where(abs(gap) < 0.5, p * small**2 / 2 * series, r - p - p * gap)

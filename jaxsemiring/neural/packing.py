@@ -147,7 +147,7 @@ def fold_rows(
 
 
 def fold_tokens(
-    visit: Callable[[Carry, Rows], Carry], carry: Carry, tokens: Tokens, longest: int, layout: Layout, marker: int
+    visit: Callable[[Carry, Rows], Carry], carry: Carry, tokens: Tokens, longest: Array, layout: Layout, marker: int
 ) -> Carry:
     """Visit all strings of a text, each once and whole, in their own order. None may have over `longest` symbols.
 

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterator
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -84,7 +85,7 @@ def _token_log_probs(
 @functools.lru_cache(maxsize=64)
 def _row_bytes(config: Config, marker: int, width: int) -> int:
     """About how much memory each row takes: a few arrays as large as the largest that the network makes of it."""
-    ids = jax.ShapeDtypeStruct((1024, width), jnp.int32)  # With so many rows, the largest is not one of parameters.
+    ids: Any = jax.ShapeDtypeStruct((1024, width), jnp.int32)  # With so many rows, no parameter is the largest.
     read = functools.partial(log_probs, config, marker, dropout=Dropout())
     program = jax.make_jaxpr(read)(param_shapes(config, marker + 1), Rows(ids, ids, ids, ids))
     return _ARRAYS_AT_ONCE * 4 * max(_sizes(program.jaxpr)) // len(ids)

@@ -44,6 +44,7 @@ def starts_of(corpus: Corpus) -> Int[Any, " strings+1"]:
 def places_of(corpus: Corpus) -> tuple[Int[Any, " tokens"], Int[Any, " tokens"]]:
     """The string of each token, and its position there. Unused room is like one more string."""
     starts = starts_of(corpus)
+    string: Any
     if is_concrete(starts):
         string = np.arange(len(corpus)).repeat(np.diff(starts))
         return string, np.arange(len(string)) - starts[string]

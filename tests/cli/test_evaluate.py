@@ -16,19 +16,21 @@ def run(capsys, tmp_path, monkeypatch):
     (tmp_path / "test.txt").write_text("\na a\n")
     (tmp_path / "other.txt").write_text("a\nb\n")
     js.save("q.json", js.load("q.att", weights="probability", acceptor=True))
+    js.save("q.arpa", js.load("q.json"))
+    (tmp_path / "q.pcfg").write_text("S -> 'a' S [0.25] | 'b' S [0.25] | [0.5]\n")
     np.save("q.npy", np.log(np.tile([0.25, 0.25, 0.5], (2, 3, 1))))
     np.save("short.npy", np.zeros((2, 2, 3)))
     (tmp_path / "cut.npy").write_bytes((tmp_path / "q.npy").read_bytes()[:150])
 
-    def command(line):
+    def command(line, machine="--weights probability --acceptor p.att"):
         with pytest.raises(SystemExit) as stop:
-            main(f"evaluate --weights probability --acceptor p.att {line}".split())
+            main(f"evaluate {machine} {line}".split())
         return (stop.value.code, *capsys.readouterr())
 
     return command
 
 
-@pytest.mark.parametrize("model", ["q.att", "q.json", "q.npy"])
+@pytest.mark.parametrize("model", ["q.att", "q.json", "q.arpa", "q.pcfg", "q.npy"])
 def test_a_machine_or_saved_predictions(run, model):
     code, out, _ = run(f"test.txt {model} --symbol a --json")
     right = {"total": np.log(2), "stderr": np.log(2) / 2, "divergence": 0.193147, "log_ratio": np.log(2)}
@@ -49,6 +51,14 @@ def test_a_back_off_machine_has_an_ngram_baseline(run, tmp_path):
     # The training corpus is as even as the machine, except that a second a always follows the first, and then the end.
     ngram = -np.log(1 - 0.5**2) / 2
     assert totals == pytest.approx({"model": np.log(2), "ngram": ngram, "unigram": 0}, abs=1e-6)
+
+
+def test_a_grammar_and_the_share_of_a_nonterminal(run, tmp_path):
+    (tmp_path / "p.pcfg").write_text("S -> A S [0.5] | [0.5]\nA -> 'a' [1.0]\n")
+    out = run("test.txt q.json --nonterminal A --train test.txt --json", "p.pcfg")[1]
+    model, *baselines = map(json.loads, out.splitlines())
+    assert (model["total"], model["divergence"]) == pytest.approx((np.log(2), 0.193147), abs=1e-6)
+    assert [each["name"] for each in baselines] == ["ngram", "unigram"]
 
 
 def test_a_saved_network(run, tmp_path):
