@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxsemiring.counts.source import no_automaton
+from jaxsemiring.counts.source import no_model
 from jaxsemiring.events.events import AnySymbol, Event
 from jaxsemiring.numerics.staging import is_concrete
 from jaxsemiring.semirings.elements import Element
@@ -37,13 +37,15 @@ def register(kind: type, verbs: Verbs) -> None:
 
 @functools.singledispatch
 def _verbs_of(model: Any, purpose: str) -> Verbs:
-    raise no_automaton(model, purpose)
+    raise no_model(model, purpose)
 
 
 def pathsum(machine: Any) -> Element:
     """The sum of the weights of all paths of a machine, or of all derivations of a grammar.
 
-    A machine costs one closure, O(states^3), or iteration if it is large.
+    A machine costs one closure, O(states^3), or iteration if it is large. A grammar costs one closure over its
+    nonterminals if their weights sum to 1, and otherwise one more for each step of Newton's method (Etessami and
+    Yannakakis 2009).
 
     Args:
         machine: One `Automaton` or `Grammar`.
@@ -53,8 +55,8 @@ def pathsum(machine: Any) -> Element:
         within the dtype's rounding of 1 counts as divergent. Under a trace, NaN stands for the errors below.
 
     Raises:
-        ValueError: A weight is outside the semiring.
-        TooLargeError: Iteration on a large machine could not certify the sum.
+        ValueError: A weight is outside the semiring, or a grammar's semiring is neither probabilistic nor selective.
+        TooLargeError: Iteration on a large model could not certify the sum.
 
     >>> from jaxsemiring import Automaton
     >>> float(pathsum(Automaton.from_arcs([(0, 0, "a", 0.5)], {0: 1.0}, {0: 0.25})))
@@ -69,7 +71,8 @@ def string_weight(
     """For each string, the sum of the paths or derivations that yield it, in the model's semiring.
 
     A symbol costs O(1) if the machine is concrete and deterministic, and as much again for each back-off arc in a row.
-    In any other machine it costs O(states + arcs) and an epsilon closure.
+    In any other machine it costs O(states + arcs) and an epsilon closure. With a grammar, a string costs a chart,
+    O(rules * length^3).
 
     Args:
         machine: One `Automaton` or `Grammar`.
@@ -82,6 +85,7 @@ def string_weight(
         An element for each string.
 
     Raises:
+        TooLargeError: A grammar's chart would not fit in memory.
         ValueError: A weight is invalid, or `unknown` is not in the alphabet.
 
     >>> from jaxsemiring import Automaton
@@ -109,6 +113,7 @@ def log_prob(
     Raises:
         DivergenceError: The pathsum is infinite.
         InfeasibleError: The model has no string.
+        TooLargeError: A grammar's chart would not fit in memory.
         ValueError: A weight is invalid, or `unknown` is not in the alphabet.
 
     >>> from jaxsemiring import Automaton
@@ -126,7 +131,8 @@ def expected_count(machine: Any, event: Event) -> Float[Array, ""]:
         event: The arcs or rules to count, such as `Symbol("a")`.
 
     Returns:
-        The mean count. Under a trace, NaN stands for the errors below.
+        The mean count, which is infinite in and under a critical part of a grammar. Under a trace, NaN stands for the
+        errors below.
 
     Raises:
         DivergenceError: The pathsum is infinite.
@@ -147,7 +153,7 @@ def expected_length(machine: Any) -> Float[Array, ""]:
         machine: One `Automaton` or `Grammar`, over a probabilistic semiring.
 
     Returns:
-        The mean length. Under a trace, NaN stands for the errors below.
+        The mean length, which is infinite if a grammar is critical. Under a trace, NaN stands for the errors below.
 
     Raises:
         DivergenceError: The pathsum is infinite.
@@ -170,7 +176,7 @@ def entropy(machine: Any) -> Float[Array, ""]:
         machine: One `Automaton` or `Grammar`, over a probabilistic semiring.
 
     Returns:
-        The entropy. Under a trace, NaN stands for the errors below.
+        The entropy, which is infinite if a grammar is critical. Under a trace, NaN stands for the errors below.
 
     Raises:
         DivergenceError: The pathsum is infinite.

@@ -9,10 +9,12 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxsemiring.grammars.layout import Links
 from jaxsemiring.linalg.graph import Graph
-from jaxsemiring.linalg.matrices import closure
+from jaxsemiring.linalg.matrices import closure, lehmann
 from jaxsemiring.numerics import memory
 from jaxsemiring.numerics.programs import program
 from jaxsemiring.semirings.base import Semiring
+
+_SMALL_CORE = 40  # Up to here, the fast paths of `closure` take longer to compile than they can save.
 
 
 @jax.tree_util.register_dataclass
@@ -36,14 +38,9 @@ class Chains:
         within = s.matmul(s.from_log(self.closure), below[self.core])
         return _swept(s, graph, ~self.in_core[graph.source], values.at[self.core].set(within), self.depth)
 
-    def lightest(self) -> Float[Array, ""]:
-        """A lower bound on the log-weight by which `times` multiplies any one term."""
-        return 2 * self.depth * lightest(self.graph.weights) + lightest(self.closure)
-
-
-def lightest(logs: Float[Array, "..."]) -> Float[Array, ""]:
-    """The least logarithm that is not -inf, or 0 if that is less."""
-    return jnp.min(logs, where=logs > -jnp.inf, initial=0)
+    def heaviest(self) -> Float[Array, ""]:
+        """A bound on the log-weight by which `times` multiplies any one term."""
+        return 2 * self.depth * self.graph.weights.max(initial=0) + self.closure.max(initial=0)
 
 
 def chains_of(s: Semiring, links: Links, weights: Float[Array, " rules"], empty: Float[Array, " size"]) -> Chains:
@@ -64,7 +61,8 @@ def _chains_of(s: Semiring, links: Links, weights: Array, empty: Array) -> Chain
     cells = graph.source * core + jnp.maximum(links.place[graph.target], 0)
     last_links = s.segment_sum(s.masked(in_core[graph.target], own.weights), cells, slots * core)
     paths = _swept(s, own, ~in_core[graph.target], last_links.reshape(slots, core), links.depth - 1)
-    return Chains(graph, links.core, in_core, s.to_log(closure(s, paths[links.core])), links.depth)
+    close = lehmann if core <= _SMALL_CORE else closure
+    return Chains(graph, links.core, in_core, s.to_log(close(s, paths[links.core])), links.depth)
 
 
 def _swept(s: Semiring, graph: Graph, kept: Bool[Array, " links"], values: Array, depth: int) -> Array:

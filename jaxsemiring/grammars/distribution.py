@@ -86,8 +86,13 @@ def distribution(grammar: Grammar, differentiable: bool) -> Distribution:
 def require_distribution(status: Int[Array, ""], *arguments: Any) -> None:
     """Raise if a grammar defines no distribution, unless it or the caller's other `arguments` are traced."""
     if is_concrete(status, arguments) and (failure := Status(int(on_host(status)))) != Status.OK:
-        kind, message = _ERRORS[failure]
-        raise kind(message)
+        raise error_of(failure)
+
+
+def error_of(failure: Status) -> ValueError:
+    """What a concrete call raises for a grammar with this status."""
+    kind, message = _ERRORS[failure]
+    return kind(message)
 
 
 def rule_counts(solved: Distribution, differentiable: bool) -> Float[Array, " rules"]:

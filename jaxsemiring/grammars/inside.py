@@ -15,8 +15,9 @@ from jax import lax
 from jax.tree_util import Partial
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxsemiring.grammars.chains import Chains, chains_of, lightest
+from jaxsemiring.grammars.chains import Chains, chains_of
 from jaxsemiring.grammars.equations import equations_of
+from jaxsemiring.grammars.floored import LEAST_TRUSTED_LOG, Floored
 from jaxsemiring.grammars.lanes import Lane
 from jaxsemiring.grammars.layout import Joins, Layout, Words, layout_of, nullable_rules
 from jaxsemiring.grammars.sums import total_logs
@@ -25,49 +26,18 @@ from jaxsemiring.numerics import logspace, memory
 from jaxsemiring.numerics.programs import program
 from jaxsemiring.numerics.staging import batch_max, fast_unless, only_if, padded
 from jaxsemiring.semirings import real
-from jaxsemiring.semirings.base import Axis, Law, Scalar, Semiring
+from jaxsemiring.semirings.base import Law, Scalar, Semiring
 from jaxsemiring.semirings.log import Log
 from jaxsemiring.semirings.tropical import Tropical
 
-_LEAST_LOG = -700.0  # The exponential of this is still a normal float64.
 _SPLITS_AT_ONCE = 4
 _MOST_KEPT_STEPS = 64
-
-
-class _Plain(Scalar):
-    """`Real` without its care for infinities, which would be most of the work. A chart that meets one is redone."""
-
-    zero, one = 0.0, 1.0
-
-    def add(self, a: Array, b: Array) -> Array:
-        return a + b
-
-    def mul(self, a: Array, b: Array) -> Array:
-        return a * b
-
-    def star(self, a: Array) -> Array:
-        return real.Real().star(a)
-
-    def sum(self, a: Array, axis: Axis = None) -> Array:
-        return jnp.sum(a, axis)
-
-    def segment_sum(self, a: Array, ids: Array, size: int) -> Array:
-        return jax.ops.segment_sum(a, ids, size)
-
-    def matmul(self, a: Array, b: Array) -> Array:
-        return real.dot(a, b)
-
-    def to_log(self, a: Array) -> Array:
-        return logspace.log(a)
-
-    def from_log(self, log: Array) -> Array:
-        return jnp.exp(log)
 
 
 class Parser(NamedTuple):
     """A layout with its log-weights."""
 
-    semiring: Semiring
+    semiring: Scalar
     """`Log` to add derivations, or `Tropical` to keep the best."""
     joins: Joins
     words: Words
@@ -83,10 +53,8 @@ class Chart(NamedTuple):
     values: Float[Array, "widths slots positions"]
     """By where the span ends. Width 0 holds zeros."""
     scales: Float[Array, " widths"]
-    least_value: Float[Array, ""]
-    """The logarithm of the smallest value that is not zero."""
-    least_factor: Float[Array, ""]
-    """And of the smallest factor that brought two widths to the scale of their sum."""
+    least: Float[Array, ""]
+    """In plain floats, the logarithm of the smallest entry that is not zero, before or after it was scaled."""
 
 
 def parser_of(syntax: Syntax, logs: Array, rounding: float, selective: bool, differentiable: bool) -> Parser:
@@ -114,7 +82,7 @@ def require_room(layout: Layout, lanes: Lane, differentiable: bool) -> None:
     numbers = 3 * chart + 4 * (pairs + steps) * positions
     if differentiable:
         kept = widths if widths <= _MOST_KEPT_STEPS else 2 * math.isqrt(widths) + 2
-        numbers += 2 * kept * chart + 6 * widths * pairs * positions
+        numbers += 2 * kept * chart + 4 * widths * pairs * positions
     what = f"the chart of {layout.num_slots:,} symbols over {positions:,} positions"
     memory.require(8 * numbers, what, "use shorter strings, a smaller width=, or fewer long rules")
 
@@ -125,13 +93,13 @@ def read_chart(read: Partial, parser: Parser, lane: Lane, num_slots: int, differ
     if Law.SELECTIVE in parser.semiring.laws:
         return run(parser.semiring, read, parser, lane, differentiable=differentiable)[0]
 
-    def over(s: Semiring) -> Callable[[Partial, Parser], Array]:
+    def over(s: Scalar) -> Callable[[Partial, Parser], Array]:
         return lambda read, parser: run(s, read, parser, lane, differentiable=differentiable)[0]
 
     if differentiable:
-        _, is_suspect = run(_Plain(), *lax.stop_gradient((read, parser)), lane, differentiable=False)
-        return fast_unless(is_suspect, over(_Plain()), over(Log()), read, parser)
-    result, is_suspect = run(_Plain(), read, parser, lane, differentiable=False)
+        _, is_suspect = run(Floored(), *lax.stop_gradient((read, parser)), lane, differentiable=False)
+        return fast_unless(is_suspect, over(Floored()), over(Log()), read, parser)
+    result, is_suspect = run(Floored(), read, parser, lane, differentiable=False)
     return only_if(is_suspect, lambda: over(Log())(read, parser), result)
 
 
@@ -141,19 +109,19 @@ def whole_prefixes(parser: Parser, lane: Lane, logs: Array) -> Float[Array, " po
     return jnp.where(lane.length == 0, parser.empty[START], logs[lane.length, START, positions])
 
 
-@functools.partial(jax.jit, static_argnames=("num_slots", "differentiable"))
+@functools.partial(jax.jit, static_argnames=("num_slots", "differentiable"))  # As a `program` it is 4 times slower.
 def _read(
-    s: Semiring, read: Partial, parser: Parser, lane: Lane, *, num_slots: int, differentiable: bool
+    s: Scalar, read: Partial, parser: Parser, lane: Lane, *, num_slots: int, differentiable: bool
 ) -> tuple[Array, Bool[Array, ""]]:
-    """The result, and whether plain floats could have underflowed or overflowed on the way to it."""
+    """The result, and whether it cannot be trusted, if it is from plain floats."""
     chart = _chart(s, parser, lane, num_slots, differentiable)
     logs = logspace.times(s.to_log(chart.values), chart.scales[:, None, None])
-    least_weight = lightest(parser.weights) + (parser.units.lightest() if parser.units else 0)
-    least_term = 2 * chart.least_value + chart.least_factor + least_weight
-    return read(parser, lane, logs), ~(least_term > _LEAST_LOG)
+    # What a floor has added may since have been multiplied by a heavy rule, and by a chain of them.
+    growth = parser.weights.max() + (0 if parser.units is None else parser.units.heaviest())
+    return read(parser, lane, logs), ~(chart.least - growth > LEAST_TRUSTED_LOG)
 
 
-def _chart(s: Semiring, parser: Parser, lane: Lane, num_slots: int, differentiable: bool) -> Chart:
+def _chart(s: Scalar, parser: Parser, lane: Lane, num_slots: int, differentiable: bool) -> Chart:
     joins, words, weights = parser.joins, parser.words, s.from_log(parser.weights)[:, None]
     is_written = words.label[:, None] == jnp.roll(lane.label, 1)[None]
     written = s.segment_sum(jnp.where(is_written, weights[words.rule], s.zeros()), words.parent, num_slots)
@@ -167,27 +135,21 @@ def _chart(s: Semiring, parser: Parser, lane: Lane, num_slots: int, differentiab
         joined = s.segment_sum(s.mul(weights[joins.rule], pairs[joins.pair]), joins.parent, num_slots)
 
         row = jnp.where(width == 1, written, joined)
-        row = parser.units.times(s, row) if parser.units else row
+        row = row if parser.units is None else parser.units.times(s, row)
 
         still = lax.stop_gradient(row)
         total = s.to_log(s.sum(still))
         scale = real.finite_part(total)
-        least = jnp.where(total < jnp.inf, _least_log(s, still) - scale, -jnp.inf)
+        least = s.to_log(jnp.min(still, where=still != s.zero, initial=s.one)) - jnp.maximum(total, 0)
         return Chart(
             values=lax.dynamic_update_index_in_dim(chart.values, s.mul(row, s.from_log(-scale)), width, 0),
             scales=chart.scales.at[width].set(jnp.where(total == -jnp.inf, total, common + scale)),
-            least_value=jnp.minimum(chart.least_value, least),
-            least_factor=jnp.minimum(chart.least_factor, lightest(splits - common)),
+            least=jnp.minimum(chart.least, least),
         )
 
-    widths, zero = len(lane.widths), jnp.zeros(())
-    blank = Chart(s.zeros((widths, num_slots, len(lane.label))), jnp.full(widths, -jnp.inf), zero, zero)
+    widths = len(lane.widths)
+    blank = Chart(s.zeros((widths, num_slots, len(lane.label))), jnp.full(widths, -jnp.inf), jnp.zeros(()))
     return _for_each_width(add_width, blank, batch_max(lane.length.max()), widths, differentiable)
-
-
-def _least_log(s: Semiring, row: Array) -> Float[Array, ""]:
-    """Of the entries that are not zero. It matters only for plain floats, which are ordered as their logarithms are."""
-    return s.to_log(jnp.min(row, where=row != s.zeros(), initial=jnp.inf))
 
 
 def _pair_sums(
@@ -195,24 +157,36 @@ def _pair_sums(
 ) -> Float[Array, "pairs positions"]:
     """For each pair of children and each span of this width, the sum over the ways to split the span between them."""
     widths, slots, positions = values.shape
+    nothing = s.zeros((len(joins.left), positions))
 
-    def split(right_width: Array) -> Float[Array, "pairs positions"]:
+    def left_of(right_width: Array) -> Float[Array, "slots positions"]:
         # The left child ends earlier, so its row is read from earlier. What that takes from a neighbouring row meets
         # a right child that would begin before the lane does, and so is zero.
         start = jnp.maximum((width - right_width) * (slots * positions) - right_width, 0)
-        left = lax.dynamic_slice_in_dim(values.ravel(), start, slots * positions).reshape(slots, positions)
-        right = s.mul(values[right_width], jnp.where(right_width < width, factors[right_width], s.zeros()))
-        return s.mul(left[joins.left], right[joins.right])
+        return lax.dynamic_slice_in_dim(values.ravel(), start, slots * positions).reshape(slots, positions)
 
-    if differentiable:  # The transpose of a loop would copy the whole chart at each turn.
-        return s.sum(jax.vmap(split)(jnp.arange(widths, dtype=jnp.int32)), 0)
+    def with_split(sums: Array, left: Array, right: Array, factor: Array) -> Float[Array, "pairs positions"]:
+        return s.add(sums, s.mul(left[joins.left], s.mul(right, factor)[joins.right]))
 
-    def add_splits(turn: Array, sums: Array) -> Array:
-        right_widths = (1 + turn * _SPLITS_AT_ONCE + offset for offset in range(_SPLITS_AT_ONCE))
-        return functools.reduce(s.add, map(split, right_widths), sums)
+    def some_splits(turn: Array, sums: Array) -> Array:
+        for offset in range(_SPLITS_AT_ONCE):
+            right_width = 1 + turn * _SPLITS_AT_ONCE + offset
+            factor = jnp.where(right_width < width, factors[right_width], s.zeros())
+            sums = with_split(sums, left_of(right_width), values[right_width], factor)
+        return sums
 
-    turns = (width + _SPLITS_AT_ONCE - 2) // _SPLITS_AT_ONCE
-    return lax.fori_loop(jnp.int32(0), turns, add_splits, s.zeros((len(joins.left), positions)))
+    if not differentiable:
+        turns = (width + _SPLITS_AT_ONCE - 2) // _SPLITS_AT_ONCE
+        return lax.fori_loop(jnp.int32(0), turns, some_splits, nothing)
+
+    @functools.partial(jax.checkpoint, prevent_cse=False)
+    def one_split(sums: Array, split: tuple[Array, ...]) -> tuple[Array, None]:
+        right_width, *operands = split
+        return lax.cond(right_width < width, with_split, lambda sums, *_: sums, sums, *operands), None
+
+    # The rows are cut out beforehand, since the transpose of a slice in a loop copies the whole chart at each turn.
+    right_widths = jnp.arange(widths, dtype=jnp.int32)
+    return lax.scan(one_split, nothing, (right_widths, jax.vmap(left_of)(right_widths), values, factors))[0]
 
 
 def _for_each_width(step: Callable, state: Any, longest: Int[Array, ""], widths: int, differentiable: bool) -> Any:

@@ -17,7 +17,7 @@ from jaxsemiring.counts.stack import STACKERS
 from jaxsemiring.errors import DivergenceError
 from jaxsemiring.events.events import Event, selection_of
 from jaxsemiring.grammars.branching import EXACT
-from jaxsemiring.grammars.distribution import _ERRORS, distribution
+from jaxsemiring.grammars.distribution import distribution, error_of
 from jaxsemiring.grammars.equations import dtype_of, rounding_of, rule_logs
 from jaxsemiring.grammars.expansions import Expansions, expansions
 from jaxsemiring.grammars.grammar import Grammar
@@ -204,8 +204,7 @@ class GrammarSource:
                 "the grammar's empty or unary rules diverge, so even strings of one length have no finite sum; "
                 "lower their weights"
             )
-        kind, message = _ERRORS[status]
-        return kind(message)
+        return error_of(status)
 
     def tamed(self) -> "GrammarSource":
         """Each nonterminal's rules share a weight of at most a half."""

@@ -1,5 +1,6 @@
 """The weights of strings, and the distribution of the next symbol."""
 
+import itertools
 import math
 
 import jax
@@ -8,8 +9,8 @@ import numpy as np
 import pytest
 
 import jaxsemiring as js
+from jaxsemiring import log_prob, string_weight
 from jaxsemiring.grammars.prediction import next_log_probs, shares
-from jaxsemiring.grammars.scores import log_prob, string_weight
 from tests.grammars import cases
 from tests.grammars.cases import grammar
 
@@ -122,6 +123,56 @@ def test_a_reading_that_is_far_behind_can_still_win(length, weight):
     assert np.exp(rows[-1]).tolist() == [0, 0, 0, 1]
 
 
+def test_a_right_linear_grammar_agrees_with_its_automaton():
+    rng, size = np.random.default_rng(0), 20  # More nonterminals than the smallest charts have room for.
+    arcs = [(q, int(rng.integers(size)), x, 0.3 * rng.random()) for q in range(size) for x in ("a", "a", "b", None)]
+    final = dict(enumerate(rng.random(size).tolist()))
+    machine = js.Automaton.from_arcs(arcs, {0: 1.0}, final)
+    rules = [(f"Q{q}", [x, f"Q{r}"] if x else [f"Q{r}"], weight) for q, r, x, weight in arcs]
+    g = js.Grammar.from_rules(rules + [(f"Q{q}", [], weight) for q, weight in final.items()])
+    corpus = corpus_of("", "abba", "b" * 15)
+    for function in js.pathsum, js.expected_length, js.entropy:
+        assert float(function(g)) == pytest.approx(float(function(machine)), rel=1e-6)
+    np.testing.assert_allclose(js.log_prob(g, corpus), js.log_prob(machine, corpus), rtol=1e-6)
+    np.testing.assert_allclose(next_log_probs(g, corpus), js.next_log_probs(machine, corpus), rtol=1e-5)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("seed", range(8))
+def test_random_rules_agree_with_all_cuts(seed, x64):
+    rng = np.random.default_rng(seed)
+    rules = [(left, rng.choice([*"SABab"], rng.integers(4)).tolist(), 0.15 * rng.random()) for left in "SABSAB"]
+    g = js.Grammar.from_rules([*rules, ("S", ["A", "B"], 0.2), ("A", ["a"], 0.5), ("B", ["b"], 0.5), ("B", [], 0.3)])
+    whole, begun = cases.weigher(g.rules), cases.weigher(g.rules, open_ended=True)
+    np.testing.assert_allclose(string_weight(g, SHORT), [whole("S", string) for string in SHORT], rtol=1e-12)
+    after_a = np.array([begun("S", "aa"), begun("S", "ab"), whole("S", "a")]) / begun("S", "a")
+    np.testing.assert_allclose(np.exp(next_log_probs(g, corpus_of("a"))[0, 1]), after_a, rtol=1e-11)
+
+
+def test_a_long_rule_may_be_empty_anywhere():
+    g = grammar("S: A A A A A A A A A 1; A: a .25 | .75")
+    binomial = [math.comb(9, n) * 0.25**n * 0.75 ** (9 - n) for n in range(11)]
+    np.testing.assert_allclose(string_weight(g, [["a"] * n for n in range(11)]), binomial, rtol=1e-6)
+
+
+@pytest.mark.parametrize("weight", [-1e9, -400, 400])
+def test_extreme_log_weights_keep_their_digits(weight):
+    g = grammar(f"S: a S {weight} | A {-weight} | b 0; A: c {2 * weight}", semiring=js.Log())
+    found = string_weight(g, corpus_of("b", "c", "aab", "aaac", "a"))
+    np.testing.assert_allclose(found, [0, weight, 2 * weight, 4 * weight, -np.inf], rtol=1e-6, atol=1e-9)
+
+
+@pytest.mark.thorough
+def test_a_grammar_as_large_as_a_treebank_scores_a_sentence():
+    tags = [f"T{i}" for i in range(25)]
+    phrases = list(itertools.islice(itertools.product(tags, repeat=3), 15_000))
+    words = [(tag, [f"{tag}.{word}"], 1 / 400) for tag in tags for word in range(400)]
+    rules = [("S", ["P", "S"], 0.5), ("S", [], 0.5), *(("P", right, 1 / 15_000) for right in phrases), *words]
+    sentence = [f"T{i}.{3 * i}" for i in range(24)]
+    expected = 9 * math.log(0.5) - 8 * math.log(15_000) - 24 * math.log(400)
+    assert float(log_prob(js.Grammar.from_rules(rules), [sentence])[0]) == pytest.approx(expected)
+
+
 def test_shares_are_of_the_terminals_anywhere_under_a_rule():
     g = grammar(cases.BINARY)
     # The first a is under S -> S S unless it is the whole string. All later ones are.
@@ -165,4 +216,8 @@ def test_gradients_are_the_slopes_of_the_values(semiring, x64):
     def score(weights):
         return (log_prob if semiring == js.Log() else string_weight)(g.replace(weights=weights), SHORT).sum()
 
-    np.testing.assert_allclose(jax.grad(score)(g.weights), cases.slope(score, g.weights), atol=1e-6)
+    gradient = jax.jit(jax.grad(score))
+    np.testing.assert_allclose(gradient(g.weights), cases.slope(score, g.weights), atol=1e-6)
+    # Each b now costs 400 nats, so the chart must be filled in logarithms.
+    faint = g.weights + 400 * g.counts_of(js.Symbol("b")) * semiring.from_log(-1.0)
+    np.testing.assert_allclose(gradient(faint), cases.slope(score, faint), atol=1e-5)

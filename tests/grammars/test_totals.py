@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import jaxsemiring as js
+from jaxsemiring import entropy, expected_count, pathsum
 from jaxsemiring.events.events import Nonterminal, Rule
 from jaxsemiring.grammars.grammar import Grammar
-from jaxsemiring.grammars.sums import entropy, expected_count, pathsum
 from tests.grammars import cases
 from tests.grammars.cases import grammar
 
@@ -110,6 +110,7 @@ def test_second_derivatives_are_the_covariances_of_rule_counts():
     np.testing.assert_allclose(jax.grad(expected_count)(g, js.Symbol("a")).weights, [variance] * 2, rtol=1e-5)
 
 
+@pytest.mark.thorough
 def test_a_traced_batch_keeps_its_failures_apart():
     g = grammar(cases.BINARY)
     weights = jnp.array([[0.6, 0.4], [0.5, 0.5], [1, 1], [-1, 1], [1, 0]])
