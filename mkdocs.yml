@@ -42,30 +42,38 @@ plugins:
 
 nav:
   - Overview: index.md
-  - tutorial.md
-  - Machines:
+  - Tutorials:
+      - tutorial.md
+      - studies.md
+      - grammar-interventions.md
+  - How-to guides:
+      - sampling.md
+      - interventions.md
+      - training.md
+      - evaluation.md
+      - hugging-face.md
       - machines.md
       - constructions.md
-      - semirings.md
-      - formats.md
-      - command-line.md
-  - Learnability:
-      - Sampling: sampling.md
-      - Interventions: interventions.md
-      - Training: training.md
-      - Evaluation: evaluation.md
-      - studies.md
-      - reproduction.md
-  - Both directions:
-      - bidirectional.md
-      - Experiments: bidirectional-experiments.md
-  - Worked examples:
+      - grammars.md
+      - ngram-models.md
+      - transducers.md
+      - sequence-losses.md
       - fitting.md
       - own-semiring.md
-  - About:
+      - bidirectional.md
+      - gpu.md
+  - Explanation:
+      - semirings.md
       - accuracy.md
       - benchmarks.md
-      - gpu.md
-      - The papers: papers.md
+      - reproduction.md
+      - bidirectional-experiments.md
+      - papers.md
       - architecture.md
-  - reference.md
+  - Reference:
+      - reference.md
+      - command-line.md
+      - formats.md
+      - study-files.md
+      - coming-from.md
+      - upgrading.md

@@ -19,7 +19,7 @@ BENCHMARKS = {
     "sizes": ["more_strings", "more_arcs"],
     "command": ["repeated_command", "first_command", "first_sample", "first_sweep", "first_tutorial"],
     "interventions": ["section7", "length_40", "controlled"],
-    "evaluation": ["kl_counts", "kl_networks"],
+    "evaluation": ["kl_counts", "kl_ngram", "kl_networks"],
     "lattices": ["ctc", "crf"],
     "backoff": ["ngram_scoring", "ngram_sampling"],
     "transducers": ["compose"],

@@ -5,6 +5,8 @@ import enum
 
 
 class Label(enum.IntEnum):
+    """The label of a back-off arc, which is taken without reading when its state has no arc for a symbol."""
+
     BACKOFF = -3  # -1 is epsilon, and -2 marks an unknown symbol in a text.
 
     def __repr__(self) -> str:

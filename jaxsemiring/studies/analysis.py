@@ -11,7 +11,7 @@ from jaxsemiring.studies.rows import METRICS
 
 _GLOBAL = ("expected_length", "machine_entropy")
 PREDICTORS = {
-    "symbol": ("frequency", *_GLOBAL),
+    **dict.fromkeys(("symbol", "rule", "nonterminal"), ("frequency", *_GLOBAL)),
     "state": ("target_entropy_pathsum", "target_entropy", *_GLOBAL),
     "transition": (
         *("source_entropy_pathsum", "target_entropy_pathsum", "weight", "target_entropy", "source_entropy"),
@@ -28,6 +28,14 @@ def curves(results: pd.DataFrame, bins: int = 10) -> pd.DataFrame:
 
     Repeats are averaged first. The ancestral arm is cut into at most `bins` groups of about equally many machines, at
     least three, by the count that they gave. Its `count` is a group's mean.
+
+    Args:
+        results: A study's rows, as from `load` or `run`. Values that are not finite are left out.
+        bins: The most groups of the ancestral arm.
+
+    Returns:
+        The columns `arm`, `learner`, `metric`, `count`, `machines`, `tokens`, `mean`, `stderr`, `low` and `high`.
+        These means are not paired: to compare counts, use `effects`.
     """
     points = _points(results)
     points["group"] = points["count"]
@@ -46,7 +54,15 @@ def curves(results: pd.DataFrame, bins: int = 10) -> pd.DataFrame:
 
 
 def trends(results: pd.DataFrame) -> pd.DataFrame:
-    """The OLS line of each metric on the count, for each arm, learner and machine that has three counts or more."""
+    """The OLS line of each metric on the count, for each arm, learner and machine that has three counts or more.
+
+    Args:
+        results: A study's rows, as from `load` or `run`. Repeats are averaged, and the ancestral arm is left out.
+
+    Returns:
+        The columns `arm`, `learner`, `metric`, `machine`, `counts`, `intercept`, `slope`, `intercept_stderr` and
+        `slope_stderr`.
+    """
     points, rows = _points(results), []
     for key, series in points[points.arm != "ancestral"].groupby([*_SERIES, "machine"], sort=False):
         if series["count"].nunique() >= 3:
@@ -62,6 +78,16 @@ def regressions(results: pd.DataFrame) -> pd.DataFrame:
 
     A row is one coefficient. The constant is the response of a machine that is average in every variable. A regression
     is left out unless there are more machines than coefficients, and no variable is a combination of the others.
+
+    Args:
+        results: A study's rows, as from `load` or `run`.
+
+    Returns:
+        The columns `arm`, `learner`, `metric`, `response`, `predictor`, `estimate`, `stderr`, `p_value`,
+        `robust_stderr` (HC3), `vif` (the variance inflation), `adjusted_r2`, `machines` and `effective_machines`.
+
+    Raises:
+        ValueError: The rows are of several studies.
     """
     names = "estimate", "stderr", "p_value", "robust_stderr", "vif", "adjusted_r2", "machines", "effective_machines"
     rows, kinds = [], results.kind.unique()

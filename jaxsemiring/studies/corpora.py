@@ -77,8 +77,9 @@ def draw(study: Study, cells: Sequence[Cell]) -> list[Drawn | Undrawn]:
             continue
         subject = order.subject
         known |= {"tokens": int(np.sum(corpus.lengths)), "sample_seconds": seconds}
-        if cell.total is None:
-            known["count"] = int(np.sum(js.occurrences(subject.machine, subject.event, corpus)))
+        occurrences = np.asarray(js.occurrences(subject.machine, subject.event, corpus))
+        known["count"] = int(occurrences.sum())
+        known["largest_share"] = np.float32(occurrences.max() / known["count"]) if known["count"] else None
         validation = subject.validation if twin is None else twin[: spec.validation_strings]
         drawn.append(Drawn(cell, subject, corpus, validation, known))
     return drawn

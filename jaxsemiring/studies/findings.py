@@ -12,6 +12,8 @@ from jaxsemiring.studies.analysis import by_machine
 
 _LEARNT_NOTHING = 0.8
 """A share of the unigram model's KL. The paper's networks end above it, and ones that learn end below half of it."""
+_MANY = 20
+"""Of fewer occurrences, one string may well hold most by chance."""
 _DEFAULT_LEVEL = 0.25
 """The count needed is by default that which leaves this share of the divergence at the smallest count."""
 
@@ -37,6 +39,7 @@ class Findings:
                 )
             if self.kinds[learner] in ("lstm", "transformer"):
                 yield from self._unconverged(learner)
+        yield from self._concentrated()
 
     def sentences(self, learner: str) -> Iterator[str]:
         yield self._beside_unigram(learner)
@@ -71,6 +74,16 @@ class Findings:
             yield (
                 f"{learner} did not converge in {unconverged:,} of {len(rows):,} runs: its validation loss was still "
                 "falling when its epochs ran out. Give it more epochs."
+            )
+
+    def _concentrated(self) -> Iterator[str]:
+        """In a recursive grammar, a count far above the natural one is most easily met by one huge string."""
+        many = self.done[(self.done.arm == "causal") & (self.done["count"] >= _MANY)]
+        shares = many.groupby("count").largest_share.mean()
+        for count, share in shares[shares > 0.5].head(1).items():
+            yield (
+                f"At a count of {count:,}, one string holds {share:.0%} of the occurrences on average. The learners "
+                "then see the target in few strings, however high the count is."
             )
 
     def _beside_unigram(self, learner: str) -> str:

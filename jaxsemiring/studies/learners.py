@@ -16,6 +16,7 @@ from jaxtyping import PRNGKeyArray
 import jaxsemiring as js
 from jaxsemiring.studies.attempts import attempt, in_batches
 from jaxsemiring.studies.spec import PATIENCE, Counting, Imported, Learner, Network, NGram
+from jaxsemiring.studies.targets import Source
 
 _TRAINING = {"epochs", "patience", "learning_rate", "weight_decay", "batch_size"}
 
@@ -23,7 +24,7 @@ _TRAINING = {"epochs", "patience", "learning_rate", "weight_decay", "batch_size"
 class Lesson(NamedTuple):
     key: PRNGKeyArray
     corpus: js.Corpus
-    machine: js.Automaton
+    machine: Source
     validation: js.Corpus | None
 
 
@@ -46,7 +47,7 @@ def fitter(learner: Learner, base: Path) -> Fit:
     return lambda lessons: [attempt(lambda lesson: Fitted(fit(lesson), {}), lesson) for lesson in lessons]
 
 
-def _count(learner: Counting | NGram, lesson: Lesson) -> js.Automaton:
+def _count(learner: Counting | NGram, lesson: Lesson) -> Source:
     if isinstance(learner, NGram):
         return js.fit_ngram(lesson.corpus, learner.order)
     if learner.kind == "unigram":

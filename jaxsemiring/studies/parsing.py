@@ -16,6 +16,7 @@ _NETWORK_KEYS_OF_VERSION_2 = "preset", "patience", "weight_decay", "positions"
 _TABLES: dict[str, type[pydantic.BaseModel]] = {
     "target": tables.Target,
     "<random>": tables.Random,
+    "<random_grammars>": tables.RandomGrammars,
     "<named>": tables.Named,
     "<file>": tables.File,
     "<counts>": tables.Counting,
@@ -77,6 +78,11 @@ def _learners(table: dict[str, Any]) -> dict[str, dict]:
 def _since_version_2(table: dict[str, Any]) -> Iterator[str]:
     """What a table holds that version 1 lacks."""
     yield from (key for key in ("validation", "repeats") if key in table)
+    if isinstance(target := table.get("target"), dict) and target.get("kind") in ("rule", "nonterminal"):
+        yield f"target, a {target['kind']},"
+    for index, machines in enumerate(table["machines"] if isinstance(table.get("machines"), list) else ()):
+        keys = machines if isinstance(machines, dict) else ()
+        yield from (f"machines[{index}].{key}" for key in ("random_grammars", "backoff") if key in keys)
     for name, learner in _learners(table).items():
         if learner["kind"] == "ngram":
             yield f"learners.{name}, an n-gram model,"

@@ -38,7 +38,7 @@ def report(folder: PathLike, below: float | None = None) -> Path:
     spec, done = record["spec"], results[results.status == "ok"]
     learners = [name for name in spec["learners"] if name in set(done.learner)]
     curves, fits = analysis.curves(results), analysis.regressions(results)
-    machines = sum(table.get("random", 1) for table in spec["machines"])
+    machines = sum(table.get("random", table.get("random_grammars", 1)) for table in spec["machines"])
     cells = len(spec["counts"]) * (1 + ("lengths" in spec["controls"])) + ("ancestral" in spec["controls"])
     drawings: dict[str, tuple] = {
         "arms": (figures.arms, curves, learners),

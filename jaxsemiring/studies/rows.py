@@ -24,7 +24,7 @@ _COLUMNS_OF_VERSION_1: dict[str, type] = {
     "reason": str,
 }
 COLUMNS = _COLUMNS_OF_VERSION_1 | {
-    **{"repeat": int, "unigram_kl": float},
+    **{"repeat": int, "unigram_kl": float, "largest_share": float},
     **{"epoch": int, "train_loss": float, "validation_loss": float, "converged": bool},
     **{"train_curve": str, "validation_curve": str},
 }

@@ -58,6 +58,17 @@ class Random(_Table):
         return [f"{self.name}-{index}" for index in range(self.random)]
 
 
+class RandomGrammars(_Table):
+    random_grammars: Annotated[int, Field(ge=1, le=1_000_000)]
+    name: Name = "grammar"
+    num_nonterminals: Positive = 20
+    num_symbols: Positive = 10
+
+    @property
+    def names(self) -> list[str]:
+        return [f"{self.name}-{index}" for index in range(self.random_grammars)]
+
+
 class Named(_Table):
     named: Name
     name: Name | None = None
@@ -78,6 +89,7 @@ class File(_Table):
     side: Side | None = None
     epsilon: str | list[str] | None = None
     labels: Labels | None = None
+    backoff: str | None = None
 
     @property
     def names(self) -> list[str]:
@@ -85,10 +97,17 @@ class File(_Table):
 
 
 class Target(_Table):
-    kind: Literal["symbol", "state", "transition"]
+    kind: Literal["symbol", "state", "transition", "rule", "nonterminal"]
     symbol: str | None = None
     state: Natural | None = None
     transition: Annotated[tuple[Natural, Natural, str], Strict(False)] | None = None
+    rule: Annotated[tuple[str, Annotated[tuple[str, ...], Strict(False)]], Strict(False)] | None = None
+    nonterminal: str | None = None
+
+    @property
+    def fixed(self) -> Any:
+        """What every machine counts, or None if each draws its own."""
+        return getattr(self, self.kind)
 
     @pydantic.model_validator(mode="after")
     def _fits_kind(self) -> Self:
@@ -142,7 +161,7 @@ class Imported(_Table):
 
 def _source(table: Any) -> str:
     keys = table if isinstance(table, dict) else vars(table) if isinstance(table, _Table) else {}
-    return next((f"<{key}>" for key in ("random", "named", "file") if key in keys), "")
+    return next((f"<{key}>" for key in ("random", "random_grammars", "named", "file") if key in keys), "")
 
 
 def _kind(table: Any) -> str:
@@ -164,8 +183,11 @@ def _one_of(choose: Any, message: str) -> Discriminator:
 
 
 Machines = Annotated[
-    Annotated[Random, Tag("<random>")] | Annotated[Named, Tag("<named>")] | Annotated[File, Tag("<file>")],
-    _one_of(_source, "should be a table with one of the keys random, named and file"),
+    Annotated[Random, Tag("<random>")]
+    | Annotated[RandomGrammars, Tag("<random_grammars>")]
+    | Annotated[Named, Tag("<named>")]
+    | Annotated[File, Tag("<file>")],
+    _one_of(_source, "should be a table with one of the keys random, random_grammars, named and file"),
 ]
 Learner = Annotated[
     Annotated[Counting, Tag("<counts>")]

@@ -12,12 +12,13 @@ import jax
 import jaxsemiring as js
 from jaxsemiring.formats.files import as_text
 from jaxsemiring.formats.lines import PathLike
-from jaxsemiring.studies import subjects
+from jaxsemiring.studies import subjects, targets
 from jaxsemiring.studies.keys import key_for, number_for
 from jaxsemiring.studies.learners import fitter
 from jaxsemiring.studies.parsing import parse
-from jaxsemiring.studies.spec import File, Random
+from jaxsemiring.studies.spec import File, Random, RandomGrammars
 from jaxsemiring.studies.subjects import Subject
+from jaxsemiring.studies.targets import Source
 
 
 class Cell(NamedTuple):
@@ -43,11 +44,12 @@ class Study:
                 self.fits[name] = fitter(learner, base)
         for index, table in enumerate(self.spec.machines):
             with self._at(f"machines[{index}]"):
-                if isinstance(table, Random):
+                if isinstance(table, Random | RandomGrammars):
                     self._check_random(table)
                 else:
                     machine = self._opened[table.names[0]] = subjects.opened(table, base)
-                    subjects.targeted(machine, self.spec.target, 0)
+                    targets.targeted(machine, self.spec.target, 0)
+                    self._check_learners(machine)
 
     @classmethod
     def read(cls, spec: PathLike) -> "Study":
@@ -69,11 +71,18 @@ class Study:
         except ValueError as error:
             raise type(error)(f"{self.path}, {key}: {subjects.as_keys(str(error))}") from None
 
-    def _check_random(self, table: Random) -> None:
+    def _check_random(self, table: Random | RandomGrammars) -> None:
         """A fixed target must be one that such a machine can have. One that happens to lack it is infeasible."""
         machine, target = self.machine(table.names[0]), self.spec.target
-        if (fixed := getattr(target, target.kind)) is not None:
-            subjects.event_of(target.kind, fixed).mask(machine)
+        targets.require_fit(machine, target)
+        if target.kind != "rule":  # Random grammars share their names, but not their rules.
+            targets.require_name(machine, target)
+
+    def _check_learners(self, machine: Source) -> None:
+        has_backoff = isinstance(machine, js.Automaton) and machine.has_backoff
+        for name, learner in self.spec.learners.items():
+            if has_backoff and learner.kind == "counts":
+                raise ValueError(f"learners.{name} cannot count the arcs of a back-off machine; use the kind ngram")
 
     def cells(self) -> list[Cell]:
         arms = [arm for arm in ("causal", "lengths") if arm in ("causal", *self.spec.controls)]
@@ -96,21 +105,34 @@ class Study:
         repeat = [cell.repeat] if cell.repeat else []
         return self.key(use, cell.machine, cell.arm, cell.total, *learner, *repeat)
 
-    def machine(self, name: str) -> js.Automaton:
-        if not isinstance(table := self.tables[name], Random):
-            return self._opened[name]
-        return js.random_pdfa(self.key("machine", name), **table.model_dump(exclude={"random", "name"}))
+    def machine(self, name: str) -> Source:
+        if isinstance(table := self.tables[name], Random | RandomGrammars):
+            return subjects.drawn(self.key("machine", name), table)
+        return self._opened[name]
 
     def _subject(self, name: str) -> Subject:
         spec, machine = self.spec, self.machine(name)
-        event, variables = subjects.targeted(machine, spec.target, number_for(spec.seed, "target", name))
+        event, variables = targets.targeted(machine, spec.target, number_for(spec.seed, "target", name))
         test, validation = js.sample(self.key("test", name), machine, spec.test_strings), None
         if spec.validation == "ancestral" and spec.validation_strings:
             validation = js.sample(self.key("validation", name), machine, spec.validation_strings)
         return Subject(machine, event, variables, test, validation)
 
 
-def machines(spec: PathLike) -> dict[str, js.Automaton]:
-    """The machines of a spec, random ones included, by their names in the results."""
+def machines(spec: PathLike) -> dict[str, Source]:
+    """The machines and grammars of a spec, random ones included.
+
+    Args:
+        spec: The path of a TOML file, or "demo".
+
+    Returns:
+        Each by its name in the results.
+
+    Raises:
+        ValueError: The spec or a file that it names is malformed or missing.
+
+    >>> list(machines("demo"))[:2]
+    ['random-0', 'random-1']
+    """
     study = Study.read(spec)
     return {name: study.machine(name) for name in study.tables}

@@ -19,7 +19,7 @@ from jaxsemiring.studies import cluster, corpora, runner
 from jaxsemiring.studies.folder import Folder
 from jaxsemiring.studies.spec import Target
 from jaxsemiring.studies.study import Study
-from jaxsemiring.studies.subjects import targeted
+from jaxsemiring.studies.targets import targeted
 from tests.studies.examples import ARCS, SPEC, assert_same_rows, write_spec
 
 SAVED = Path(__file__).with_name("saved-1")

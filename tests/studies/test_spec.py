@@ -22,6 +22,8 @@ from tests.studies.examples import SPEC, write_spec
         ("seed = 7", "repeats = 2", "repeats needs version = 2"),
         ("[learners.counts]", "[learners.ngram]", "learners.ngram, an n-gram model, needs version = 2"),
         ("[learners.counts]", "[learners.lstm]\npatience = 3", "learners.lstm.patience needs version = 2"),
+        ('kind = "symbol"\nsymbol = "1"', 'kind = "rule"', "target, a rule, needs version = 2"),
+        ('file = "loops.json"', 'file = "loops.json"\nbackoff = "#0"', "machines[1].backoff needs version = 2"),
         ("version = 1", "version = 2\nrepeats = 0", "repeats should be greater than or equal to 1"),
         ("version = 1", 'version = 2\nvalidation = "test"', "validation should be 'intervened' or 'ancestral'"),
         ("version = 1", "version = 2\nvalidation_strings = 11", "validation_strings = 11 is more than strings = 10"),
@@ -36,7 +38,7 @@ from tests.studies.examples import SPEC, write_spec
         ('symbol = "1"', "symbol = 1", "target.symbol should be a valid string, in quotes, but is 1"),
         ('symbol = "1"', "state = 1", 'target: state does not go with kind = "symbol"'),
         ('symbol = "1"', 'symbol = "2"', "machines[0]: the symbol '2' occurs in no string; one that does is '0'"),
-        ('named = "parity"', 'nmed = "parity"', "one of the keys random, named and file, but is {'nmed': 'parity'}"),
+        ('named = "parity"', 'nmed = "parity"', "random, random_grammars, named and file, but is {'nmed': 'parity'}"),
         ('named = "parity"', 'named = "party"', "machines[0]: there is no built-in machine 'party'"),
         (
             'named = "parity"',

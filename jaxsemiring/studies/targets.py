@@ -1,0 +1,105 @@
+"""The event that a study counts in a machine or a grammar, and the variables that may explain how well it is learnt."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+import jaxsemiring as js
+from jaxsemiring.automata.statistics import arc_counts
+from jaxsemiring.evaluation.predictor import predictor
+from jaxsemiring.studies.spec import Target
+
+Source = js.Automaton | js.Grammar
+
+_EVENTS = {
+    "symbol": js.Symbol,
+    "state": js.State,
+    "transition": lambda arc: js.Transition(*arc),
+    "nonterminal": js.Nonterminal,
+    "rule": lambda sides: js.Rule(*sides),
+}
+
+
+def targeted(source: Source, target: Target, draw: int) -> tuple[js.Event, dict[str, float]]:
+    """The target and the explanatory variables. Unless the spec fixes it, `draw` picks among those that can occur."""
+    require_fit(source, target)
+    if not np.isfinite(mean_length := js.expected_length(source)):
+        raise js.DivergenceError("the grammar is critical: the mean length of a string is infinite, and so is a KL")
+    candidates = (
+        _in_grammar(source, target.kind) if isinstance(source, js.Grammar) else _in_machine(source, target.kind)
+    )
+    if not candidates:
+        raise js.InfeasibleError("the machine reads no symbol, so it has nothing to count")
+    chosen = candidates[draw % len(candidates)] if target.fixed is None else target.fixed
+    if chosen not in candidates:
+        raise js.InfeasibleError(
+            f"the {target.kind} {chosen!r} occurs in no string; one that does is {candidates[0]!r}"
+        )
+
+    event = _EVENTS[target.kind](chosen)
+    variables = {
+        "expected_length": mean_length,
+        "machine_entropy": js.entropy(source),
+        "frequency": js.expected_count(source, event),
+    }
+    if isinstance(source, js.Automaton):
+        variables |= _local_variables(source, event, target.kind, chosen)
+    return event, variables
+
+
+def require_fit(source: Source, target: Target) -> None:
+    """Refuse a kind of target that the source does not have."""
+    is_grammar = isinstance(source, js.Grammar)
+    kinds = ("symbol", "rule", "nonterminal") if is_grammar else ("symbol", "state", "transition")
+    if target.kind not in kinds:
+        what = "grammar" if is_grammar else "machine"
+        raise ValueError(f"a {what} has no {target.kind} to count; the target's kind is one of {', '.join(kinds)}")
+    if target.kind not in ("state", "transition"):
+        return
+    if source.has_backoff:
+        raise ValueError(f"the divergence of a machine with back-off arcs is split by symbols, not by {target.kind}s")
+    if not predictor(source, "a study").deterministic:
+        raise ValueError(f"the divergence on a {target.kind} needs a deterministic machine; use js.determinize")
+
+
+def require_name(source: Source, target: Target) -> None:
+    """Refuse a fixed target that names a symbol, state or nonterminal which the source lacks."""
+    if target.fixed is not None:
+        event = _EVENTS[target.kind](target.fixed)
+        _ = source.counts_of(event) if isinstance(source, js.Grammar) else event.mask(source)
+
+
+def _in_machine(machine: js.Automaton, kind: str) -> list:
+    source, end, label = map(np.asarray, (machine.source, machine.target, machine.label))
+    is_taken = (np.asarray(arc_counts(machine)) > 0) & (label >= 0)
+    arcs = [(int(source[i]), int(end[i]), machine.alphabet[label[i]]) for i in np.flatnonzero(is_taken)]
+    return sorted({{"symbol": arc[2], "state": arc[1], "transition": arc}[kind] for arc in arcs})
+
+
+def _in_grammar(grammar: js.Grammar, kind: str) -> list:
+    # A rule's expected count is the derivative of the log-pathsum in its log-weight.
+    counts = np.asarray(jax.grad(js.pathsum)(grammar.to(js.Log())).weights)
+    used = [(left, tuple(right)) for (left, right, _), count in zip(grammar.rules, counts, strict=True) if count > 0]
+    if kind == "rule":
+        return list(dict.fromkeys(used))
+    if kind == "nonterminal":
+        return sorted({left for left, _ in used})
+    children = {child for _, right in used for child in right} - set(grammar.nonterminals)
+    return sorted({child.name if isinstance(child, js.Terminal) else child for child in children})
+
+
+def _local_variables(machine: js.Automaton, event: js.Event, kind: str, chosen: Any) -> dict[str, float]:
+    """What the paper regresses on beside the global variables: the target's own states, and a transition's weight."""
+    variables: dict[str, float] = {}
+    states = {"target": chosen} if kind == "state" else {}
+    if kind == "transition":
+        states = {"source": chosen[0], "target": chosen[1]}
+        logs = machine.to(js.Log())
+        backward = np.asarray(js.backward(logs))
+        own = np.logaddexp.reduce(np.asarray(logs.weights)[np.asarray(event.mask(machine))])
+        variables["weight"] = np.exp(own + backward[chosen[1]] - backward[chosen[0]])  # Its weight after pushing.
+    for role, state in states.items():
+        variables[f"{role}_entropy"] = np.asarray(js.state_entropy(machine))[state]
+        variables[f"{role}_entropy_pathsum"] = np.asarray(js.entropy_pathsum(machine))[state]
+    return variables
