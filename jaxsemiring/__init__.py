@@ -58,6 +58,7 @@ from jaxsemiring.formats.files import load, load_corpus, save
 from jaxsemiring.grammars import source as _grammar_source  # noqa: F401  It registers grammars with the sampler.
 from jaxsemiring.grammars import verbs as _grammar_verbs  # noqa: F401  And this with pathsum and its kin.
 from jaxsemiring.grammars.grammar import Grammar
+from jaxsemiring.grammars.parse import best_parse
 from jaxsemiring.grammars.random import random_pcfg
 from jaxsemiring.linalg.matrices import closure, matmul
 from jaxsemiring.sampling.evidence import count_log_probs, log_evidence
@@ -121,6 +122,7 @@ __all__ = [
     "Tropical",
     "Viterbi",
     "backward",
+    "best_parse",
     "best_path",
     "best_paths",
     "check_laws",

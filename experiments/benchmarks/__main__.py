@@ -22,6 +22,7 @@ BENCHMARKS = {
     "evaluation": ["kl_counts", "kl_ngram", "kl_networks"],
     "lattices": ["ctc", "crf"],
     "backoff": ["ngram_scoring", "ngram_sampling"],
+    "parsing": ["earley", "more_rules"],
     "transducers": ["compose"],
     "files": ["arpa_loading"],
     "bidirectional": ["decomposition", "bimachine"],
