@@ -36,8 +36,8 @@ def to_openfst(machine: js.Transducer) -> fst.VectorFst:
 
 
 def compose() -> Iterator[Row]:
-    def compare(seed: int, **shape: float) -> Pair:
-        first, second = (random_transducer(2 * seed + side, **shape) for side in range(2))
+    def compare(**shape: float) -> Pair:
+        first, second = (random_transducer(seed, **shape) for seed in range(2))
         # OpenFst's arcs are sorted beforehand. Both sides trim their result.
         sorted_arcs = to_openfst(first).arcsort("olabel"), to_openfst(second).arcsort("ilabel")
         ours, theirs = functools.partial(js.compose, first, second), functools.partial(fst.compose, *sorted_arcs)
@@ -50,7 +50,7 @@ def compose() -> Iterator[Row]:
         "`compose`, to a million arcs": {"states": 320, "fan_out": 10, "symbols": 10, "epsilons": 0},
         "The same, with epsilons on both sides": {"states": 275, "fan_out": 10, "symbols": 10, "epsilons": 0.1},
         "The same, with 1,000 symbols": {"states": 160, "fan_out": 200, "symbols": 1000, "epsilons": 0},
-        "The same, with 3 arcs a state": {"states": 715, "fan_out": 3, "symbols": 3, "epsilons": 0},
+        "The same, with 3 arcs per state": {"states": 715, "fan_out": 3, "symbols": 3, "epsilons": 0},
     }
     for job, shape in shapes.items():
-        yield Row(job, "OpenFst's `compose`", [compare(seed, **shape) for seed in range(2)], within=2)
+        yield Row(job, "OpenFst's `compose`", [compare(**shape)], within=2)

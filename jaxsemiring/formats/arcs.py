@@ -98,11 +98,14 @@ def with_one_start(m: HostMachine) -> tuple[HostMachine, int]:
     starts = np.flatnonzero(m.initial > -np.inf)
     if len(starts) == 1 and np.isfinite(m.initial[starts[0]]):
         return m.replace(final=m.final + m.initial[starts[0]]), int(starts[0])
-    added = np.full_like(starts, m.num_states), starts, np.full_like(starts, EPSILON), m.initial[starts]
+
+    # A new last state has an epsilon arc to each old start.
+    new_start = m.num_states
+    added = np.full_like(starts, new_start), starts, np.full_like(starts, EPSILON), m.initial[starts]
     arcs = map(np.append, (m.source, m.target, m.label, m.weights), added)
     initial, final = (np.pad(part, (0, 1), constant_values=-np.inf) for part in (m.initial, m.final))
     stops = None if m.stops is None else np.append(m.stops, False)
-    return m.with_arcs(*arcs).with_states(initial, final).replace(stops=stops), m.num_states
+    return m.with_arcs(*arcs).with_states(initial, final).replace(stops=stops), new_start
 
 
 def printed(numbers: np.ndarray) -> list[Any]:

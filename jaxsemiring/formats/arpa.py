@@ -52,6 +52,11 @@ def _recognise(source: Source) -> Match:
 
 
 def _read(source: Source) -> Automaton:
+    # The lists of n-grams are freed before the machine is built, which then takes their memory.
+    return machine_of(*_trie(source))
+
+
+def _trie(source: Source) -> tuple[Trie, Alphabet]:
     header, *sections = _parts(source)
     counts = _counts(header)
     memory.require(_BYTES_FOR_A_GRAM * sum(counts), f"the n-grams of {source.name}", "prune the model")
@@ -64,7 +69,7 @@ def _read(source: Source) -> Automaton:
 
     trie = trie_of(orders, len(ids))
     _require_distinct(trie, line_numbers, source.name)
-    return machine_of(trie, Alphabet(word.decode() for word in itertools.islice(ids, FIRST_SYMBOL, None)))
+    return trie, Alphabet(word.decode() for word in itertools.islice(ids, FIRST_SYMBOL, None))
 
 
 def _parts(source: Source) -> list[_Part]:

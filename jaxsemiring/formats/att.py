@@ -93,6 +93,7 @@ def _read(
 
     @functools.cache
     def is_ours() -> bool:
+        """Whether `save` wrote the file. That takes another pass over it, so it is asked only to settle a doubt."""
         return symbols is not None and Path(symbols) == beside and att_writing.is_as_saved(source)
 
     def side_of(field: int) -> tuple[Ids, Alphabet]:

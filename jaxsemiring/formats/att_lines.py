@@ -69,17 +69,26 @@ def has_one_label(source: Source, table: Table | None, weights: Weights, side: S
                 return True
     if not pairs:
         return side is None or not ends_in_a_space
-    if not all(NUMBER.fullmatch(fourth.partition(",")[0]) for _, fourth in pairs):
+    return _fourth_is_a_weight(pairs, table, weights, side)
+
+
+def _fourth_is_a_weight(
+    pairs: dict[tuple[str, str], Line], table: Table | None, weights: Weights, side: Side | None
+) -> bool:
+    """From every pair of a third and a fourth field, in a file whose arcs all have four fields."""
+    thirds, fourths = zip(*pairs, strict=True)
+    # A tuple weight passes for a number here, so that its line later gets an error that says what it is.
+    if not all(NUMBER.fullmatch(fourth.partition(",")[0]) for fourth in fourths):
         return False
-    repeated = all(third == fourth for third, fourth in pairs)
-    if repeated and (len(pairs) != 1 or ("0", "0") in pairs):
+    # OpenFst prints an acceptor's label twice. A single such pair may be chance, but it leaves out a weight of 0.
+    if thirds == fourths and (len(pairs) != 1 or ("0", "0") in pairs):
         return False
-    if weights == "score" or not all(is_natural(fourth) for _, fourth in pairs):  # k2 never leaves out a score.
+    if weights == "score" or not all(map(is_natural, fourths)):  # k2 never leaves out a score.
         return True
-    if side is not None:
+    if side is not None:  # The user says that there are two labels.
         return False
-    could_be_names = table is not None and {fourth for _, fourth in pairs} <= set(table.values())
-    if not could_be_names and not all(is_natural(third) for third, _ in pairs):
+    could_be_names = table is not None and set(fourths) <= set(table.values())
+    if not could_be_names and not all(map(is_natural, thirds)):  # No file has a name beside an id.
         return True
     raise next(iter(pairs.values())).error(
         "the fourth field may be a weight or a second label; pass acceptor=True for a weight, or acceptor=False"

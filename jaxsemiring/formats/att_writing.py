@@ -51,8 +51,8 @@ def _require_unshared(beside: Path, table: str, path: Path) -> None:
 
 def write(machine: Machine) -> Iterator[str]:
     """Costs, with two labels by name, as `fstprint` writes them. A back-off arc is `#0 <eps>`, as in Kaldi."""
-    started = [with_one_start(in_logs(side)) for side in sides_of(machine, "save")]
-    (m, start), (writer, _) = started[0], started[-1]
+    sides = [with_one_start(in_logs(side)) for side in sides_of(machine, "save")]
+    (m, start), (writer, _) = sides[0], sides[-1]  # An automaton has one side, and writes what it reads.
     if np.any(m.weights == np.inf) or np.any(m.final == np.inf):
         raise ValueError("AT&T text cannot hold an infinite weight; save the machine as .json")
     backs_off = m.stops is not None
@@ -60,6 +60,7 @@ def write(machine: Machine) -> Iterator[str]:
     writes = label_names([escaped(symbol, backs_off) for symbol in writer.alphabet], _EPSILON, _EPSILON)
 
     listed = m.final > -np.inf if m.stops is None else m.stops.copy()
+    # The last state gets a line if it is on no other, or the machine would come back with fewer states.
     listed[-1] |= m.num_states - 1 not in (start, m.source.max(initial=0), m.target.max(initial=0))
     order = _arc_order(m, start)
     if start not in m.source[order[:1]]:  # The first line names the start.

@@ -18,7 +18,9 @@ _LONGEST_LINE = 1 << 20
 _WORD_BYTES, _NUMBER_BYTES = 16, 32  # Longer words and numbers are read one by one.
 _NEWLINE = re.compile(rb"\n")
 _FIRST_BYTES = np.array([(1 << 8 * count) - 1 for count in range(9)], np.uint64)
-_MIXERS = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xC2B2AE3D27D4EB4F)  # Odd, with bits that look random.
+_SLOTS_FOR_A_WORD = 8
+# For each table of a `Vocabulary`, two odd numbers whose bits look random.
+_MIXERS = np.array([[0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F], [0xBF58476D1CE4E5B9, 0x94D049BB133111EB]], np.uint64)
 
 
 class Columns(NamedTuple):
@@ -69,29 +71,45 @@ class Columns(NamedTuple):
 class Vocabulary:
     """Finds the numbers of many words at once.
 
-    A hash table in NumPy has one short word in each slot, and compares it in full. What that misses, a dictionary has.
+    A hash table in NumPy has one short word in each slot, and compares it in full. The words that lost their slot to
+    another are in a second such table, and the few that lost again, with all the long words, are left to a dictionary.
     """
 
     def __init__(self, ids: Mapping[bytes, int]) -> None:
         """The ids count from 0, in order."""
-        self.ids, self.bits = ids, (8 * len(ids)).bit_length()
-        short = [word if len(word) < _WORD_BYTES else b"" for word in ids]
+        self.ids = ids
+        short = [word if len(word) < _WORD_BYTES else b"" for word in ids]  # No field is empty, so b"" matches none.
         self.heads = np.array(short, f"S{_WORD_BYTES}").view("<u8").reshape(len(ids), -1)
-        self.table = np.zeros(1 << self.bits, np.int32)
-        self.table[self._slots(self.heads)] = np.arange(len(ids))
+        self.tables = []
+        homeless = np.arange(len(ids), dtype=np.int32)
+        for mixers in _MIXERS:
+            table = np.zeros(bucket(_SLOTS_FOR_A_WORD * len(homeless), least=2), np.int32)
+            slots = _slots(self.heads[homeless], mixers, len(table))
+            table[slots] = homeless
+            homeless = homeless[table[slots] != homeless]
+            self.tables.append(table)
 
     def find(self, block: Columns, fields: Ids) -> Int[np.ndarray, " fields"]:
         """The id of each field, or -1."""
         heads = block.heads(fields, _WORD_BYTES)
-        found = self.table[self._slots(heads)]
-        differs = self.heads.take(found, axis=0) != heads
-        missed = np.flatnonzero(differs[:, 0] | differs[:, 1])
+        found, missed = self._probe(0, heads)
+        found[missed], missed_again = self._probe(1, heads[missed])
+        missed = missed[missed_again]
         found[missed] = [self.ids.get(word, -1) for word in block.spelt(fields[missed])]
         return found
 
-    def _slots(self, heads: UInt64[np.ndarray, "words 2"]) -> Ids:
-        mixed = heads[:, 0] * _MIXERS[0] + heads[:, 1] * _MIXERS[1]
-        return (mixed >> np.uint64(64 - self.bits)).astype(int)
+    def _probe(self, which: int, heads: UInt64[np.ndarray, "words 2"]) -> tuple[Ids, Ids]:
+        """The word in each one's slot of a table, and the places where that is another word."""
+        table = self.tables[which]
+        found = table[_slots(heads, _MIXERS[which], len(table))]
+        differs = self.heads.take(found, axis=0) != heads
+        return found, np.flatnonzero(differs[:, 0] | differs[:, 1])
+
+
+def _slots(heads: UInt64[np.ndarray, "words 2"], mixers: UInt64[np.ndarray, " 2"], size: int) -> Ids:
+    """Multiplicative hashing into a power of two. The top bits of a product depend on all the bits of its factors."""
+    mixed = heads[:, 0] * mixers[0] + heads[:, 1] * mixers[1]
+    return (mixed >> np.uint64(65 - size.bit_length())).astype(int)
 
 
 def columns_of(text: memoryview, name: str, first_number: int) -> Iterator[Columns]:

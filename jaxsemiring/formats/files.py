@@ -158,7 +158,10 @@ def _read_unknown_corpus(source: Source, alphabet: Alphabet | None) -> Corpus:
     matches = {format: format.recognise(source) for format in formats_of(Corpus).values()}
     match = max(matches.values())
     likeliest = [format for format in matches if matches[format] == match]
-    if match < Match.PROBABLY and named is not text.FORMAT and (named in likeliest or match < Match.EITHER):
+
+    # The name decides if the content shows little, or if it shows a choice of which the named format is one.
+    name_fits = match < Match.EITHER or (match == Match.EITHER and named in likeliest)
+    if name_fits and named is not text.FORMAT:
         return _read(named, source, alphabet)
 
     choices = ", or ".join(f"format={format.name!r}" for format in (*likeliest, text.FORMAT))

@@ -5,7 +5,6 @@ string matching" (1975), and Allauzen, Mohri and Roark, "Generalized algorithms 
 models" (2003). Logarithms here are natural, and in float64.
 """
 
-import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -61,7 +60,7 @@ class Trie(NamedTuple):
 
     def nearest(self, chosen: Flags) -> Ids:
         """Each node's longest suffix among the chosen nodes, which may be itself, or else the root."""
-        nearest = np.where(chosen, np.arange(len(chosen)), _ROOT)
+        nearest = np.where(chosen, np.arange(len(chosen), dtype=np.int32), _ROOT)
         for level in self.levels:
             nearest[level] = np.where(chosen[level], nearest[level], nearest[self.suffix[level]])
         return nearest
@@ -70,7 +69,7 @@ class Trie(NamedTuple):
         """Every node as an n-gram."""
         words, first = np.zeros((1, 0), np.int32), _ROOT
         for level in self.levels:
-            words = np.column_stack([words[self.parent[level] - first], self.word[level].astype(np.int32)])
+            words = np.column_stack([words[self.parent[level] - first], self.word[level]])
             first = level.start
             yield Grams(words, self.log_prob[level], self.backoff[level])
 
@@ -100,7 +99,9 @@ def trie_of(orders: Sequence[Grams], num_words: int) -> Trie:
             is_gap = is_there & np.isnan(log_prob[nodes])
             log_prob[nodes[is_gap]] = paid[is_gap] + log_prob[found[is_gap]]
             nodes, context, paid = nodes[~is_there], context[~is_there], paid[~is_there]
-    return Trie(parent, word, suffix, log_prob, backoff, levels, listed)
+    return Trie(
+        parent.astype(np.int32), word.astype(np.int32), suffix.astype(np.int32), log_prob, backoff, levels, listed
+    )
 
 
 def _nodes(orders: list[Int[np.ndarray, "grams _"]], num_words: int) -> tuple[list[slice], Ids, list[Ids]]:
@@ -141,17 +142,22 @@ def _sorted(keys: Ids) -> tuple[Ids, Ids]:
 
 def machine_of(trie: Trie, alphabet: Alphabet) -> Automaton:
     """A state for each history that changes a prediction. State 0 is the empty one, and back-off arcs come last."""
-    is_history = (only(trie.parent[1:], len(trie.parent)) | (trie.backoff != 0)) & (trie.word != END)
+    has_children = only(trie.parent[1:], len(trie.parent))
+    is_history = (has_children | (trie.backoff != 0)) & (trie.word != END)
     is_history[_ROOT] = True
     require_size(num_states=int(is_history.sum()))
-    state = (is_history.cumsum() - 1)[trie.nearest(is_history)]
+    # The state after an n-gram is that of its longest suffix that is a history.
+    state = (is_history.cumsum(dtype=np.int32) - 1)[trie.nearest(is_history)]
 
-    nodes = np.arange(1, len(trie.parent))
-    reading, ending = nodes[trie.word[nodes] >= FIRST_SYMBOL], nodes[trie.word[nodes] == END]
-    backing = nodes[is_history[nodes]]
-    own = state[trie.parent[reading]], state[reading], trie.word[reading] - FIRST_SYMBOL, trie.log_prob[reading]
-    lower = state[backing], state[trie.suffix[backing]], np.full(len(backing), BACKOFF.value), trie.backoff[backing]
-    source, target, label, weights = map(np.concatenate, zip(own, lower, strict=True))
+    # The root is no n-gram, and does not back off.
+    reading, ending, backing = (
+        1 + np.flatnonzero(flags[1:]) for flags in (trie.word >= FIRST_SYMBOL, trie.word == END, is_history)
+    )
+    source = np.concatenate([state[trie.parent[reading]], state[backing]])
+    target = np.concatenate([state[reading], state[trie.suffix[backing]]])
+    label = np.concatenate([trie.word[reading] - FIRST_SYMBOL, np.full(len(backing), BACKOFF.value, np.int32)])
+    weights = np.concatenate([trie.log_prob[reading], trie.backoff[backing]])
+
     start = state[trie.levels[0].start + START]
     final = state[trie.parent[ending]], trie.log_prob[ending]
     return log_machine(source, target, label, weights, ([start], [0.0]), final, alphabet)
@@ -195,17 +201,17 @@ class _Choices(NamedTuple):
         while below[root] >= 0:
             root = below[root]
 
+        # Each part is a source, a word, a target and a log-probability, where one number may stand for a column.
         stops = np.flatnonzero(m.final > -np.inf if m.stops is None else m.stops)
-        parts = [
-            tuple(column[~backs_off] for column in (m.source, m.label + FIRST_SYMBOL, m.target, m.weights)),
-            (stops, END, -1, m.final[stops]),
-            (np.array([root]), START, start, -np.inf),
-        ]
-        at_root = np.concatenate([np.broadcast_to(word, len(source))[source == root] for source, word, *_ in parts])
-        parts.append((root, np.flatnonzero(~only(at_root, FIRST_SYMBOL + len(m.alphabet))), -1, -np.inf))
-        source, word, target, log_prob = map(
-            np.concatenate, zip(*itertools.starmap(np.broadcast_arrays, parts), strict=True)
-        )
+        reading = tuple(column[~backs_off] for column in (m.source, m.label + FIRST_SYMBOL, m.target, m.weights))
+        ending = stops, END, -1, m.final[stops]
+        starting = np.array([root]), START, start, -np.inf
+        parts = [np.broadcast_arrays(*part) for part in (reading, ending, starting)]
+
+        at_root = np.concatenate([word[source == root] for source, word, *_ in parts])
+        missing = np.flatnonzero(~only(at_root, FIRST_SYMBOL + len(m.alphabet)))
+        parts.append(np.broadcast_arrays(root, missing, -1, -np.inf))
+        source, word, target, log_prob = map(np.concatenate, zip(*parts, strict=True))
         return cls(source, word, target, log_prob, below, backoff, root)
 
 
@@ -267,16 +273,19 @@ def _with_suffixes(trie: Trie) -> list[Grams]:
 def looks_like_a_model(source: Ids, target: Ids, label: Ids, suspect: int) -> bool:
     """Whether the arcs with one label are shaped like an n-gram model's back-off arcs. Costs a sort of the arcs."""
     size, is_suspect = 1 + max(source.max(), target.max()), label == suspect
-    roots = np.setdiff1d(source, source[is_suspect])
-    if len(roots) != 1 or np.any(label[~is_suspect] == EPSILON) or len(grouped(source, label)[1]) < len(source):
+    roots = np.setdiff1d(source, source[is_suspect])  # The states that have arcs, but do not back off.
+    if len(roots) != 1 or np.any(label[~is_suspect] == EPSILON):
         return False
+    is_deterministic = len(grouped(source, label)[1]) == len(source)
     all_lead_down = reachable(target[is_suspect], source[is_suspect], only(roots, size))[source].all()
-    source, target, label = source[~is_suspect], target[~is_suspect], label[~is_suspect]
-    root_has_all = np.isin(label, label[source == roots[0]]).all()
+
+    root, source, target, label = roots[0], source[~is_suspect], target[~is_suspect], label[~is_suspect]
+    root_has_all = np.isin(label, label[source == root]).all()
+    has_longer_grams = np.any(source != root)
     # Any other state is a history, so the arcs into it all read that history's last word.
-    target, label = target[target != roots[0]], label[target != roots[0]]
+    target, label = target[target != root], label[target != root]
     have_last_words = len(grouped(target, label)[1]) == len(np.unique(target))
-    return bool(all_lead_down and root_has_all and have_last_words and np.any(source != roots[0]))
+    return bool(is_deterministic and all_lead_down and root_has_all and has_longer_grams and have_last_words)
 
 
 def _no_model(reason: str) -> ValueError:

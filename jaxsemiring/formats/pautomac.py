@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.automata.constructions import host
+from jaxsemiring.automata.constructions.graphs import grouped
 from jaxsemiring.automata.constructions.host import HostMachine
 from jaxsemiring.automata.constructions.remove_epsilon import remove_epsilon
 from jaxsemiring.automata.literals import MAX_STATES
@@ -45,11 +46,13 @@ class _Section:
     def columns(self, name: str) -> list[np.ndarray]:
         """Each number of the keys, and then the logarithms."""
         keys = np.asarray(self.numbers).reshape(-1, self.width)
-        for entry in np.flatnonzero(np.any(keys >= [MAX_STATES, MAX_SYMBOLS, MAX_STATES][: self.width], 1)):
+        limits = [MAX_STATES, MAX_SYMBOLS, MAX_STATES][: self.width]
+        for entry in np.flatnonzero(np.any(keys >= limits, 1)):
             problem = f"this is past the limit of {MAX_STATES:,} states or {MAX_SYMBOLS:,} symbols; number them from 0"
             raise Line(name, self.lines[entry], []).error(problem, TooLargeError)
         order = np.lexsort(keys.T)
-        for entry in order[1:][~np.diff(keys[order], axis=0).any(1)]:
+        is_repeat = ~np.diff(keys[order], axis=0).any(1)
+        for entry in order[1:][is_repeat]:
             raise Line(name, self.lines[entry], []).error(f"this {self.form} has an entry already")
         return [*keys.T, np.asarray(self.logs)]
 
@@ -60,14 +63,21 @@ def _recognise(source: Source) -> Match:
 
 def _read(source: Source) -> Automaton:
     """An arc for each T entry that has an S entry, in the file's order, of weight (1 - F[q]) S[q,a] T[q,a,r]."""
-    (starts, initial), (stops, final), (emitter, emitted, emits), (state, symbol, target, moves) = _sections(source)
-    pairs, wanted = emitter * MAX_SYMBOLS + emitted, state * MAX_SYMBOLS + symbol
-    kept, order = np.isin(wanted, pairs), np.argsort(pairs)
-    goes_on = np.zeros(1 + max(stops.max(initial=0), state.max(initial=0)))
-    with np.errstate(divide="ignore"):
-        goes_on[stops] = np.log(-np.expm1(np.minimum(final, 0)))
-    weights = goes_on[state[kept]] + emits[order[np.searchsorted(pairs, wanted[kept], sorter=order)]] + moves[kept]
+    (starts, initial), (stops, final), emissions, transitions = _sections(source)
+    emitter, emitted, log_emit = emissions
+    state, symbol, target, log_move = transitions
     numbers = np.union1d(emitted, symbol)
+
+    # Find the S entry of each T entry, by a key for the pair of a state and a symbol.
+    keys, wanted = emitter * MAX_SYMBOLS + emitted, state * MAX_SYMBOLS + symbol
+    kept, order = np.isin(wanted, keys), np.argsort(keys)
+    emission = order[np.searchsorted(keys, wanted[kept], sorter=order)]
+
+    log_go_on = np.zeros(1 + max(stops.max(initial=0), state.max(initial=0)))
+    with np.errstate(divide="ignore"):
+        log_go_on[stops] = np.log(-np.expm1(np.minimum(final, 0)))  # log(1 - F), which keeps its digits near F = 1.
+    weights = log_go_on[state[kept]] + log_emit[emission] + log_move[kept]
+
     arcs = state[kept], target[kept], np.searchsorted(numbers, symbol[kept]), weights
     return log_machine(*arcs, (starts, initial), (stops, final), Alphabet(map(str, numbers)))
 
@@ -91,15 +101,19 @@ def _sections(source: Source) -> list[list[np.ndarray]]:
 
 
 def _write(machine: Automaton) -> Iterator[str]:
-    numbers, (m, lost) = numbers_of(machine.alphabet), _probabilities(machine)
+    numbers = numbers_of(machine.alphabet)
+    m, lost = _probabilities(machine)
     if EPSILON in m.label or not _is_normalised(m):
         warn("a PAutomaC model is normalised and has no epsilons, so the machine was made so")
         machine = machine.to(Log())
         m, lost = _probabilities(push(remove_epsilon(machine) if EPSILON in m.label else machine))
     if lost:
         warn("a probability is too small for float64, so the PAutomaC model lacks it; save the machine as .json")
-    _, first, pair = np.unique(m.source * len(numbers) + m.label, return_index=True, return_inverse=True)
-    emitted, leaving = np.bincount(pair, m.weights), np.bincount(m.source, m.weights, m.num_states)
+
+    # Each arc's weight is split into the chances of going on, of its symbol given that, and of its target given both.
+    pair, first = grouped(m.source, m.label)
+    emitted = np.bincount(pair, m.weights)
+    leaving = np.bincount(m.source, m.weights, m.num_states)
     starts, stops = np.flatnonzero(m.initial), np.flatnonzero(m.final)
     sections = (
         (m.initial[starts], starts),
@@ -123,7 +137,8 @@ def _probabilities(machine: Automaton) -> tuple[HostMachine, bool]:
     with np.errstate(over="ignore"):
         weights, initial, final = map(np.exp, m.params)
     arcs = (part[weights > 0] for part in (m.source, m.target, m.label, weights))
-    lost = np.count_nonzero(np.concatenate([weights, initial, final])) < np.sum(np.concatenate(m.params) > -np.inf)
+    nonzero_before = np.sum(np.concatenate(m.params) > -np.inf)
+    lost = np.count_nonzero(np.concatenate([weights, initial, final])) < nonzero_before
     return m.with_arcs(*arcs).with_states(initial, final), bool(lost)
 
 

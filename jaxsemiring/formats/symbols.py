@@ -89,19 +89,32 @@ def meanings(
     for label in labels:
         if _SPECIAL.fullmatch(name := names[label]):
             raise labels[label].error(f"{name} is a wildcard or a flag; expand it into ordinary arcs first")
-    if epsilon is not None:
-        silent = {names.get(label, label) for label in epsilon}
-    elif table is not None:
-        silent = {table[0]} if 0 in table else set(filter(is_epsilon, table.values()))
-    else:
-        silent = _customary_epsilons(labels, is_confirmed=backoff == "0")
+
+    silent = _silent(labels, names, table, epsilon, backoff)
     special: Meanings = dict.fromkeys(silent)
     if backoff is not None:  # Any customary name of epsilon stands for the file's own.
-        is_silent = is_epsilon(backoff) and backoff not in names
-        special |= dict.fromkeys(silent if is_silent else [names.get(backoff, backoff)], BACKOFF)
-    symbols = sorted(names.values()) if table is None else table.values()
+        means_epsilon = is_epsilon(backoff) and backoff not in names
+        special |= dict.fromkeys(silent if means_epsilon else [names.get(backoff, backoff)], BACKOFF)
+
     found = {label: special.get(names[label], _unescaped(names[label])) for label in labels}
-    return found | k2_ends, Alphabet(dict.fromkeys(_unescaped(symbol) for symbol in symbols if symbol not in special))
+    listed = sorted(names.values()) if table is None else table.values()
+    alphabet = Alphabet(dict.fromkeys(_unescaped(name) for name in listed if name not in special))
+    return found | k2_ends, alphabet
+
+
+def _silent(
+    labels: dict[str, Line],
+    names: dict[str, str],
+    table: Table | None,
+    epsilon: Collection[str] | None,
+    backoff: str | None,
+) -> set[str]:
+    """The names of epsilon: those that the user gave, or else the table's, or else the customary ones."""
+    if epsilon is not None:
+        return {names.get(label, label) for label in epsilon}
+    if table is not None:
+        return {table[0]} if 0 in table else set(filter(is_epsilon, table.values()))
+    return _customary_epsilons(labels, is_confirmed=backoff == "0")
 
 
 def _require_no_k2_end(labels: dict[str, Line], table: Table | None) -> None:

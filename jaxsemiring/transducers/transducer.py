@@ -88,6 +88,11 @@ class Transducer:
 
         Raises:
             ValueError: An arc is malformed, a symbol is not in its alphabet, or a weight is not in the semiring.
+            TooLargeError: There are over 20,000,000 arcs or 10,000,000 states.
+
+        >>> deletion = Transducer.from_arcs([(0, 0, "a", "a", 0.75), (0, 0, "a", None, 0.25)], {0: 1.0}, {0: 1.0})
+        >>> deletion.input_label.tolist(), deletion.output_label.tolist()
+        ([0, 0], [0, -1])
         """
         arcs = list(itertools.islice(arcs, MAX_ARCS + 1))
         for index, arc in enumerate(arcs):
@@ -108,7 +113,15 @@ class Transducer:
     def identity(cls, machine: Automaton) -> "Transducer":
         """The transducer that writes each of an automaton's strings as it reads it, with the same weight.
 
-        It has the states and arcs of `remove_backoff(machine)`, which are the machine's own unless that backs off.
+        Args:
+            machine: Any automaton.
+
+        Returns:
+            A transducer with the states and arcs of `remove_backoff(machine)`. Unless the machine backs off, those are
+            its own, and this costs nothing.
+
+        Raises:
+            ValueError: The argument is not an automaton.
 
         >>> Transducer.identity(Automaton.from_arcs([(0, 1, "a", 0.5)], {0: 1.0}, {1: 1.0}))
         Transducer(2 states, 1 arcs, 1:1 symbols, Real())
@@ -134,6 +147,10 @@ class Transducer:
 
         Raises:
             ValueError: A shape does not fit the rest, or a state or label is out of range.
+            TypeError: There is no such field.
+
+        >>> Transducer.from_arcs([(0, 1, "a", "x", 1.0)], {0: 1.0}, {1: 1.0}).replace(weights=[0.5]).weights.tolist()
+        [0.5]
         """
         if unknown := changes.keys() - vars(self).keys():
             raise TypeError(f"a transducer has no field {min(unknown)!r}; its fields are {', '.join(vars(self))}")
@@ -148,7 +165,21 @@ class Transducer:
         return joined(reader, project(self, "output").replace(**shared, **of_side("output")))
 
     def to(self, semiring: Semiring) -> "Transducer":
-        """The same probabilities over another semiring, as `Automaton.to` gives them."""
+        """The same probabilities over another semiring, as `Automaton.to` gives them. Costs O(states + arcs).
+
+        Args:
+            semiring: The new one. A weight that is too small or too large for it gets a warning, unless it is traced.
+
+        Returns:
+            A transducer with the same states and arcs.
+
+        Raises:
+            ValueError: A weight is invalid, or one of the semirings has no conversion through logarithms.
+
+        >>> from jaxsemiring import Log
+        >>> Transducer.from_arcs([(0, 1, "a", "x", 1.0)], {0: 1.0}, {1: 1.0}).to(Log()).weights.tolist()
+        [0.0]
+        """
         return joined(project(self, "input").to(semiring), project(self, "output"))
 
     def __repr__(self) -> str:

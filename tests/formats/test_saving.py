@@ -16,7 +16,7 @@ CORPUS = js.Corpus.from_strings
     [
         ("m.npz", loop, r"a machine ends in one of \.json"),
         ("c.csv", lambda: CORPUS([]), r"a corpus ends in one of \.txt"),
-        ("m.json", lambda: [["a"]], "a machine or a corpus"),
+        ("m.json", lambda: [["a"]], "a machine, a grammar or a corpus"),
         ("m.json", lambda: js.stack([loop(), loop()]), "batch of 2"),
         ("m.att", lambda: loop(np.inf), "infinite weight"),
         ("m.att", lambda: loop(alphabet=["a", ""]), "cannot hold the symbol ''"),

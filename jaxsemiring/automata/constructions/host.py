@@ -93,7 +93,7 @@ def without_backoff(machine: Automaton, purpose: str) -> HostMachine:
 
 
 def to_device(machine: HostMachine) -> Automaton:
-    fields = vars(machine) | {name: getattr(machine, name).astype(np.int32) for name in _IDS}
+    fields = vars(machine) | {name: getattr(machine, name).astype(np.int32, copy=False) for name in _IDS}
     fields["num_states"] = jax.tree.leaves(machine.initial)[0].shape[machine.source.ndim - 1]
     fields["has_epsilon"] = bool(np.any(machine.present & (machine.label == EPSILON)))
     result = jax.device_put(Automaton(**fields))
