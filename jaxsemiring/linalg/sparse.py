@@ -15,18 +15,23 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxsemiring.linalg.graph import Graph, reaching, sweep_budget
+from jaxsemiring.linalg.krylov import approximate_solution
 from jaxsemiring.linalg.system import CyclicSystem, in_units, without_loops
 from jaxsemiring.numerics import logspace
 from jaxsemiring.numerics.staging import only_if
 
 _EPS = 2.0**-52
 _STEPS = 16  # Sweeps over the arcs between two looks for a certificate.
-_KRYLOV_STEPS = 20
-_ROUND = _STEPS + _KRYLOV_STEPS
+# What an improvement and a probe are charged against the budget, in sweeps of logarithms, which are the slow kind.
+_IMPROVEMENT, _PROBE = 72, 36
+_MOST_PLAIN_SWEEPS = 256
+_GROWTH = 0.3  # A partial sum has its scale once a sweep raises its logarithm by no more than this.
+_HEAVIEST = 30  # The logarithm at which a plain arc is capped, so that `_STEPS` sweeps cannot overflow.
 _AIM = 1e-13  # The relative error at which iteration stops, unless rounding stops it sooner.
 
 
@@ -97,7 +102,7 @@ def _bounded(graph: Graph, v: Float[Array, " states"]) -> _Bounds:
             """Aims at upper = 1 + A upper, whose slack is 1."""
             arcs, one = _plain(graph, lower), active.astype(lower.dtype)
             upper = jnp.where(active, jnp.maximum(last.upper * jnp.exp(last.lower - lower), 1), 0)
-            upper = _improved(arcs, upper, one + _times(arcs, upper) - upper)
+            upper = _improved(arcs, upper, one + _times(arcs, upper) - upper, aim=0.4)
             return upper, upper - _times(arcs, upper)
 
         upper, slack = only_if(~growing, bound, (jnp.ones_like(lower), jnp.zeros_like(lower)))
@@ -109,7 +114,7 @@ def _bounded(graph: Graph, v: Float[Array, " states"]) -> _Bounds:
         nothing = jnp.full_like(probe, -jnp.inf), jnp.zeros_like(active)
         probe, diverges = only_if(in_doubt, lambda: diverging(graph, probe), nothing)
 
-        sweeps += _ROUND * ((~growing).astype(jnp.int32) + in_doubt)
+        sweeps += _IMPROVEMENT * (~growing).astype(jnp.int32) + _PROBE * in_doubt.astype(jnp.int32)
         lower = jnp.where(diverges, jnp.inf, lower)
         return _Bounds(lower, upper, slack, probe, settled & ~diverges, last.sweeps + sweeps)
 
@@ -117,7 +122,29 @@ def _bounded(graph: Graph, v: Float[Array, " states"]) -> _Bounds:
         return ~bounds.settled.all() & (bounds.sweeps < sweep_budget(graph))
 
     ones = jnp.ones_like(v)
-    return lax.while_loop(unsettled, advance, _Bounds(v, ones, ones, -jnp.inf * ones, ones < 0, jnp.int32(0)))
+    start = _Bounds(_first_bound(graph, v), ones, ones, probe=-jnp.inf * ones, settled=ones < 0, sweeps=jnp.int32(0))
+    return lax.while_loop(unsettled, advance, start)
+
+
+def _first_bound(graph: Graph, v: Float[Array, " states"]) -> Float[Array, " states"]:
+    """A partial sum that has roughly the solution's scale, wherever plain floats can hold that.
+
+    A sweep in plain floats is six times as fast as one in logarithms. What underflows only makes the sum more partial.
+    """
+    top = jnp.max(v)
+    own = jnp.exp(logspace.over(v, top))
+    arcs = graph._replace(weights=jnp.exp(jnp.minimum(graph.weights, _HEAVIEST)))
+
+    def sweep(last: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        old, _, sweeps = last
+        new = own + _times(arcs, old)
+        # One more sweep must not be able to overflow.
+        return new, jnp.any(new > np.exp(_GROWTH) * old) & (new.max() < 1e250), sweeps + 1
+
+    start = own, jnp.bool(True), jnp.int32(0)
+    partial, _, _ = lax.while_loop(lambda last: last[1] & (last[2] < _MOST_PLAIN_SWEEPS), sweep, start)
+    # So near to underflow, a float may have been rounded up by much.
+    return jnp.maximum(v, jnp.where(partial > 1e-280, top + jnp.log(partial), -jnp.inf))
 
 
 def _swept(graph: Graph, v: Array, lower: Array) -> _Sweep:
@@ -128,7 +155,7 @@ def _swept(graph: Graph, v: Array, lower: Array) -> _Sweep:
         onwards = logspace.segment_logsumexp(logspace.times(graph.weights, old[graph.target]), graph.source, len(old))
         new = jnp.where(old == jnp.inf, old, logspace.logaddexp(v, onwards))
         spreading = (new != old) & (jnp.isinf(new) | jnp.isinf(old))
-        return _Sweep(new, spreading, jnp.any(new > old + 0.3), last.sweeps + 1)
+        return _Sweep(new, spreading, jnp.any(new > old + _GROWTH), last.sweeps + 1)
 
     start = _Sweep(lower, jnp.zeros(lower.shape, bool), jnp.bool(True), jnp.int32(0))
     return lax.while_loop(lambda last: last.growing & (last.sweeps < _STEPS), sweep, start)
@@ -148,7 +175,9 @@ def _refined(graph: Graph, v: Array, unit: Array, bounds: _Bounds, tolerance: Ar
         return _Estimate(x, residual, errors, stalled, sweeps)
 
     def improve(last: _Estimate) -> _Estimate:
-        return estimate(_improved(arcs, last.x, last.residual), last.errors.max(), last.sweeps + _ROUND)
+        # The errors fall about as the residual does. The tenth is a margin, since a further round costs far more.
+        aim = jnp.linalg.norm(last.residual) * _AIM / last.errors.max() / 10
+        return estimate(_improved(arcs, last.x, last.residual, aim), last.errors.max(), last.sweeps + _IMPROVEMENT)
 
     def improving(last: _Estimate) -> Array:
         return (last.errors.max() > _AIM) & ~last.stalled & (last.sweeps < sweep_budget(graph))
@@ -156,23 +185,9 @@ def _refined(graph: Graph, v: Array, unit: Array, bounds: _Bounds, tolerance: Ar
     return lax.while_loop(improving, improve, estimate(active.astype(unit.dtype), jnp.inf, jnp.int32(0)))
 
 
-def _improved(arcs: Graph, x: Array, residual: Array) -> Float[Array, " states"]:
-    """x plus an estimate of A* residual. Where x is 0 it stays so, and elsewhere it is at least 1, a known bound.
-
-    Plain steps carry a correction along paths, and GMRES removes the few slow modes that they leave.
-    """
-    from jax.scipy.sparse.linalg import gmres  # It is slow to import, and few calls come here.
-
-    size = jnp.maximum(jnp.linalg.norm(residual), 1e-300)  # GMRES wants a right side of about 1.
-
-    def step(_: Array, sums: tuple[Array, Array]) -> tuple[Array, Array]:
-        found, left = sums
-        return found + left, _times(arcs, left)
-
-    found, left = lax.fori_loop(0, _STEPS, step, (jnp.zeros_like(x), residual / size))
-    options = {"restart": _KRYLOV_STEPS, "maxiter": 1, "solve_method": "incremental"}
-    rest, _ = gmres(lambda y: y - _times(arcs, y), left, tol=0, atol=1e-10, **options)
-    change = size * (found + jnp.where(jnp.isfinite(rest).all(), rest, 0))
+def _improved(arcs: Graph, x: Array, residual: Array, aim: Any) -> Float[Array, " states"]:
+    """x plus an estimate of A* residual. Where x is 0 it stays so, and elsewhere it is at least 1, a known bound."""
+    change = approximate_solution(functools.partial(_times, arcs), residual, aim)
     return jnp.where(x == 0, 0, jnp.maximum(x + jnp.where(jnp.isfinite(change), change, 0), 1))
 
 
@@ -197,7 +212,7 @@ def _plain(graph: Graph, unit: Float[Array, " states"]) -> Graph:
 
     They are capped so that a round cannot overflow. Only a probe's arcs reach the cap, which cannot make a false proof.
     """
-    return graph._replace(weights=jnp.exp(jnp.minimum(in_units(graph, unit), 30)))
+    return graph._replace(weights=jnp.exp(jnp.minimum(in_units(graph, unit), _HEAVIEST)))
 
 
 def _times(arcs: Graph, x: Float[Array, " states"]) -> Float[Array, " states"]:
