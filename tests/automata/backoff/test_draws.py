@@ -31,6 +31,8 @@ CASES = {
     "containing": [js.Containing(js.Transition(2, 1, "b"), 1)],
     "each": [js.Each(js.State(0), at_most=1)],
     "at least": [js.Total(A, at_least=1)],
+    "two totals": [js.Total(A, 1), js.Total(js.Symbol("b"), at_least=1, at_most=2)],
+    "longest": [js.Each(ANY, at_most=2)],
 }
 
 
