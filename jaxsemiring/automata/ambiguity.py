@@ -12,9 +12,20 @@ from jaxsemiring.errors import AmbiguousError
 
 
 def ambiguity(machine: Automaton) -> list[str] | None:
-    """A word with two paths, which may be the empty one, or None if the machine is unambiguous.
+    """A word that the machine reads along two paths, if there is one.
 
-    Paths are counted once epsilons are removed and parallel arcs are merged. Costs O(arcs^2) at worst.
+    Paths are counted once epsilons are removed and parallel arcs are merged. The machine is paired with itself
+    (Allauzen, Mohri and Rastogi 2011), which costs O(arcs^2) at worst.
+
+    Args:
+        machine: One machine without back-off arcs, over any semiring. Only which weights are zero matters.
+
+    Returns:
+        Such a word, which may be the empty one, or None if the machine is unambiguous.
+
+    Raises:
+        ValueError: The machine is traced, or has back-off arcs or an invalid weight.
+        TooLargeError: The pairs of arcs are past the limit.
 
     >>> ambiguity(Automaton.from_arcs([(0, 1, "a", 0.5), (0, 2, "a", 0.5)], {0: 1.0}, {1: 1.0, 2: 1.0}))
     ['a']

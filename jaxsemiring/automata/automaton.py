@@ -70,10 +70,27 @@ class Automaton:
         alphabet: Iterable[str] | None = None,
         num_states: int | None = None,
     ) -> "Automaton":
-        """A machine from `(source, target, symbol, weight)` tuples, which keep their order. None is epsilon.
+        """A machine from a list of arcs. Costs O(states + arcs).
 
-        Weights are elements of `semiring`, by default `Real()`. The alphabet defaults to the sorted symbols.
-        The symbol `BACKOFF` makes a back-off arc. A state that is a key of `final` never backs off to stop.
+        Args:
+            arcs: Tuples `(source, target, symbol, weight)`, which keep their order. States are whole numbers from 0.
+                The symbol is a string, None for epsilon, or `BACKOFF` for a back-off arc. The weight may be traced.
+            initial: The initial weight of each state that has one.
+            final: The final weight of each state that has one. Such a state never backs off to stop.
+            semiring: That of which the weights are elements. By default `Real()`.
+            alphabet: The symbols, in order. By default those of the arcs, sorted.
+            num_states: By default, one more than the largest state named.
+
+        Returns:
+            The machine. A weight that its dtype cannot hold gets a warning.
+
+        Raises:
+            ValueError: An arc is malformed, a symbol is not in `alphabet`, a weight is outside the semiring, or
+                back-off arcs form a cycle or share a state.
+            TooLargeError: The machine is past the limit on states or arcs.
+
+        >>> Automaton.from_arcs([(0, 1, "a", 0.5), (1, 0, "b", 0.25)], initial={0: 1.0}, final={0: 0.5})
+        Automaton(2 states, 2 arcs, 2 symbols, Real())
         """
         s = as_semiring(Real() if semiring is None else semiring)
         arcs = list(itertools.islice(arcs, MAX_ARCS + 1))
@@ -137,26 +154,27 @@ class Automaton:
         Automaton(2 states, 2 arcs, 2 symbols, Real())
         """
         s = as_semiring(Real() if semiring is None else semiring)
-        ids = [as_ids(name, column) for name, column in zip(_IDS, (source, target, label), strict=True)]
+        source, target, label = map(as_ids, _IDS, (source, target, label))
         params = elements.promoted(Params(*(as_weights(s, part) for part in (weights, initial, final))))
-        arcs, states = ids[0].shape, s.shape(params.initial)
+        arcs, states = source.shape, s.shape(params.initial)
         if len(arcs) != 1 or len(states) != 1 or not states[0]:
             raise ValueError(
                 f"source has an entry for each arc, and initial for each of at least one state, but their shapes are "
                 f"{arcs} and {states}; for a batch, use vmap or stack"
             )
         require_size(states[0], arcs[0])
-        has_epsilon = EPSILON in np.asarray(ids[2]) if is_concrete(ids[2]) else bool(has_epsilon)
-        fields: list[Any] = [
-            *ids,
-            as_flags(np.ones(arcs, bool)),
-            *params,
-            Alphabet(alphabet),
-            states[0],
-            has_epsilon,
-            s,
-        ]
-        machine = cls(*fields, None if stops is None else as_flags(stops))  # type: ignore[misc]
+        machine = cls(
+            source=source,
+            target=target,
+            label=label,
+            present=as_flags(np.ones(arcs, bool)),
+            **params._asdict(),
+            alphabet=Alphabet(alphabet),
+            num_states=states[0],
+            has_epsilon=_has_epsilon(label, if_traced=bool(has_epsilon)),
+            semiring=s,
+            stops=None if stops is None else as_flags(stops),
+        )
         machine._check_shapes()
         machine._check_indices()
         machine.check_weights()
@@ -179,7 +197,7 @@ class Automaton:
         return Graph(self.source, self.target, self.semiring.masked(self.present, self.weights))
 
     def replace(self, **changes: Any) -> "Automaton":
-        """A copy with some fields changed.
+        """A copy with some fields changed. Changing the weights costs nothing more, and they may be traced.
 
         Args:
             **changes: New values by field. A weight that is out of its dtype's range gets a warning.
@@ -189,25 +207,24 @@ class Automaton:
 
         Raises:
             ValueError: A shape does not fit the rest, a state or label is out of range, or back-off arcs break a rule.
+
+        >>> Automaton.from_arcs([(0, 0, "a", 0.5)], {0: 1.0}, {0: 0.5}).replace(weights=[0.25]).weights.tolist()
+        [0.25]
         """
         s = as_semiring(changes.get("semiring", self.semiring))
-        convert: dict[str, Any] = {"alphabet": Alphabet, "present": as_flags}
-        convert["stops"] = lambda flags: None if flags is None else as_flags(flags)
-        convert |= {name: functools.partial(as_ids, name, strict=False) for name in _IDS}
-        convert |= dict.fromkeys(Params._fields, functools.partial(as_weights, s))
-        changes = {name: convert[name](value) if name in convert else value for name, value in changes.items()}
-        machine = dataclasses.replace(self, **changes)
+        machine = dataclasses.replace(self, **{name: _as_field(name, value, s) for name, value in changes.items()})
         machine._check_shapes()
         if changes.keys() & {"source", "target", "label", "alphabet", "num_states"}:
             machine._check_indices()
         if "label" in changes and "has_epsilon" not in changes:
-            has_epsilon = not is_concrete(machine.label) or bool(np.any(np.asarray(machine.label) == EPSILON))
-            machine = dataclasses.replace(machine, has_epsilon=has_epsilon)
-        if changes.keys() & ({*_IDS, "present", "stops"} if self.has_backoff else {"label", "stops"}):
-            return machine._with_skeleton()
-        # A new final weight may give a state a stop of its own.
-        may_add_stops = self.has_backoff and "final" in changes and is_concrete(self.source, self.stops)
-        return machine._with_skeleton() if may_add_stops else machine
+            machine = dataclasses.replace(machine, has_epsilon=_has_epsilon(machine.label, if_traced=True))
+
+        decide_backoff = {"label", "stops"}
+        if self.has_backoff:
+            decide_backoff |= {"source", "target", "present"}
+            if is_concrete(self.source, self.stops):
+                decide_backoff.add("final")  # A new final weight may give a state a stop of its own.
+        return machine._with_skeleton() if changes.keys() & decide_backoff else machine
 
     def to(self, semiring: Semiring) -> "Automaton":
         """The same probabilities over another semiring: Tropical is -ln p, and Boolean is p > 0.
@@ -220,6 +237,10 @@ class Automaton:
 
         Raises:
             ValueError: A weight is invalid, or one of the semirings has no conversion through logarithms.
+
+        >>> from jaxsemiring import Tropical
+        >>> Automaton.from_arcs([(0, 0, "a", 0.5)], {0: 1.0}, {0: 0.5}).to(Tropical()).weights.tolist()
+        [0.693...]
         """
         if as_semiring(semiring) == self.semiring:
             return self
@@ -252,17 +273,20 @@ class Automaton:
     def padded(self, num_states: int, num_arcs: int) -> "Automaton":
         """The same machine with useless states and absent arcs at the end, up to these sizes."""
         self.refuse_backoff()
-        s, extra = self.semiring, (0, num_arcs - len(self.source))
+        s = self.semiring
+        extra = (0, num_arcs - len(self.source))
         arcs: Any = {name: jnp.pad(getattr(self, name), extra) for name in ("source", "target", "label", "present")}
         params = Params(s.pad(self.weights, num_arcs), s.pad(self.initial, num_states), s.pad(self.final, num_states))
         return dataclasses.replace(self, num_states=num_states, **arcs, **params._asdict())
 
     def _check_shapes(self) -> None:
         arcs, states = self.source.shape, (*self.source.shape[:-1], self.num_states)
-        for name in ("target", "label", "present", *Params._fields, *["stops"] * self.has_backoff):
+        shapes = dict.fromkeys(("target", "label", "present", "weights"), arcs)
+        shapes |= dict.fromkeys(("initial", "final", "stops") if self.has_backoff else ("initial", "final"), states)
+        for name, expected in shapes.items():
             value = getattr(self, name)
             found = self.semiring.shape(value) if name in Params._fields else value.shape
-            if found != (expected := states if name in ("initial", "final", "stops") else arcs):
+            if found != expected:
                 raise ValueError(f"{name} should have the shape {expected}, but has {found}")
 
     def _ranges(self) -> dict[str, range]:
@@ -277,7 +301,9 @@ class Automaton:
             if is_concrete(getattr(self, name), self.present):
                 ids = np.asarray(getattr(self, name))
                 stray = np.asarray(self.present) & ((ids < allowed.start) | (ids >= allowed.stop))
-                if np.any(stray := stray & (ids != BACKOFF.value) if name == "label" else stray):
+                if name == "label":
+                    stray &= ids != BACKOFF.value
+                if stray.any():
                     place = tuple(np.argwhere(stray)[0])
                     raise ValueError(
                         f"every {name} must be from {allowed.start} to {allowed.stop - 1}, "
@@ -287,12 +313,13 @@ class Automaton:
     def _with_strays_spoilt(self) -> "Automaton":
         """A traced state or label that is out of range cannot raise, so its arc's weight becomes NaN."""
         ranges = self._ranges() | {"label": range(EPSILON if self.has_epsilon else 0, len(self.alphabet))}
-        traced = [(ids, allowed) for name, allowed in ranges.items() if not is_concrete(ids := getattr(self, name))]
-        if not traced:
+        outside = []
+        for name, allowed in ranges.items():
+            if not is_concrete(ids := getattr(self, name)):
+                outside.append((ids < allowed.start) | (ids >= allowed.stop))
+        if not outside:
             return self
-        stray = functools.reduce(
-            operator.or_, ((ids < allowed.start) | (ids >= allowed.stop) for ids, allowed in traced)
-        )
+        stray = functools.reduce(operator.or_, outside)
         return dataclasses.replace(self, weights=jax.vmap(self.semiring.spoil)(stray, self.weights))
 
     def _with_skeleton(self) -> "Automaton":
@@ -306,10 +333,13 @@ class Automaton:
         skeleton = None
         if is_concrete(arcs, stops):
             arrays = [np.asarray(array) for array in (*arcs, stops)]
+            # The old one is kept if it is equal, with all that has been worked out from it.
             skeleton = self.skeleton if Skeleton(*arrays) == self.skeleton else shared_skeleton(*arrays)
         return dataclasses.replace(self, stops=stops, skeleton=skeleton)
 
     def _own_stops(self) -> Bool[Array, " states"]:
+        """The states that had a stop of their own, and those whose final weight is known not to be zero."""
+        # Under `grad` alone the values are known, once the derivative is dropped.
         final = self.final if is_concrete(self.final) else jax.lax.stop_gradient(self.final)
         if not is_concrete(final, self.stops):
             if self.stops is None:
@@ -346,3 +376,18 @@ class Automaton:
         from jaxsemiring.formats.drawing import preview  # Formats are built on this module.
 
         return preview(self)
+
+
+def _has_epsilon(label: Int[Array, "..."], if_traced: bool) -> bool:
+    return EPSILON in np.asarray(label) if is_concrete(label) else if_traced
+
+
+def _as_field(name: str, value: Any, s: Semiring) -> Any:
+    """What a user gave for a field, as the machine holds it."""
+    if name in Params._fields:
+        return as_weights(s, value)
+    if name in _IDS:
+        return as_ids(name, value, strict=False)
+    if name in ("present", "stops") and value is not None:
+        return as_flags(value)
+    return Alphabet(value) if name == "alphabet" else value

@@ -15,6 +15,7 @@ import numpy as np
 from jaxtyping import Array, Int
 
 from jaxsemiring.automata.automaton import Automaton, Params
+from jaxsemiring.automata.constructions.graphs import Ids
 from jaxsemiring.automata.lookup import ArcIndex, arc_index
 from jaxsemiring.numerics.staging import is_concrete, keeping_concrete
 from jaxsemiring.semirings import elements
@@ -47,36 +48,49 @@ def starts(machine: Automaton) -> Int[np.ndarray, " starts"]:
 
 def guide(machine: Automaton, num_states: int) -> Guide | None:
     """For a machine with concrete arcs, padded to so many states. None if it is not of this kind."""
-    stride = len(machine.alphabet) + 1
-    if not is_concrete(machine.initial):
+    if not is_concrete(machine.initial) or len(initial := starts(machine)) != 1:
         return None
-    initial = starts(machine)
     present = np.flatnonzero(np.asarray(machine.present)).astype(np.int32)
     source, target, label = (np.asarray(part)[present] for part in (machine.source, machine.target, machine.label))
-    keys, order = np.unique(source.astype(int) * stride + label + 1, return_index=True)
-    if len(initial) != 1 or len(keys) < len(present):
+
+    def key(states: Ids) -> Ids:
+        """One number for each of these states with the label of each arc."""
+        return states.astype(int) * (len(machine.alphabet) + 1) + (label - EPSILON)
+
+    keys, arc_of_key = np.unique(key(source), return_index=True)
+    if len(keys) < len(present):  # Some state has two arcs with one label.
         return None
 
     silent = label == EPSILON
     epsilon, below = np.full((2, num_states + 1), -1, np.int32)  # The last entries are those of state -1.
     epsilon[source[silent]], below[source[silent]] = present[silent], target[silent]
-    descent = [np.arange(num_states, dtype=np.int32)]
-    while np.any((lower := below[descent[-1]]) >= 0):
-        if len(descent) > _TALLEST:
-            return None
-        descent.append(lower)
-    height = np.asarray(np.count_nonzero(np.stack(descent) >= 0, 0) - 1, np.int32)
-    steps = height - np.arange(len(descent))[:, None]
-    chains = np.where(steps >= 0, np.take_along_axis(np.stack(descent), np.maximum(steps, 0), 0), -1)
+    if (descent := _descent(below)) is None:
+        return None
+    # A chain is listed from its bottom, so that a state has the same place in every chain that it is in.
+    height = np.asarray(np.count_nonzero(descent >= 0, 0) - 1, np.int32)
+    steps_down = height - np.arange(len(descent))[:, None]
+    chains = np.where(steps_down >= 0, np.take_along_axis(descent, np.maximum(steps_down, 0), 0), -1)
 
-    for lower in descent[1:]:  # Reading a symbol after an epsilon must lead into the chain of reading it at once.
-        wanted = lower[source].astype(int) * stride + label + 1
+    # Reading a symbol after epsilons must lead into the chain of the state to which reading it at once leads.
+    for lower in descent[1:]:
+        wanted = key(lower[source])
         place = np.minimum(keys.searchsorted(wanted), len(keys) - 1)
-        other = target[order[place]]
-        if np.any(~silent & (keys[place] == wanted) & (chains[height[other], target] != other)):
+        is_read_below = ~silent & (keys[place] == wanted)
+        other_target = target[arc_of_key[place]]
+        if np.any(is_read_below & (chains[height[other_target], target] != other_target)):
             return None
     index = arc_index(source[~silent], label[~silent], present[~silent], num_states, len(machine.alphabet))
     return Guide(index, np.int32(initial[0]), height, chains, epsilon[chains])
+
+
+def _descent(below: Ids) -> Int[np.ndarray, "heights states"] | None:
+    """Where each state is after 0, 1, 2, ... epsilons, or -1. None if a chain is too long, as one with a cycle is."""
+    rows = [np.arange(len(below) - 1, dtype=np.int32)]
+    while np.any((lower := below[rows[-1]]) >= 0):
+        if len(rows) > _TALLEST:
+            return None
+        rows.append(lower)
+    return np.stack(rows)
 
 
 @functools.partial(jax.jit, static_argnames="width")
@@ -108,6 +122,7 @@ def follow(s: Semiring, params: Params, target: Array, guide: Guide, text: Text,
         state, sums = prefix
         arcs = find(guide.chains[:, state] if descends else state, label)
         ends = target[arcs]
+        # The highest state that can read the symbol leads to the top of the next chain, so it is written last.
         for arc, end in zip(arcs, ends, strict=True) if descends else [(arcs, ends)]:
             state = jnp.where(arc >= 0, end, state)
         prefix = spread(state, ends, s.mul(sums, chosen(params.weights, arcs)))

@@ -26,6 +26,7 @@ from jaxsemiring.semirings.base import Law
 from jaxsemiring.strings.status import Status, first_failure, require_distribution
 
 _LARGE = 64  # A logarithm below this is rounded by less than 1e-14.
+_NEVER = -45_000  # A choice with a lower log-probability than this counts as masked, and is taken never to be made.
 
 
 class Distribution(NamedTuple):
@@ -90,8 +91,10 @@ def distribution(
     solved, is_large = _solved(system, graph, final, invalid, rounding, differentiable)
     if not reweight or (is_concrete(is_large) and not known_true(is_large)):
         return solved
+    # Any shift leaves the distribution as it is, so the choice of one has no derivative.
     still, zeros = lax.stop_gradient(solved), np.zeros(len(final))
-    return _centred(solved, *only_if(is_large, lambda: _centring(system, still, rounding), (zeros, zeros)))
+    shift, missing = only_if(is_large, lambda: _centring(system, still, rounding), (zeros, zeros))
+    return _centred(solved, shift, missing)
 
 
 @program
@@ -128,8 +131,10 @@ def _solved(
     )
     poison = jnp.where(status == Status.OK.value, 0.0, jnp.nan)
     if differentiable:
+        # This factor is 0, but has a derivative in every weight. So a failure's NaN reaches each of them.
         everything = sum(jnp.sum(logs, where=jnp.isfinite(logs)) for logs in (graph.weights, final))
         poison *= everything - lax.stop_gradient(everything)
+    # If the pathsum is finite, no string enters a state whose sum is not. Without them, nothing later meets inf - inf.
     useful = jnp.isfinite(backward)
     graph = graph._replace(weights=jnp.where(useful[graph.source] & useful[graph.target], graph.weights, -jnp.inf))
     final, backward = jnp.where(useful, final, -jnp.inf), jnp.where(useful, backward, -jnp.inf)
@@ -139,12 +144,13 @@ def _solved(
 
 def is_resolved(logs: Float[Array, "*shape"], rounding: Any) -> Bool[Array, "*shape"]:
     """Whether logarithms are small enough to be compared: up to 2.9e6 for float32 weights, and 3e9 for float64."""
-    return jnp.abs(logs) < jnp.where(rounding > 1e-10, 2.0**22, 2.0**32) * np.log(2)
+    is_single = rounding > 1e-10
+    return jnp.abs(logs) < jnp.where(is_single, 2.0**22, 2.0**32) * np.log(2)
 
 
 def _is_out_of_range(graph: Graph, backward: Float[Array, " states"], rounding: Array) -> Bool[Array, ""]:
     """Whether a string may meet a state whose sum is too vague to compare. An arc masked with -1e9 is not met."""
     resolved = is_resolved(backward, rounding)
     vague = jnp.isfinite(backward) & ~resolved
-    entered = resolved[graph.source] & vague[graph.target] & (in_units(graph, backward) > -45_000)
+    entered = resolved[graph.source] & vague[graph.target] & (in_units(graph, backward) > _NEVER)
     return vague[START] | entered.any()

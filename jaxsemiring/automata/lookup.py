@@ -67,6 +67,7 @@ def arc_index(source: Ids, label: Ids, arcs: Ids, num_states: int, num_labels: i
 
 def _slot(state: Any, label: Any, salt: Any, size: int) -> Any:
     """The same hash for NumPy's arrays and JAX's. `size` is a power of two."""
+    # Multiply-shift hashing keeps the top bits. The fold between the products breaks up evenly spaced keys.
     mixed = state.astype(np.uint32) * salt[0] + label.astype(np.uint32) * salt[1]
     mixed = (mixed ^ (mixed >> 15)) * salt[2]
     return (mixed >> (33 - size.bit_length())).astype(np.int32)

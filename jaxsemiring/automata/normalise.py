@@ -26,18 +26,21 @@ from jaxsemiring.strings.status import NOTHING_ACCEPTED, require_distribution
 
 
 def push(machine: Automaton) -> Automaton:
-    """The same distribution, with every useful state summing to 1 and a pathsum of 1. Costs one closure.
+    """The same distribution, with every useful state's arcs and final weight summing to 1, and so a pathsum of 1.
+
+    This is weight pushing (Mohri 1997), and costs one pathsum.
 
     Args:
-        machine: A machine over a probabilistic semiring.
+        machine: One machine, over a probabilistic semiring such as `Real` or `Log`.
 
     Returns:
         A machine with the same arcs and semiring. With back-off arcs, what sums to 1 is all that a state may read next,
-        and its stop. Under a trace, NaN weights stand for the errors below.
+            and its stop. Under a trace, NaN weights stand for the errors below.
 
     Raises:
         DivergenceError: The pathsum is infinite.
         InfeasibleError: The machine accepts nothing.
+        ValueError: A weight is invalid, or the semiring is not probabilistic.
 
     >>> push(Automaton.from_arcs([(0, 0, "a", 0.25)], {0: 2.0}, {0: 3.0})).final.tolist()
     [0.75]
@@ -96,14 +99,27 @@ def _pushed_with_backoff(own: Automaton, solved: Distribution, s: Semiring) -> P
         initial=logspace.times(logs.initial, logspace.over(sums, solved.log_pathsum)),
         final=logs.final - unit,
     )
-    return solved.answer(Params(*(s.from_log(jnp.where(jnp.isinf(part), -jnp.inf, part)) for part in pushed)), own)
+    # An infinite weight leads where no string goes, or the pathsum would be infinite too.
+    finite = (jnp.where(jnp.isinf(part), -jnp.inf, part) for part in pushed)
+    return solved.answer(Params(*map(s.from_log, finite)), own)
 
 
 def uniform(machine: Automaton) -> Automaton:
     """Equal weights for each state's useful arcs and its stop, and for the useful initial states.
 
-    Only which weights are zero matters, so the machine may be divergent. The result is over the machine's semiring
-    if that is probabilistic, and otherwise over `Real`.
+    This makes a distribution of an unweighted acceptor. Only which weights are zero matters, so the machine may be
+    divergent. It costs a pass over the arcs for each step of the longest shortest path.
+
+    Args:
+        machine: One machine without back-off arcs, over any semiring.
+
+    Returns:
+        A machine with the same arcs and a pathsum of 1. It is over the same semiring if that is probabilistic, and
+            otherwise over `Real`. Under a trace, NaN weights stand for the errors below that depend on values.
+
+    Raises:
+        InfeasibleError: The machine accepts nothing.
+        ValueError: A weight is invalid, or the machine has back-off arcs.
 
     >>> uniform(Automaton.from_arcs([(0, 0, "a", 7.0), (0, 1, "b", 1.0)], {0: 1.0}, {0: 1.0})).weights.tolist()
     [0.5, 0.0]
@@ -120,7 +136,7 @@ def _uniform(machine: Automaton, invalid: Array) -> tuple[Automaton, Array]:
     s = machine.semiring if Law.PROBABILISTIC in machine.semiring.laws else Real()
     dtype = elements.float_dtype(machine.params) or jnp.result_type(float)
     arcs, initial, final = (flags.astype(dtype) for flags in useful_parts(machine))
-    choices = jnp.maximum(final.at[machine.source].add(arcs), 1)
+    choices = jnp.maximum(final.at[machine.source].add(arcs), 1)  # A useless state has none, and must not give 0 / 0.
     shares = arcs / choices[machine.source], initial / jnp.maximum(initial.sum(), 1), final / choices
     params = Params(*(from_real(s, share) for share in shares))
     empty = initial.sum() == 0

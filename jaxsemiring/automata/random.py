@@ -28,11 +28,28 @@ class _Topology(NamedTuple):
 def random_pdfa(
     key: PRNGKeyArray, num_states: int = 100, num_symbols: int = 10, arc_prob: float = 0.5, accept_prob: float = 0.1
 ) -> Automaton:
-    """A random deterministic machine over `Real`, with start 0 and the symbols "a", "b", ..., "z", "aa", ...
+    """A random probabilistic deterministic automaton. It works under `jit`, and under `vmap` over keys.
 
-    Each state has an arc for each symbol with `arc_prob`, to a uniformly drawn state, and may stop with `accept_prob`.
-    That is redrawn until every reachable state can stop. A state's choices are weighted by a flat Dirichlet draw.
-    Arc `state * num_symbols + symbol` is there in every machine, present or not, so this works under `vmap`.
+    The arcs and the stops are drawn again until every reachable state can stop. Each state's choices are then weighted
+    by a draw from the flat Dirichlet distribution. An attempt costs a few passes over the states times the symbols.
+
+    Args:
+        key: A JAX random key.
+        num_states: How many states there are. State 0 is the start, and some of the others may be unreachable.
+        num_symbols: How many symbols there are: "a", "b", ..., "z", "aa", ...
+        arc_prob: The chance that a state has an arc for a symbol. Its target is drawn uniformly.
+        accept_prob: The chance that a state may stop.
+
+    Returns:
+        A machine over `Real` whose pathsum is 1. Arc `state * num_symbols + symbol` is there in every machine, present
+            or not, so all have one shape. Under a trace, NaN weights stand for a failure to find one.
+
+    Raises:
+        ValueError: An argument is out of range, or each of thousands of attempts had a state that cannot stop.
+        TooLargeError: The machine would be past the limit on states or arcs.
+
+    >>> random_pdfa(jax.random.key(0))
+    Automaton(100 states, 1000 arcs, 10 symbols, Real())
     """
     if num_states < 1 or num_symbols < 1:
         raise ValueError(f"a machine needs at least one state and one symbol, not {num_states} and {num_symbols}")
@@ -67,11 +84,11 @@ def _random_pdfa(
     (_, target, present), accepts, stuck, _ = lax.while_loop(lambda t: t.stuck & (t.draws < draws), redraw, undrawn)
 
     allowed = jnp.column_stack([present.reshape(num_states, num_symbols), accepts])
+    # A flat Dirichlet draw is exponential draws over their sum. A uniform of 0 would give an infinite one.
     uniforms = jax.random.uniform(weight_key, allowed.shape, jnp.float32, minval=2.0**-24)
-    gammas = jnp.where(allowed, -jnp.log(uniforms.astype(float)), 0)
-    shares = jnp.where(allowed, gammas / gammas.sum(1, keepdims=True), 0)
+    exponentials = jnp.where(allowed, -jnp.log(uniforms.astype(float)), 0)
+    shares = jnp.where(allowed, exponentials / exponentials.sum(1, keepdims=True), 0)
     weights, initial, final = Real().spoil(stuck, (shares[:, :-1].ravel(), is_start.astype(float), shares[:, -1]))
-    alphabet = letters(num_symbols)
-    return Automaton(
-        source, target, label, present, weights, initial, final, alphabet, num_states, False, Real()
-    ), stuck
+    alphabet, has_epsilon = letters(num_symbols), False
+    fields = source, target, label, present, weights, initial, final, alphabet, num_states, has_epsilon, Real()
+    return Automaton(*fields), stuck

@@ -29,6 +29,7 @@ from jaxsemiring.strings.text import Text, scan_strings
 
 _STEP_BUDGET = 1 << 18  # Numbers in one step over all lanes, so that it stays in cache.
 _LONGEST_EPSILON_CHAIN = 32
+_MOST_ROW_ENTRIES = 1 << 25
 
 
 @jax.tree_util.register_dataclass
@@ -107,7 +108,8 @@ def _by_label(machine: Automaton) -> Int[np.ndarray, "labels widest"] | None:
     arcs = np.flatnonzero(np.asarray(machine.present) & (label != EPSILON))
     counts = np.bincount(label[arcs], minlength=len(machine.alphabet))
     widest = int(counts.max(initial=0))
-    if len(arcs) < 1024 or 4 * widest > len(arcs) or widest * len(counts) > 1 << 25:
+    saves_work = len(arcs) >= 1024 and 4 * widest <= len(arcs)
+    if not saves_work or widest * len(counts) > _MOST_ROW_ENTRIES:
         return None
     rows = np.full((len(counts), widest), -1, np.int32)
     rows[np.arange(widest) < counts[:, None]] = arcs[np.argsort(label[arcs], kind="stable")]
@@ -121,6 +123,7 @@ def epsilon_chains(machine: Automaton) -> tuple[Int[np.ndarray, " epsilons"] | N
     for depth in range(_LONGEST_EPSILON_CHAIN):
         if not len(longer):
             return padded(epsilons, bucket(len(epsilons), 8), -1), depth
+        # Keep the epsilons that begin a chain of one more.
         longer = longer[np.isin(target[longer], source[longer])]
     return None, None
 

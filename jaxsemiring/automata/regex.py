@@ -33,7 +33,7 @@ _ANCHORS = {
 def regex(pattern: str, alphabet: Iterable[str], max_states: int = MAX_STATES) -> Automaton:
     """The minimal deterministic Boolean machine of the strings that `re.fullmatch` accepts.
 
-    Costs a `determinize`, which can be exponential in the pattern's length.
+    It is Thompson's construction (1968) and then a `minimize`, which can be exponential in the pattern's length.
 
     Args:
         pattern: In the syntax of Python's `re`. A character stands for the symbol that it spells. Only `.` and

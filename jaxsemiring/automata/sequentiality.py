@@ -18,19 +18,28 @@ Word = list[str]
 class Sequentiality(NamedTuple):
     holds: bool
     drift: float
-    """How fast the weights of two paths that read the same word can move apart for ever, in nats a symbol."""
+    """How fast the weights of two paths that read the same word can move apart for ever, in nats per symbol."""
     witness: tuple[Word, Word, Word, Word] | None
     """Words (u, v, x, y) such that P(u v^j x) / P(u v^j y) grows geometrically in j."""
 
 
 def sequentiality(machine: Automaton, reverse: bool = False) -> Sequentiality:
-    """Whether some deterministic machine has these weights, or with `reverse`, those of the reversed machine.
+    """Whether some deterministic machine gives every string the same weight as this one.
 
-    The result has `holds`, the `drift` in nats a symbol, and a `witness` if it fails: words (u, v, x, y) such that
-    P(u v^j x) / P(u v^j y) grows geometrically in j.
+    It tests the twins property (Mohri 1997), in a few passes over the O(arcs^2) pairs of arcs.
 
-    A drift below 1e-5 (1e-9 in float64) is taken for rounding. With `reverse` the witness is the reversed machine's.
-    Raises `AmbiguousError` on an ambiguous machine. Costs a few passes over the O(arcs^2) pairs of arcs.
+    Args:
+        machine: One unambiguous machine without back-off arcs.
+        reverse: Whether to test the reversed machine instead. The witness is then that machine's.
+
+    Returns:
+        The tuple `(holds, drift, witness)`. `drift` is how fast the weights of two paths that read the same word can
+            move apart for ever, in nats per symbol. Below 1e-5 (1e-9 in float64) it is taken for rounding. If the test
+            fails, `witness` is words (u, v, x, y) such that P(u v^j x) / P(u v^j y) grows geometrically in j.
+
+    Raises:
+        AmbiguousError: A word has two paths.
+        ValueError: The machine is traced, has back-off arcs or an invalid weight, or its semiring is not supported.
 
     >>> arcs = [(0, 0, "a", 0.5), (1, 1, "a", 0.25), (0, 2, "b", 0.5), (1, 2, "c", 0.75)]
     >>> sequentiality(Automaton.from_arcs(arcs, {0: 0.5, 1: 0.5}, {2: 1.0}))

@@ -1,4 +1,4 @@
-"""What one string from a machine holds, on average. Each costs two closures, O(states^3), and is differentiable."""
+"""Means per string under a machine's distribution: visits, counts and entropies. All are differentiable."""
 
 import functools
 from typing import Any, NamedTuple
@@ -27,19 +27,21 @@ from jaxsemiring.strings.status import require_distribution
 
 
 def expected_visits(machine: Automaton) -> Float[Array, " states"]:
-    """How often one sampled string is in each state, on average, its start included.
+    """The mean number of visits to each state per sampled string, its start included.
 
-    Backing off through a state is no visit to it.
+    It is the forward weight times the backward weight, over the pathsum, and costs about two pathsums. Backing off
+    through a state is no visit to it.
 
     Args:
-        machine: A machine over a probabilistic semiring, such as `Real` or `Log`.
+        machine: One machine, over a probabilistic semiring such as `Real` or `Log`.
 
     Returns:
-        The mean number of visits to each state. Under a trace, NaN stands for the errors below.
+        A number for each state. Under a trace, NaN stands for the errors below.
 
     Raises:
         DivergenceError: The pathsum is infinite.
         InfeasibleError: The machine accepts nothing.
+        ValueError: A weight is invalid, or the semiring is not probabilistic.
 
     >>> expected_visits(Automaton.from_arcs([(0, 0, "a", 0.5)], {0: 1.0}, {0: 0.5})).tolist()
     [2.0]
@@ -53,9 +55,10 @@ def expected_count(machine: Automaton, event: Event) -> Float[Array, ""]:
 
 
 def arc_counts(machine: Automaton) -> Float[Array, " arcs"]:
-    """How often one string takes each arc, on average. Cost and failures are as in `expected_visits`."""
-    counts, origin = _averages(machine, "expected_count").arcs, origins(machine)
-    counts = head(counts, len(origin))
+    """The mean number of times per string that each arc is taken. Cost and failures are as in `expected_visits`."""
+    origin = origins(machine)
+    counts = head(_averages(machine, "expected_count").arcs, len(origin))
+    # Several arcs of the machine without back-off may stand for one of its own.
     return jax.ops.segment_sum(counts, origin, len(machine.source)) if machine.has_backoff else counts
 
 
@@ -65,10 +68,25 @@ def entropy(machine: Automaton) -> Float[Array, ""]:
 
 
 def state_entropy(machine: Automaton) -> Float[Array, " states"]:
-    """The entropy of each state's choice among its arcs and stopping. It is 0 for a state that cannot stop.
+    """The entropy, in nats, of each state's choice among its arcs and stopping. Costs one pathsum.
 
-    It is NaN for a state whose log-weights are too large to compare, as behind a mask of -1e30.
-    Costs one closure. Failures are as in `expected_visits`.
+    The choices are those of `push(machine)`. With back-off arcs, they are all that the state may read next,
+    and its stop.
+
+    Args:
+        machine: One machine, over a probabilistic semiring such as `Real` or `Log`.
+
+    Returns:
+        A number for each state. It is 0 for a state with no path to a stop, and NaN for one whose log-weights are too
+            large to compare, as behind a mask of -1e30. Under a trace, NaN also stands for the errors below.
+
+    Raises:
+        DivergenceError: The pathsum is infinite.
+        InfeasibleError: The machine accepts nothing.
+        ValueError: A weight is invalid, or the semiring is not probabilistic.
+
+    >>> state_entropy(Automaton.from_arcs([(0, 0, "a", 0.5)], {0: 1.0}, {0: 0.5})).tolist()
+    [0.693...]
     """
     shared = probabilistic(remove_backoff(machine), "state_entropy")
     detour = longest_detour(skeleton_of(machine)) if machine.has_backoff else 0
@@ -80,9 +98,24 @@ def state_entropy(machine: Automaton) -> Float[Array, " states"]:
 
 
 def entropy_pathsum(machine: Automaton) -> Float[Array, " states"]:
-    """For each state, the sum of -p log p over the paths that end in it, p being the probability of that prefix.
+    """For each state, the sum of -p log p over the prefixes that end in it, p being a prefix's probability.
 
-    Failures are as in `expected_visits`.
+    It is the second part of the forward weights of `push(machine)` over the expectation semiring (Eisner 2002), and
+    costs about three pathsums.
+
+    Args:
+        machine: One machine, over a probabilistic semiring such as `Real` or `Log`.
+
+    Returns:
+        A number for each state, in nats. Under a trace, NaN stands for the errors below.
+
+    Raises:
+        DivergenceError: The pathsum is infinite.
+        InfeasibleError: The machine accepts nothing.
+        ValueError: A weight is invalid, or the semiring is not probabilistic.
+
+    >>> entropy_pathsum(Automaton.from_arcs([(0, 1, "a", 0.5)], {0: 1.0}, {0: 0.5, 1: 1.0})).tolist()
+    [0.0, 0.346...]
     """
     shared = probabilistic(remove_backoff(machine), "entropy_pathsum")
     sums, status = _entropy_pathsum(shared, order_of(shared))
@@ -98,6 +131,8 @@ class _Averages(NamedTuple):
 
 
 class _Flow(NamedTuple):
+    """A distribution as a Markov chain, ready to carry probability forwards from the start."""
+
     solved: Distribution
     inward: Graph
     """The log-probability of each arc given its source, with source and target exchanged."""
@@ -184,9 +219,15 @@ def _entropies_of(machine: Automaton, solved: Distribution, own_states: Array, d
 
 
 def _entropies(solved: Distribution) -> Float[Array, " states"]:
-    # Behind a mask such as -1e30, rounding alone could make a probability overflow.
-    arcs, stops = (jnp.exp(jnp.where(logs > 1, 0, logs)) * _surprise(logs) for logs in solved.local())
+    """The entropy of each state's choice among its own arcs and its stop."""
+    arcs, stops = map(_entropy_terms, solved.local())
     return stops + jax.ops.segment_sum(arcs, solved.graph.source, len(stops))
+
+
+def _entropy_terms(logs: Array) -> Array:
+    """-p log p."""
+    # Behind a mask such as -1e30, rounding alone could make a probability overflow.
+    return jnp.exp(jnp.where(logs > 1, 0, logs)) * _surprise(logs)
 
 
 def _surprise(logs: Array) -> Array:
@@ -198,7 +239,9 @@ def _surprise(logs: Array) -> Array:
 def _prefix_entropies(machine: Automaton, flow: _Flow, differentiable: bool) -> Any:
     """The second part of the forward sums over the expectation semiring, with weights (p, -p log p)."""
     into, out_of, logs = flow.inward
-    taken = logspace.times(_visits(flow, differentiable)[out_of], logs)
-    gained = logspace.segment_logsumexp(taken + logspace.log(_surprise(logs)), into, len(flow.solved.final))
+    log_counts = logspace.times(_visits(flow, differentiable)[out_of], logs)
+    # Each use of an arc adds its surprise to every prefix that goes on from there. So the surprise that enters each
+    # state is carried onwards by the same system as the visits are.
+    gained = logspace.segment_logsumexp(log_counts + logspace.log(_surprise(logs)), into, len(flow.solved.final))
     sums = jnp.exp(solution(flow.system, flow.inward, gained, differentiable))
     return flow.solved.answer(sums[: machine.num_states], machine)

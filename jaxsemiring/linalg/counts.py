@@ -19,7 +19,9 @@ def by_counts(
 ) -> Element:
     """Costs one closure in the base and O(arcs * counts^2), where a closure of series is O(states^3 * counts^2)."""
     weights, v = counts_first(graph.weights), counts_first(v)
-    (counts, states), solve = base.shape(v), solver(graph._replace(weights=elements.take(weights, 0)))
+    counts, states = base.shape(v)
+    solve = solver(graph._replace(weights=elements.take(weights, 0)))
+    # [arc, count]: the weights that add to the count. Those at count 0 are in `solve`.
     later = elements.moveaxis(base.masked(jnp.arange(counts) > 0, weights), 0, 1)
 
     def solution(depth: int) -> Element:
@@ -31,7 +33,8 @@ def by_counts(
             """`recent[state, i]` is x[n - i], once x[n] has been written into it."""
             by_arc = base.sum(base.mul(nearest, elements.take(recent, graph.target)), 1)
             x = solve(base.add(own, base.segment_sum(by_arc, graph.source, states)))
-            return jax.tree.map(lambda leaf: jnp.roll(leaf, 1, 1), elements.put(recent, (slice(None), 0), x)), x
+            recent = elements.put(recent, (slice(None), 0), x)
+            return jax.tree.map(lambda leaf: jnp.roll(leaf, 1, axis=1), recent), x
 
         return counts_last(lax.scan(find, base.zeros_like(v, (states, depth)), v)[1])
 

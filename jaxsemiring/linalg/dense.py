@@ -72,8 +72,8 @@ _LOGS = _Arithmetic(
 def _prepared(graph: Graph, rounding: Array, size: int, numbers: _Arithmetic) -> tuple[DenseSystem, Bool[Array, ""]]:
     """The system, and whether plain floats may have lost part of it."""
     graph, loops = without_loops(graph, size, rounding)
-    finite = jnp.where(graph.weights == jnp.inf, -jnp.inf, graph.weights)
-    block = min(size, 32 if size <= 512 else 128)
+    finite = jnp.where(graph.weights == jnp.inf, -jnp.inf, graph.weights)  # `solve` follows the infinite arcs itself.
+    block = min(size, 32 if size <= 512 else 128)  # States are eliminated a block at a time, by matrix products.
     room = -(-size // block) * block
     matrix = numbers.segment_sum(numbers.from_log(finite), graph.source * room + graph.target, room**2)
     # No path passes through a state that no arc enters, so the padding after the last one costs nothing.
@@ -82,11 +82,13 @@ def _prepared(graph: Graph, rounding: Array, size: int, numbers: _Arithmetic) ->
     paths, diverges = paths[:size, :size], diverges[:size]
 
     # If cycles average 1 / rounding arcs, then the rounding of their weights is all that keeps the sum finite.
+    # A state's cycles pass through q, on average, paths[p, q] * paths[q, p] / paths[p, p] times.
     returns = numbers.to_real(numbers.mul(paths, paths.T)).sum(1)
     mean_arcs = returns / numbers.to_real(jnp.diagonal(paths))
     diverges |= mean_arcs > 0.5 / jnp.maximum(rounding, _NOISE)
 
     closure = numbers.to_log(paths)
+    # A state that was set aside gets an infinite loop, so that whatever can pass through it is infinite.
     loops = jnp.where(diverges, jnp.inf, loops)
     weights = jnp.where(diverges[graph.source] & (graph.weights > -jnp.inf), jnp.inf, graph.weights)
     return DenseSystem(graph._replace(weights=weights), loops, closure), may_have_underflowed(finite, closure)

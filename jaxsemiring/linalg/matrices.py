@@ -18,7 +18,18 @@ from jaxsemiring.semirings.real import Real
 
 
 def matmul(s: Semiring, a: Element, b: Element) -> Element:
-    """The matrix product over `s`. Axes before the last two broadcast, as in `jnp.matmul`.
+    """The product of two matrices over a semiring. Costs O(rows * inner * columns), in quadratic memory.
+
+    Args:
+        s: The semiring.
+        a: Its elements, of shape `[..., rows, inner]`.
+        b: Its elements, of shape `[..., inner, columns]`. Axes before the last two broadcast, as in `jnp.matmul`.
+
+    Returns:
+        Elements of shape `[..., rows, columns]`, in the wider of the two dtypes.
+
+    Raises:
+        ValueError: The shapes do not fit.
 
     >>> from jaxsemiring import Tropical
     >>> matmul(Tropical(), jnp.array([[1.0, 2.0]]), jnp.array([[5.0], [3.0]])).tolist()
@@ -28,9 +39,19 @@ def matmul(s: Semiring, a: Element, b: Element) -> Element:
 
 
 def closure(s: Semiring, a: Element) -> Element:
-    """1 + A + A A + ..., the weight of all paths between each pair of states. It is infinite where they diverge.
+    """1 + A + A A + ..., the weight of all paths between each pair of states.
 
-    This is Lehmann's algorithm, a scan over states, in O(states^3). Axes before the last two are a batch.
+    This is Lehmann's algorithm (1977), which eliminates one state after another, in O(states^3).
+
+    Args:
+        s: The semiring.
+        a: A square matrix of its elements. Axes before the last two are a batch.
+
+    Returns:
+        A matrix of the same shape and dtype. An entry is infinite where its paths diverge.
+
+    Raises:
+        ValueError: The matrix is not square.
 
     >>> from jaxsemiring import Real
     >>> closure(Real(), jnp.array([[0.5, 0.25], [0.0, 0.0]])).tolist()

@@ -83,6 +83,7 @@ class SparseSystem(CyclicSystem):
         unknown = jnp.isnan(v)
         v = jnp.where(unknown, -jnp.inf, v)
         bounds = _bounded(graph, v)
+        # A state's sum is proven only if those of all the states that it leads to are.
         unproven = reaching(graph._replace(weights=graph.weights > -jnp.inf), unknown | ~bounds.settled)
         unit = jnp.where(unproven, -jnp.inf, bounds.lower)
         found = _refined(graph, v, unit, bounds, self.tolerance)
@@ -109,6 +110,7 @@ def _bounded(graph: Graph, v: Float[Array, " states"]) -> _Bounds:
         # The slack must also stand clear of the rounding in its own subtraction.
         settled = ~spreading & (~active | (slack > jnp.maximum(0.5, 1024 * _EPS * upper)))
 
+        # Divergence is looked for only once the support is known, and a first round has found no bound.
         in_doubt = ~spreading.any() & ~settled.all() & (last.sweeps > _STEPS)
         probe = jnp.where(active, jnp.where(last.probe == -jnp.inf, lower, last.probe), -jnp.inf)
         nothing = jnp.full_like(probe, -jnp.inf), jnp.zeros_like(active)
@@ -167,6 +169,7 @@ def _refined(graph: Graph, v: Array, unit: Array, bounds: _Bounds, tolerance: Ar
 
     def estimate(x: Array, error_before: Any, sweeps: Array) -> _Estimate:
         residual = own + _times(arcs, x) - x
+        # The first certificate above. The residual is itself rounded, so it counts as at least that.
         worst = jnp.max((jnp.abs(residual) + _EPS * x) / bounds.slack, where=active, initial=0)
         errors = jnp.where(active, worst * bounds.upper / x, 0)
         # The residual is down to rounding, and a round has gained nothing.
@@ -202,6 +205,7 @@ def diverging(graph: Graph, probe: Float[Array, " states"]) -> tuple[Float[Array
         kept = before & (_times(arcs, jnp.where(before, u, 0)) >= (1 - 1024 * _EPS) * u)
         return kept, jnp.any(kept != before), turns + 1
 
+    # The states that fall short are dropped, which may make others fall short, until those that are left hold up.
     start = alive, jnp.bool(True), jnp.int32(0)
     kept, shrinking, _ = lax.while_loop(lambda state: state[1] & (state[2] < _STEPS), shrink, start)
     return probe + jnp.log(u), kept & ~shrinking

@@ -13,6 +13,7 @@ from jaxsemiring.linalg.graph import Graph, reaching
 from jaxsemiring.numerics import logspace
 
 _LARGEST_EXPONENT = 700.0  # The exponential of this is still finite.
+_SAFE_EXPONENT = 300  # The product of two exponentials within this is an ordinary float64.
 
 
 class System(abc.ABC):
@@ -68,6 +69,7 @@ def without_loops(graph: Graph, size: int, rounding: Float[Array, ""]) -> tuple[
     """The two fields of a `CyclicSystem`. `rounding` is the relative precision of the weights as they were given."""
     is_loop = graph.source == graph.target
     loops = jnp.where(is_loop, graph.weights, -jnp.inf)
+    # 1 less the weight of a state's loops. The closer it is to 0, the more digits `expm1` saves.
     gap = -jnp.expm1(logspace.segment_logsumexp(loops, graph.source, size))
     # Two loops of log(1/2) miss 1 only because logarithms are rounded. A gap within that rounding is no gap.
     sensitivity = jnp.where(jnp.isfinite(loops), jnp.abs(loops) * jnp.exp(loops), 0)
@@ -88,11 +90,15 @@ def correction(system: System, graph: Graph, v: Array, x: Array, shift: Array) -
     `shift` holds whole numbers near x. Taking them out of the weights is exact, and leaves a residual that is not
     drowned by rounding.
     """
-    shifted, rest = graph._replace(weights=in_units(graph, shift)), x - shift
+    shifted = graph._replace(weights=in_units(graph, shift))
+    rest = x - shift
+    is_centred = jnp.abs(rest) <= 0.5  # The others are infinite, or too large to have been shifted.
+    # v + A x, in units of x. It would be 1 if x were exact.
     image = jnp.exp(logspace.over(v - shift, rest))
     image += jax.ops.segment_sum(_probabilities(shifted, rest), graph.source, len(x))
-    residual = jnp.where(jnp.abs(rest) <= 0.5, image - 1, 0)
-    return jnp.where(jnp.abs(rest) <= 0.5, jnp.log1p(_signed_solve(system, residual, x, transpose=False)), 0)
+    residual = jnp.where(is_centred, image - 1, 0)
+    missing = _signed_solve(system, residual, x, transpose=False)
+    return jnp.where(is_centred, jnp.log1p(missing), 0)
 
 
 def _probabilities(graph: Graph, x: Float[Array, " states"]) -> Float[Array, " arcs"]:
@@ -105,10 +111,11 @@ def real_solution(system: System, graph: Graph, v: Float[Array, " states"]) -> F
     """`solution` for plain weights and a plain v. Arcs and states of weight zero have their true derivatives too."""
     x = system.solve(jnp.log(lax.stop_gradient(v)))
     # Units of 1 keep those derivatives in range. A tiny x needs other units only if heavy arcs can make up for it.
-    least = jnp.where(jnp.any(graph.weights > 1) & (x > -jnp.inf), -300, -jnp.inf)
-    unit = jnp.where(x == -jnp.inf, 0, x - jnp.clip(x, least, 300))
+    least = jnp.where(jnp.any(graph.weights > 1) & (x > -jnp.inf), -_SAFE_EXPONENT, -jnp.inf)
+    unit = jnp.where(x == -jnp.inf, 0, x - jnp.clip(x, least, _SAFE_EXPONENT))
 
     def scaled(weights: Array, exponent: Array) -> Array:
+        """weights * e^exponent, with no infinity in it: zero times one would make every derivative NaN."""
         factor = jnp.exp(jnp.minimum(exponent, _LARGEST_EXPONENT))
         return jnp.where(jnp.isinf(weights), 0, weights) * factor
 
@@ -159,5 +166,6 @@ def _signed_solve(system: System, b: Array, unit: Array, transpose: bool) -> Flo
     def solve_unless_zero(part: Array) -> Array:
         return lax.cond(part.any(), solve_part, jnp.zeros_like, part)
 
+    # Logarithms have no sign. A loop over the two parts compiles the solve only once.
     positive, negative = lax.map(solve_unless_zero, jnp.maximum(jnp.stack([b, -b]), 0))
     return positive - negative
