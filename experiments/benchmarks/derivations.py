@@ -11,8 +11,15 @@ import numpy as np
 
 import jaxsemiring as js
 from experiments.benchmarks.measure import KEY, Pair, Row, race
+from experiments.benchmarks.processes import CHECKOUT, python
 
 TARGET = js.Symbol("t0")
+FIRST_DRAW = """
+import jax, jaxsemiring as js
+from experiments.benchmarks.derivations import ring
+model, target = {}, js.Symbol(index=0)
+assert js.occurrences(model, target, js.sample(jax.random.key(1), model, 500, js.Total(target, 100))).sum() == 100
+"""
 
 
 def ring(branches: int = 8, words: int = 4) -> js.Grammar:
@@ -80,3 +87,11 @@ def grammar_free() -> Iterator[Row]:
     assert all(abs(count / 100_000 - 13) < 1 for count in symbols)  # The mean length is 0.52 / 0.04.
     pair = Pair(*np.divide(race(ours, theirs), symbols))
     yield Row("A grammar: 100,000 free strings, per symbol", "Plain Python", [pair], faster=10)
+
+
+def first_grammar_sample() -> Iterator[Row]:
+    # The machine has as many states and symbols, and like the grammar it is built without compiling anything.
+    arcs = "[(q, (q + k) % 20, f't{k}', 0.09) for q in range(20) for k in range(10)]"
+    models = "ring()", f"js.Automaton.from_arcs({arcs}, {{0: 1}}, dict.fromkeys(range(20), 0.1))"
+    pair = Pair(*(python(CHECKOUT, "-c", FIRST_DRAW.format(model)).cpu_seconds for model in models))
+    yield Row("A first `sample` on a grammar, with an empty cache, in CPU time", "On a machine", [pair], within=2)

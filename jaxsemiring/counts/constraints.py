@@ -26,6 +26,10 @@ class Constraint:
     """A condition on a corpus. Constraints combine with `&`, and are pytrees whose counts are leaves.
 
     `Total`, `Each` and `Containing` take an event and a `count`, or else `at_least=`, `at_most=` or both.
+
+    >>> from jaxsemiring import Symbol
+    >>> isinstance(Total(Symbol("a"), 100) & Containing(Symbol("a"), 10), Constraint)
+    True
     """
 
     def __and__(self, other: "Constraint") -> "Constraint":
@@ -71,6 +75,12 @@ class Counting(Constraint):
 class Total(Counting):
     """The event occurs so many times in the whole corpus.
 
+    Args:
+        event: What to count, such as `Symbol("a")`.
+        count: The exact total. It may be traced. Give either this or a range.
+        at_least: The smallest total that is allowed.
+        at_most: The largest. Either end of the range may be left out.
+
     >>> from jaxsemiring import State, Symbol
     >>> Total(Symbol("a"), 100) & Total(State(3), at_least=5, at_most=9)
     Total(Symbol('a'), 100) & Total(State(3), at_least=5, at_most=9)
@@ -79,7 +89,18 @@ class Total(Counting):
 
 @_pytree
 class Each(Counting):
-    """The event occurs so many times in every string. A count may also be a list, with one for each string."""
+    """The event occurs so many times in every string.
+
+    Args:
+        event: What to count, such as `Symbol("a")`.
+        count: The exact count, or a list with one per string. It may be traced. Give either this or a range.
+        at_least: The smallest count that is allowed, or a list of those.
+        at_most: The largest, or a list of those. Either end of the range may be left out.
+
+    >>> from jaxsemiring import Symbol
+    >>> Each(Symbol("a"), at_most=3) & Each(Symbol("b"), [0, 2, 1])
+    Each(Symbol('a'), at_most=3) & Each(Symbol('b'), [0 2 1])
+    """
 
 
 @_pytree
@@ -92,7 +113,18 @@ class Length(Each):
 
 @_pytree
 class Containing(Counting):
-    """So many of the strings have the event at least once."""
+    """So many of the strings have the event at least once.
+
+    Args:
+        event: What to look for, such as `Symbol("a")`.
+        count: The exact number of such strings. It may be traced. Give either this or a range.
+        at_least: The smallest number that is allowed.
+        at_most: The largest. Either end of the range may be left out.
+
+    >>> from jaxsemiring import Symbol
+    >>> Total(Symbol("a"), 100) & Containing(Symbol("a"), 10)
+    Total(Symbol('a'), 100) & Containing(Symbol('a'), 10)
+    """
 
 
 @_pytree

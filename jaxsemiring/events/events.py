@@ -218,7 +218,11 @@ class AnySymbol(_OfSymbols):
 
 @_pytree
 class Stop(_OfSymbols):
-    """The end of a string, as a part of a KL divergence. It is no arc, and is in no other event, not even `~e`."""
+    """The end of a string, as a part of a KL divergence. It is no arc, and is in no other event, not even `~e`.
+
+    >>> Symbol("a") | Stop()
+    (Symbol('a') | Stop())
+    """
 
     def matches(self, machine: Labelled) -> Bool[Array, " arcs"]:
         raise ValueError(_STOP_IS_NOT_COUNTED)

@@ -28,11 +28,12 @@ from jaxsemiring.strings.status import Status, first_failure
 def count_log_probs(machine: Any, event: Event, max_count: int) -> Float[Array, " max_count+1"]:
     """The log-probability that one string has n occurrences of an event, for n from 0 to `max_count`.
 
-    Costs two closures and O(max_count * states^2). It is differentiable in the weights.
+    A machine costs two closures and O(max_count states^2), and a grammar O(max_count^2 rules). It is differentiable in
+    the weights.
 
     Args:
-        machine: An `Automaton` over a probabilistic semiring.
-        event: The arcs to count.
+        machine: An `Automaton` or a `Grammar`, over a probabilistic semiring.
+        event: What to count, such as `Symbol("a")`.
         max_count: The last count. It is static.
 
     Returns:
@@ -40,7 +41,7 @@ def count_log_probs(machine: Any, event: Event, max_count: int) -> Float[Array, 
 
     Raises:
         DivergenceError: The pathsum is infinite. Under a trace the result is NaN instead.
-        InfeasibleError: The machine accepts nothing.
+        InfeasibleError: The model has no string.
 
     >>> from jaxsemiring import Symbol, named
     >>> jnp.exp(count_log_probs(named("parity"), Symbol("1"), 3)).round(4).tolist()
@@ -76,16 +77,17 @@ def log_evidence(
     lengths: Counts | None = None,
     max_count: int | None = None,
 ) -> Float[Array, ""]:
-    """The log-probability that independent strings from a machine meet all the constraints.
+    """The log-probability that independent strings from a machine or a grammar meet all the constraints.
 
-    Costs the count table and O(log num_strings) convolutions. It is differentiable in the weights.
+    Costs the count table, as in `sample`, and O(log num_strings) convolutions. It is differentiable in the
+    weights.
 
     Args:
-        machine: An `Automaton` over a probabilistic semiring.
+        machine: An `Automaton` or a `Grammar`, over a probabilistic semiring.
         num_strings: The size of the corpus. It is static.
-        given: Constraints, as in `sample`.
-        max_length: As in `sample`.
-        lengths: As in `sample`.
+        given: Conditions such as `Total(Symbol("a"), 100)`, joined with `&`.
+        max_length: The further condition that no string has more symbols.
+        lengths: The further condition that the strings have this length, or these lengths in order.
         max_count: A static bound on the counts, which a traced count needs. A count above it gives NaN.
 
     Returns:
@@ -94,7 +96,7 @@ def log_evidence(
 
     Raises:
         DivergenceError: The pathsum is infinite.
-        InfeasibleError: The machine accepts nothing.
+        InfeasibleError: The model has no string.
         TooLargeError: The job is past a stated limit.
 
     >>> from jaxsemiring import Symbol, Total, named

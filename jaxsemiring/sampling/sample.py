@@ -37,26 +37,43 @@ def sample(
     capacity: int | None = None,
     max_count: int | None = None,
 ) -> Corpus:
-    """Independent strings from a machine, or a corpus from their exact distribution given constraints.
+    """Independent strings from a machine or a grammar, or a corpus from their exact distribution given constraints.
+
+    No string is rejected or cut, however unlikely the constraints are. The call tabulates the distribution of one
+    string's counts, divides the totals among the strings, and then draws each string given its share. For a grammar the
+    last step is the recursive method of Flajolet, Zimmermann and Van Cutsem (1994).
+
+    If one string may have n occurrences, the table costs O(states^3 + n states^2) for a machine, and O(n^2 rules) for a
+    grammar. Each further event multiplies n by its own largest count. The rest is about linear in the corpus.
 
     Args:
         key: A JAX random key. It decides the corpus; `capacity`, `max_count` and tracing do not.
-        machine: An `Automaton` over a probabilistic semiring. Its weights are divided by their sum.
+        machine: An `Automaton` or a `Grammar`, over a probabilistic semiring such as `Real` or `Log`. Its weights are
+            divided by their sum.
         num_strings: The size of the corpus. It is static.
-        given: Constraints such as `Total(Symbol("a"), 100)`, joined with `&`.
-        max_length: No string has more symbols. This is a constraint too, and never cuts a string.
+        given: Conditions on how often events occur, joined with `&`. `Total(e, 100)` fixes the count in the corpus,
+            `Each(e, at_most=3)` that in every string, and `Containing(e, 10)` the number of strings that have any. An
+            event `e` is a `Symbol` or `AnySymbol`; for a machine also a `State`, `Leaving`, `Transition` or `Arcs`; and
+            for a grammar also a `Rule` or a `Nonterminal`.
+        max_length: No string has more symbols. This is a condition too, and never cuts a string.
         lengths: One length for all strings, or one for each. With this or `max_length`, the pathsum may be infinite.
-        capacity: Room for the arcs of the whole corpus. An eager call finds it itself. A traced one must give it,
-            unless the machine has no epsilons and the lengths are limited.
+        capacity: Room for the whole corpus: for its arcs, or for its rules and terminals together. An eager call finds
+            it itself. A traced one must give it, unless it limits the lengths of a machine that has no epsilons.
         max_count: A static bound on the counts, which a traced count needs.
 
     Returns:
-        The corpus, with the arcs that its strings took. Under `jit` or `vmap`, the errors below are in its `status`.
+        A `Corpus`, whose `strings()` are lists of symbols. It also records the arcs or rules that each string took, for
+        `occurrences` and `Grammar.trees`. Under `jit` or `vmap` the errors below are in its `status`, and `check()`
+        raises them.
 
     Raises:
         InfeasibleError: No corpus meets the constraints. The message names the nearest totals that are possible.
         DivergenceError: The pathsum is infinite, and the lengths are not limited.
         TooLargeError: The corpus does not fit `capacity`, or the job is past a stated limit.
+        ValueError: A weight is invalid, or an event names something that the model lacks.
+
+    Warns:
+        UserWarning: The grammar is critical, so that its strings have infinite mean length. Give `max_length`.
 
     >>> from jaxsemiring import Symbol, Total, named
     >>> corpus = sample(jax.random.key(0), named("parity"), 10, Total(Symbol("1"), 100))
@@ -98,11 +115,11 @@ def sample_many(
     """A batch of corpora, whose member i is `sample(split(key, len(machines))[i], machines[i], ...)`.
 
     Compiled programs work through the batch in chunks that fit memory. A sweep that gives `max_count` and `capacity`
-    reuses them for every count and target.
+    reuses them for every count and target. Each member costs what `sample` does.
 
     Args:
         key: A JAX random key, which is split among the machines, or one key for each machine.
-        machines: A batch, as from `stack`.
+        machines: A batch of machines or of grammars, as from `stack`.
         num_strings: The size of each corpus.
         given: Constraints that all machines share, or a `stack` with some for each.
         mesh: A mesh with one axis, over whose devices the batch is shared out.
@@ -117,6 +134,11 @@ def sample_many(
 
     Raises:
         ValueError: The error of `sample` on the first machine that failed, with its number.
+
+    >>> from jaxsemiring import named, stack
+    >>> corpora = sample_many(jax.random.key(0), stack([named("parity")] * 2), 3)
+    >>> corpora
+    Corpus(2 x 3 strings over 2 symbols)
     """
     if source_of.dispatch(type(machines)) is source_of.dispatch(object) or not _is_batch(machines):
         raise ValueError(f"sample_many takes a batch of machines or grammars, as from stack, but got {machines!r:.60}")
