@@ -29,6 +29,7 @@ DRAW_TOLERANCE = 5e-6
 """The most by which the law of the counts that are drawn may differ from the exact one, in total variation."""
 
 _LEAST_TO_CUT = 128  # So many cells are filled in less time than it takes to prove a cut harmless.
+_CHEAP_CELL = 4096  # A larger cell costs as much as that proof does, since each is solved by iteration.
 _BEYOND = 2e-5  # The share of the tolerance that a cut may use.
 
 
@@ -56,9 +57,10 @@ def weigh(counter: Counter, demand: Demand, cell_size: int, tolerance: float = D
     eager = is_concrete(counter, demand)
     xp: Any = np if eager else jnp
     sizes, is_open = demand.grid.sizes, demand.grid.open
-    may_cut = demand.alike and math.prod(sizes) > _LEAST_TO_CUT
+    least = _LEAST_TO_CUT if cell_size <= _CHEAP_CELL else 0
+    may_cut = demand.alike and math.prod(sizes) > least
     cuttable = [may_cut and size > 64 and not unbounded for size, unbounded in zip(sizes, is_open, strict=True)]
-    worth_cutting = math.prod(cap + 1.0 for cap in demand.caps) > _LEAST_TO_CUT
+    worth_cutting = math.prod(cap + 1.0 for cap in demand.caps) > least
 
     def attempt(guess: Sequence[Any]) -> Weighed:
         is_cut = [worth_cutting & cut & (2 * n < cap) for cut, n, cap in zip(cuttable, guess, demand.caps, strict=True)]

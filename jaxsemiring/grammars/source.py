@@ -116,6 +116,7 @@ class _Weights(NamedTuple):
     status: Int[Array, ""]
     poison: Float[Any, ""]
     rounding: float
+    is_normalised: bool
 
 
 @jax.tree_util.register_dataclass
@@ -179,20 +180,21 @@ class GrammarSource:
         """Only rules are discounted. Probabilities are preferred, since rounding to float32 would hide it."""
         weights = self._normalised(False)
         weights = weights if on_host(weights.status) == Status.OK else self._as_given()
-        return self._counter(weights._replace(logs=on_host(weights.logs) - discount), masks, grid, False)
+        weights = weights._replace(logs=on_host(weights.logs) - discount, is_normalised=False)
+        return self._counter(weights, masks, grid, differentiable=False)
 
     def _normalised(self, differentiable: bool) -> _Weights:
         solved = distribution(self.grammar, differentiable)
         # These probabilities were normalised in float64, so even a rule of 1e-12 is missed when it is left out.
-        return _Weights(solved.logs, solved.status, solved.poison, EXACT)
+        return _Weights(solved.logs, solved.status, solved.poison, EXACT, is_normalised=True)
 
     def _as_given(self) -> _Weights:
         logs, invalid = rule_logs(self.grammar)
-        return _Weights(logs, _status_of(invalid), np.zeros(()), rounding_of(self.grammar))
+        return _Weights(logs, _status_of(invalid), np.zeros(()), rounding_of(self.grammar), is_normalised=False)
 
     def _counter(self, given: _Weights, masks: Sequence[Array], grid: Grid, differentiable: bool) -> GrammarCounter:
-        logs, status, poison, rounding = given
-        steps = recurrence(pieces_of(self.grammar.syntax, logs, masks), grid, rounding, differentiable)
+        logs, status, poison, rounding, is_normalised = given
+        steps = recurrence(pieces_of(self.grammar.syntax, logs, masks), grid, rounding, is_normalised, differentiable)
         return GrammarCounter(steps, status, poison, rounding, rounding_of(self.grammar), differentiable)
 
     def check(self) -> None:

@@ -55,14 +55,14 @@ class Sums(NamedTuple):
     """C: the sum over the derivations of a piece's two children, without its own weight and events."""
 
 
-def recurrence(pieces: Pieces, grid: Grid, rounding: float, differentiable: bool) -> Recurrence:
+def recurrence(pieces: Pieces, grid: Grid, rounding: float, is_normalised: bool, differentiable: bool) -> Recurrence:
     """Costs Newton's method and a closure. Each open axis doubles the first, and triples the second."""
     columns, kinds = pieces.shape.columns, _kinds(grid)
     if columns <= MAX_DENSE_STATES:
         check_table(len(kinds) * columns**2, f"{len(kinds)} closures", copies=3)
 
     def without_others(free: int) -> Any:
-        if not grid.sizes:  # With nothing to count the weights are probabilities, so every sum is 1.
+        if is_normalised and free == pieces.shape.leaves - 1:  # Nothing is left out, so every sum is 1.
             return np.zeros(columns)
         is_allowed = np.arange(pieces.shape.leaves) & ~free == 0
         return total_weights(pieces, np.where(is_allowed, 0.0, -np.inf), rounding, differentiable)

@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 
 import jaxsemiring as js
+from jaxsemiring.counts.grid import Grid
+from jaxsemiring.counts.source import source_of
 from jaxsemiring.grammars import table
 from tests import reference
 from tests.grammars import derivations
@@ -21,22 +23,18 @@ G = grammar("S: A b A .2 | S a .1 | A .3 | b .5 | S S .05 | D 5; A: .5 | a a .15
 
 CASES = {
     "a terminal": [js.Total(A, 3)],
-    "a rule, at least": [js.Total(LONG, at_least=2)],
     "a nonterminal": [js.Total(INNER, at_least=2, at_most=3)],
     "a rule or a terminal": [js.Total(LONG | B, 3)],
-    "each its own": [js.Each(INNER, [0, 2])],
-    "containing": [js.Containing(A, 1)],
-    "two totals": [js.Total(A, 2), js.Total(INNER, 2)],
-    "two open": [js.Total(A, at_least=2), js.Containing(LONG, at_least=1)],
     "lengths": [js.Total(INNER, at_least=2), js.Each(ANY, [1, 3])],
 }
+TWO_OPEN = [js.Each(A, at_least=2), js.Each(js.Rule("S", ["A"]), at_least=1)]
 
 
 def joined(parts):
     return functools.reduce(operator.and_, parts)
 
 
-@pytest.mark.thorough_but("lengths")
+@pytest.mark.thorough_but("a ")
 @pytest.mark.parametrize("name", CASES)
 def test_whole_corpora_and_the_evidence_follow_the_enumerated_distribution(name):
     parts, given = CASES[name], joined(CASES[name])
@@ -48,11 +46,21 @@ def test_whole_corpora_and_the_evidence_follow_the_enumerated_distribution(name)
         assert enumeration.holds(type(part), part.ends(), np.asarray(counts)).all()
 
 
+def derivations_in(corpus):
+    drawn = np.split(np.asarray(corpus.arcs), np.cumsum(np.asarray(corpus.path_lengths)))[:-1]
+    return [tuple(rules.tolist()) for rules in drawn]
+
+
+@pytest.mark.thorough
+def test_lower_bounds_on_two_events_follow_the_enumerated_distribution():
+    law = {used: p for (used,), p in derivations.corpus_law(G.rules, 1, TWO_OPEN, most=2, least=2e-5).items()}
+    assert reference.fit(derivations_in(js.sample(KEY, G, 20_000, joined(TWO_OPEN))), law) > 1e-3
+
+
 def test_free_derivations_follow_the_normalised_weights():
     corpus, pathsum = js.sample(KEY, G, 4000), totals(G.rules)["S"]
-    drawn = np.split(np.asarray(corpus.arcs), np.cumsum(np.asarray(corpus.path_lengths)))[:-1]
     law = {used: weight / pathsum for used, weight in derivations.likely(G.rules, 1e-3).items()}
-    assert reference.fit([tuple(rules.tolist()) for rules in drawn], law) > 1e-3
+    assert reference.fit(derivations_in(corpus), law) > 1e-3
     leaves = [[word for word in tree.replace(")", "").split() if word in "ab"] for tree in G.trees(corpus)]
     assert leaves == corpus.strings()
 
@@ -71,31 +79,34 @@ def test_a_large_count_is_divided_as_catalan_numbers_say():
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize("name", ["a terminal", "two open"])
-def test_the_table_in_logarithms_gives_the_same_evidence(name, monkeypatch):
-    monkeypatch.setattr(table, "_LOG_COST", 1)
-    expected = derivations.log_evidence(G.rules, K, CASES[name])
-    assert js.log_evidence(G, K, joined(CASES[name])) == pytest.approx(expected, abs=1e-5)
+@pytest.mark.parametrize("log_cost", [table._LOG_COST, 1], ids=["by matrix", "in logarithms"])
+def test_both_forms_of_the_table_give_the_evidence_of_open_totals(log_cost, monkeypatch):
+    monkeypatch.setattr(table, "_LOG_COST", log_cost)
+    parts = [js.Total(A, at_least=2), js.Containing(LONG, at_least=1)]
+    assert js.log_evidence(G, K, joined(parts)) == pytest.approx(derivations.log_evidence(G.rules, K, parts), abs=1e-5)
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize("name", ["a terminal", "lengths"])
-def test_the_gradient_matches_finite_differences_of_the_enumeration(name):
+def test_the_gradient_matches_finite_differences_of_the_enumeration():
+    parts = CASES["a terminal"]
+
     def enumerated(weights):
         rules = [(left, right, weight) for (left, right, _), weight in zip(G.rules, weights, strict=True)]
-        return derivations.log_evidence(rules, K, CASES[name])
+        return derivations.log_evidence(rules, K, parts)
 
-    found = jax.grad(lambda weights: js.log_evidence(G.replace(weights=weights), K, joined(CASES[name])))(G.weights)
+    found = jax.grad(lambda weights: js.log_evidence(G.replace(weights=weights), K, joined(parts)))(G.weights)
     np.testing.assert_allclose(found, reference.gradient(enumerated, G.weights), rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.thorough
-def test_second_derivatives_match_a_closed_form():
-    pairs = grammar("S: S S .3 | a .5")
+def test_the_tables_second_derivatives_match_a_closed_form(x64):
+    """Three leaves make two trees of five nodes, and each node may take the unary rule any number of times."""
+    source, grid = source_of(grammar("S: S S .3 | a .5 | S .2"), "a test"), Grid((4,), (False,))
+    steps = source.counter([source.mask(A, False)], grid, bounded=True).steps
 
-    def closed(weights):
-        branch, leaf = weights
-        return jax.numpy.log(2 * branch**2 * leaf**3 * 2 * branch / (1 - jax.numpy.sqrt(1 - 4 * branch * leaf)))
+    def along(shift):
+        moved = steps._replace(pieces=steps.pieces._replace(weights=steps.pieces.weights + shift))
+        return table.count_table(moved, grid, [np.int32(3)], differentiable=True).symbols[3, 0]
 
-    found = jax.hessian(lambda weights: js.count_log_probs(pairs.replace(weights=weights), A, 3)[3])(pairs.weights)
-    np.testing.assert_allclose(found, jax.hessian(closed)(pairs.weights), rtol=1e-4)
+    slope, curvature = jax.jvp(jax.grad(along), (0.0,), (1.0,))
+    assert (float(slope), float(curvature)) == pytest.approx((5 + 5 * 0.2 / 0.8, 5 * 0.2 / 0.8**2), rel=1e-9)

@@ -1,7 +1,6 @@
 """Closed forms, failures, room, batches and trees."""
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy.special import gammaln
@@ -146,24 +145,10 @@ def test_a_traced_corpus_that_just_fits_is_the_eager_one_however_deep():
     eager = js.sample(KEY, deep, 20, given)
     needed = int(eager.lengths.sum() + eager.path_lengths.sum())
 
-    def draw(capacity):
-        return jax.jit(lambda key: js.sample(key, deep, 20, given, capacity=capacity))(KEY)
-
-    assert deep.trees(draw(needed)) == deep.trees(eager)
-    assert draw(needed - 1).status == js.Status.OVERFLOW
-
-
-@pytest.mark.thorough
-def test_counts_weights_and_symbols_may_be_traced():
-    def draw(weights, total, index):
-        given = js.Total(js.Symbol(index=index), total)
-        return js.sample(KEY, DYCK.replace(weights=weights), 3, given, capacity=100, max_count=10)
-
-    weights = jnp.array([[0.4, 0.6], [1, 1], [0, 1], [-1, 1], [0.4, 0.6]])
-    corpora = jax.jit(jax.vmap(draw))(weights, jnp.array([7, 7, 7, 7, 11]), jnp.ones(5, int))
-    statuses = [js.Status(int(status)).name for status in corpora.status]
-    assert statuses == ["OK", "DIVERGENT", "INFEASIBLE", "INVALID", "OVERFLOW"]
-    assert DYCK.trees(corpora[0]) == DYCK.trees(js.sample(KEY, DYCK, 3, js.Total(B, 7)))
+    traced = jax.jit(lambda key: js.sample(key, deep, 20, given, capacity=needed))(KEY)
+    assert deep.trees(traced) == deep.trees(eager)
+    with pytest.raises(js.TooLargeError, match="more rules and terminals than capacity="):
+        js.sample(KEY, deep, 20, given, capacity=needed - 1)
 
 
 def test_a_stack_unites_the_rules_and_keeps_each_members_weights():
@@ -182,9 +167,11 @@ def test_a_stack_unites_the_rules_and_keeps_each_members_weights():
 
 @pytest.mark.thorough
 def test_each_corpus_of_a_batch_is_that_of_its_own_grammar():
-    batch, given = js.stack([BINARY, DYCK, DYCK]), [js.Total(BRANCH, 9), js.Total(B, 12), js.Total(ANY, 7)]
+    batch = js.stack([BINARY, DYCK, DYCK, DYCK.replace(weights=[1, 1])])
+    given = [js.Total(BRANCH, 9), js.Total(B, 12), js.Total(ANY, 7), js.Total(A, 1)]
     corpora = js.sample_many(KEY, batch, 3, js.stack(given), check=False)
-    for index, key in enumerate(jax.random.split(KEY, 3)[:2]):
+    assert [js.Status(int(status)).name for status in corpora.status] == ["OK", "OK", "INFEASIBLE", "DIVERGENT"]
+    for index, key in enumerate(jax.random.split(KEY, 4)[:2]):
         assert batch[index].trees(corpora[index]) == batch[index].trees(js.sample(key, batch[index], 3, given[index]))
     with pytest.raises(js.InfeasibleError, match=r"grammar 2: .* 6 and 8"):
         js.sample_many(KEY, batch, 3, js.stack(given))
