@@ -160,8 +160,10 @@ def _reading(network: Network, label: Ids, string: Ids, like: HostMachine) -> Ne
     )
     if not both.final.any():
         return nothing
-    ends = {"root": int(both.initial.argmax()), "sink": int(both.final.argmax()), "size": len(both.final)}
-    paired = network.only(both.left_arc)._replace(source=both.source, target=both.target, **ends)
+    root, sink, size = int(both.initial.argmax()), int(both.final.argmax()), len(both.final)
+    paired = network.only(both.left_arc)._replace(
+        source=both.source, target=both.target, root=root, sink=sink, size=size
+    )
     return paired.only(np.argsort(both.left_arc, kind="stable")).trimmed()  # Ties go to the machine's first arc.
 
 

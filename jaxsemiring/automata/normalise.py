@@ -55,7 +55,7 @@ def pushed_weights(machine: Automaton, s: Semiring | None, purpose: str) -> tupl
     shared = probabilistic(remove_backoff(machine), purpose)
     s = shared.semiring if s is None else s
     if machine.has_backoff:
-        return _push_with_backoff(anonymous(own_part(machine)), shared, order_of(shared, both_ways=False), s)
+        return push_with_backoff(anonymous(own_part(machine)), shared, order_of(shared, both_ways=False), s)
     params, status = push_to(shared, s)
     initial, final = head((params.initial, params.final), machine.num_states)
     return Params(head(params.weights, len(machine.source)), initial, final), status
@@ -80,9 +80,10 @@ def _pushed(machine: Automaton, solved: Distribution, s: Semiring) -> Params:
 
 
 @double
-def _push_with_backoff(
+def push_with_backoff(
     own: Automaton, expanded: Automaton, order: Order | None, s: Semiring, *, differentiable: bool
 ) -> tuple[Params, Int[Array, ""]]:
+    """`push_to` for a back-off machine, given its `own_part`, and its `probabilistic` form without back-off."""
     solved = distribution(expanded, differentiable, reweight=False, order=order)
     return _pushed_with_backoff(own, solved, s), solved.status
 

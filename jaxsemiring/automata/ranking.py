@@ -32,8 +32,8 @@ class Network(NamedTuple):
 
     def only(self, arcs: Ids) -> "Network":
         """The network of these arcs, in this order."""
-        columns = self.source, self.target, self.cost, self.length, self.origin
-        return Network(*(column[arcs] for column in columns), self.root, self.sink, self.size)  # type: ignore[arg-type]
+        columns = "source", "target", "cost", "length", "origin"
+        return self._replace(**{name: getattr(self, name)[arcs] for name in columns})
 
     def trimmed(self) -> "Network":
         """The arcs that lie on a path of finite cost."""

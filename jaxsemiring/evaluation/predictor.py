@@ -13,7 +13,7 @@ from jaxsemiring.automata.automaton import Automaton, Params
 from jaxsemiring.automata.backoff.follow import Follower, follower
 from jaxsemiring.automata.backoff.remove import remove_backoff
 from jaxsemiring.automata.distribution import probabilistic
-from jaxsemiring.automata.normalise import _push_with_backoff, push_to
+from jaxsemiring.automata.normalise import push_to, push_with_backoff
 from jaxsemiring.automata.reading import epsilon_chains
 from jaxsemiring.automata.sums import order_of
 from jaxsemiring.evaluation.backoff import Followed, padded_guide
@@ -82,7 +82,7 @@ def _by_following(machine: Automaton, purpose: str, arguments: Any) -> Predictor
             return None
         expanded = rounded_without_backoff(machine)
     own, expanded = probabilistic(own, purpose), probabilistic(expanded, purpose)
-    logs, status = _push_with_backoff(own, expanded, order_of(expanded, both_ways=False), Log())
+    logs, status = push_with_backoff(own, expanded, order_of(expanded, both_ways=False), Log())
     require_distribution(status, *arguments)
     end = len(machine.alphabet)
     reader, poison = _followed(padded_guide(guide, own.num_states, len(own.source)), logs, end)

@@ -21,7 +21,7 @@ class _Search(NamedTuple):
     directions: Float[Array, "directions states"]
     images: Float[Array, "directions states"]
     """(1 - A) times each direction. They are orthonormal, and the rows that are not yet found are 0."""
-    count: Int[Array, ""]
+    found: Int[Array, ""]
 
 
 def approximate_solution(times: Callable[[Vector], Vector], b: Vector, aim: Any) -> Vector:
@@ -54,13 +54,13 @@ def approximate_solution(times: Callable[[Vector], Vector], b: Vector, aim: Any)
         return _Search(
             x=jnp.where(is_sound, last.x + stride * direction, last.x),
             residual=last.residual - stride * image,
-            directions=last.directions.at[last.count].set(direction),
-            images=last.images.at[last.count].set(image),
-            count=jnp.where(is_sound, last.count + 1, _MOST_DIRECTIONS),
+            directions=last.directions.at[last.found].set(direction),
+            images=last.images.at[last.found].set(image),
+            found=jnp.where(is_sound, last.found + 1, _MOST_DIRECTIONS),
         )
 
     def is_unfinished(last: _Search) -> Array:
-        return (last.count < _MOST_DIRECTIONS) & (size * jnp.linalg.norm(last.residual) > aim)
+        return (last.found < _MOST_DIRECTIONS) & (size * jnp.linalg.norm(last.residual) > aim)
 
     size = jnp.maximum(jnp.abs(b).max(), 1e-300)  # In units of this, no square in a norm underflows.
     # The first run is taken whole. On a long path a search for the least residual could stall, and this cannot.

@@ -119,8 +119,8 @@ def _schedule(arcs: bytes, num_arcs: int, size: int, rounded: bool) -> Schedule 
     weights[rows[terms.owner], columns] = terms.weight
     reads[rows[terms.owner], columns] = rows[terms.read]
     # With the rows on the last axis, a CPU sums many at once. That is four times as fast as the other way round.
-    weights, reads = (table.reshape(steps, width, length).swapaxes(1, 2).copy() for table in (weights, reads))
-    return Schedule(weights, reads, rows[:size].astype(np.int32))
+    by_step = [table.reshape(steps, width, length).swapaxes(1, 2).copy() for table in (weights, reads)]
+    return Schedule(by_step[0], by_step[1], rows[:size].astype(np.int32))
 
 
 def _ranks(source: Ids, target: Ids, size: int) -> Ids | None:

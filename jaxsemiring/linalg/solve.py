@@ -36,7 +36,9 @@ def rounding_of(weights: Element) -> float:
     return float(jnp.finfo(elements.float_dtype(weights) or jnp.float32).eps)
 
 
-def prepare(graph: Graph, size: int, rounding: Any, like: System | None = None, order: Order | None = None) -> System:
+def prepare(
+    graph: Graph, size: int, rounding: Any, like: System | None = None, *, order: Order | None = None
+) -> System:
     """A graph of float64 logarithms, ready for many solves.
 
     Args:

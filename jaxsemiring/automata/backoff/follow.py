@@ -97,8 +97,9 @@ def _follower(skeleton: Skeleton) -> Follower | None:
         return None
     index = arc_index(source, label, arcs, len(skeleton.stops), labels)
     with keeping_concrete():
-        arrays = jax.device_put((index, skeleton.target, skeleton.backoff, skeleton.backs_off_to_stop))
-    return Follower(*arrays, height=int(skeleton.heights.max()))
+        arrays = index, skeleton.target, skeleton.backoff, skeleton.backs_off_to_stop
+        index, target, backoff, backs_off_to_stop = jax.device_put(arrays)
+    return Follower(index, target, backoff, backs_off_to_stop, height=int(skeleton.heights.max()))
 
 
 @functools.partial(jax.jit, static_argnames="width")

@@ -12,6 +12,7 @@ Nothing is subtracted, so this serves every semiring and never cancels. Each new
 machine's own, so an event is still a set of arcs.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -45,7 +46,8 @@ class _Leaves(NamedTuple):
     state: Ids
     first: Ids
     """Where each state's leaves begin."""
-    count: Ids
+    number: Ids
+    """How many each state has."""
     lower: Ids
     """The leaf of the same symbol in the state below. It means nothing if there is no such state."""
     is_borrowed: Flags
@@ -135,7 +137,7 @@ def _leaves(skeleton: Skeleton) -> _Leaves:
     return _Leaves(
         state=state,
         first=count.cumsum() - count,
-        count=count,
+        number=count,
         lower=keys.searchsorted(lowered(keys)),
         is_borrowed=~is_own & (below[state] >= 0),
         is_stop=keys % stride == stop,
@@ -150,18 +152,18 @@ def _covers(leaves: _Leaves, below: Ids, gate: Ids) -> _Links:
     # A state with n leaves has n + 1 gaps, and the last runs on to a power of two. Once sorted, their ends line up.
     state = np.concatenate([upper, leaves.state[blocking]])
     low = np.concatenate([np.zeros_like(upper), blocked + 1])
-    high = np.concatenate([np.full_like(upper, bucket(int(leaves.count.max()), 1)), blocked])
+    high = np.concatenate([np.full_like(upper, bucket(int(leaves.number.max()), 1)), blocked])
     low, high, state = low[np.lexsort((low, state))], high[np.lexsort((high, state))], np.sort(state)
 
     # A gap is measured in nodes of one level, which span so many leaves each.
     found, total, span = [(state[:0],) * 3], 0, 1
-    while (is_open := (low < high) & (low * span < leaves.count[below[state]])).any():
+    while (is_open := (low < high) & (low * span < leaves.number[below[state]])).any():
         state, low, high = state[is_open], low[is_open], high[is_open]
         # A node at either end is taken if its sibling is outside the gap. The rest is covered one level up.
         for node, is_taken in ((low, low % 2 == 1), (high - 1, high % 2 == 1)):
             taker, start = state[is_taken], node[is_taken] * span
             tree = below[taker]
-            found.append((gate[taker], leaves.first[tree] + start, np.minimum(span, leaves.count[tree] - start)))
+            found.append((gate[taker], leaves.first[tree] + start, np.minimum(span, leaves.number[tree] - start)))
             require_room(total := total + len(taker))
         low, high, span = (low + 1) // 2, high // 2, 2 * span
     return _Links(*_joined(found))
@@ -189,5 +191,5 @@ def _trees(links: _Links, num_leaves: int, size: int) -> tuple[list[Ids], list[I
         links = _Links(*_joined([(states, start, half), (states, start + half, length - half)]))
 
 
-def _joined(parts: list[tuple[Ids, ...]]) -> list[Ids]:
+def _joined(parts: Sequence[tuple[Ids, ...]]) -> list[Ids]:
     return [np.concatenate(column) for column in zip(*parts, strict=True)]
