@@ -5,10 +5,11 @@ import itertools
 from collections.abc import Iterator
 from unittest import mock
 
+import jax
 import numpy as np
 
 import jaxsemiring as js
-from experiments.benchmarks.measure import Pair, Row, race, timed, working_bytes
+from experiments.benchmarks.measure import Pair, Row, race, timed
 
 NONTERMINALS, TERMINALS = [f"A{i}" for i in range(20)], [f"t{i}" for i in range(10)]
 
@@ -58,7 +59,7 @@ def earley() -> Iterator[Row]:
     for ours, peer in (js.log_prob, functools.partial(parser, string)), (js.next_log_probs, predictions):
         job = functools.partial(ours, grammar, corpus)
         right, their_time = timed(peer)
-        np.testing.assert_allclose(job()[0], np.log(right), rtol=1e-5)
+        np.testing.assert_allclose(np.exp(np.asarray(job()[0], float)), right, rtol=2e-5)
         our_time = min(timed(job)[1] for _ in range(3)) / len(corpus)
         title = f"`{ours.__name__}` of a 240-rule grammar, 100 strings of length 40, per string"
         yield Row(title, "genlm-grammar's Earley parser, on one of them", [Pair(our_time, their_time)], faster=100)
@@ -74,5 +75,18 @@ def more_rules() -> Iterator[Row]:
             np.testing.assert_allclose(np.exp(job()).sum(-1), 1, rtol=1e-5)
         title = f"`next_log_probs` of 2,400 rules with {children} children"
         yield Row(title, "240 rules, over the same symbols", [race(many, few)], within=12)
-        smaller = working_bytes(few)
-        yield Row("Its working memory", "The same", [Pair(working_bytes(many), smaller)], within=12, unit="B")
+
+
+def more_rules_memory() -> Iterator[Row]:
+    """A chart is too small to show in the size of the process, so this asks the compiler what it has set aside."""
+
+    score = jax.jit(functools.partial(js.string_weight, strings=random_strings(9)))
+
+    def reserved(grammar: js.Grammar) -> int:
+        compiled = score.lower(grammar).compile()
+        return compiled.memory_analysis().temp_size_in_bytes
+
+    for children in 2, 3:
+        sizes = Pair(*(reserved(random_grammar(size, children)) for size in (2400, 240)))
+        title = f"The memory of `string_weight`, 2,400 rules with {children} children"
+        yield Row(title, "240 rules, over the same symbols", [sizes], within=12, unit="B")

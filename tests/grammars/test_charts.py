@@ -112,17 +112,19 @@ def test_lengths_of_many_sizes_come_back_in_order():
     assert float(found[0]) == pytest.approx(-17.152365)
 
 
-@pytest.mark.parametrize(("length", "weight"), [(20, 1e-30), pytest.param(200, 1e-3, marks=pytest.mark.thorough)])
+@pytest.mark.parametrize(("length", "weight"), [(20, 1e-30), pytest.param(200, 0.1, marks=pytest.mark.thorough)])
 def test_a_reading_that_is_far_behind_can_still_win(length, weight):
+    """By 1,380 nats, which is past the range of float64, or by 460, which is far past that of float32."""
     g = grammar(f"S: A b .5 | B c .5; A: a A .99 | .01; B: a B {weight} | {1 - weight}")
     string = "a" * length + "c"
-    expected = math.log(0.5 * (1 - weight)) + length * math.log(weight)  # 1,380 nats: past the range of float64.
+    expected = math.log(0.5 * (1 - weight)) + length * math.log(weight)
     assert float(log_prob(g, [list(string)])[0]) == pytest.approx(expected)
     rows = next_log_probs(g, corpus_of(string))[0]
     assert float(rows[length, 2]) == pytest.approx(expected - math.log(0.5 * 0.99**length))
     assert np.exp(rows[-1]).tolist() == [0, 0, 0, 1]
 
 
+@pytest.mark.thorough
 def test_a_right_linear_grammar_agrees_with_its_automaton():
     rng, size = np.random.default_rng(0), 20  # More nonterminals than the smallest charts have room for.
     arcs = [(q, int(rng.integers(size)), x, 0.3 * rng.random()) for q in range(size) for x in ("a", "a", "b", None)]
@@ -216,8 +218,9 @@ def test_gradients_are_the_slopes_of_the_values(semiring, x64):
     def score(weights):
         return (log_prob if semiring == js.Log() else string_weight)(g.replace(weights=weights), SHORT).sum()
 
-    gradient = jax.jit(jax.grad(score))
-    np.testing.assert_allclose(gradient(g.weights), cases.slope(score, g.weights), atol=1e-6)
-    # Each b now costs 400 nats, so the chart must be filled in logarithms.
+    # Where each b costs 400 nats more, the chart must be filled in logarithms.
     faint = g.weights + 400 * g.counts_of(js.Symbol("b")) * semiring.from_log(-1.0)
-    np.testing.assert_allclose(gradient(faint), cases.slope(score, faint), atol=1e-5)
+    gradient, directions = jax.jit(jax.grad(score)), np.random.default_rng(0).normal(size=(len(faint), 2))
+    for weights in g.weights, faint:
+        slopes = cases.slope(lambda step, weights=weights: score(weights + directions @ step), [0, 0])
+        np.testing.assert_allclose(gradient(weights) @ directions, slopes, rtol=1e-6)

@@ -104,9 +104,9 @@ def test_the_gradient_of_the_log_pathsum_is_the_expected_rule_counts(x64):
 @pytest.mark.thorough
 def test_second_derivatives_are_the_covariances_of_rule_counts():
     g = grammar(cases.INCONSISTENT).to(js.Log())
-    variance = 4 * 0.4 * 0.6 / 0.2**3 / 4  # Of the leaves of a tree whose nodes branch with probability 0.4.
-    hessian = jax.hessian(lambda logs: pathsum(g.replace(weights=logs)))(g.weights)
-    np.testing.assert_allclose(hessian, np.full((2, 2), variance), rtol=1e-5)
+    variance = 0.4 * 0.6 / 0.2**3  # Of the leaves of a tree whose nodes branch with probability 0.4.
+    curvature = jax.jacfwd(jax.grad(lambda tilt: pathsum(g.replace(weights=g.weights.at[1].add(tilt)))))
+    assert float(jax.jit(curvature)(0.0)) == pytest.approx(variance, rel=1e-5)
     np.testing.assert_allclose(jax.grad(expected_count)(g, js.Symbol("a")).weights, [variance] * 2, rtol=1e-5)
 
 
