@@ -33,10 +33,10 @@ _FEWEST_NONTERMINALS, _FEWEST_RULES, _FEWEST_CHILDREN = 32, 256, 512
 class Equations:
     """The rules, padded to round sizes. The last rule is always padding, and owns the children that are."""
 
-    parent: Int[Array, " rules"]
-    child: Int[Array, " children"]
+    parent: Int[Any, " rules"]
+    child: Int[Any, " children"]
     """The nonterminals of all right sides."""
-    owner: Int[Array, " children"]
+    owner: Int[Any, " children"]
     """The rule in which each child stands."""
     size: int = dataclasses.field(metadata={"static": True})
     """The number of unknowns."""

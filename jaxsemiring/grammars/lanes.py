@@ -89,8 +89,10 @@ def _widths(lanes: int, widths: int) -> Int[np.ndarray, "lanes widths"]:
 
 def _one_to_a_lane(text: Text, width: int | None) -> Packing:
     """Traced lengths cannot be sorted."""
-    if width is None and (width := len(text.labels) - 1) > _MOST_ASSUMED_WIDTH:
+    capacity = len(text.labels) - 1
+    if width is None and capacity > _MOST_ASSUMED_WIDTH:
         raise ValueError("under jit or vmap the longest string is not known, so a grammar's chart needs width=")
+    width = capacity if width is None else width
     lengths: Array = jnp.minimum(text.lengths, width)
     starts, places = jnp.cumsum(text.lengths) - text.lengths, jnp.arange(width + 1, dtype=jnp.int32)[None]
     label = jnp.where(places < lengths[:, None], text.labels[starts[:, None] + places], UNKNOWN)

@@ -6,11 +6,11 @@ or hands a whole span from one child to its parent because the other child is em
 
 import dataclasses
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Bool, Int
 
 from jaxsemiring.grammars.equations import Equations, equations_of
 from jaxsemiring.grammars.normal import NormalForm, normal_form
@@ -27,19 +27,19 @@ _SHARED_DEPTH = 4
 class Joins(NamedTuple):
     """The pieces with two children. Those with the same pair of children share the work of joining them."""
 
-    parent: Int[Array, " joins"]
-    pair: Int[Array, " joins"]
-    rule: Int[Array, " joins"]
-    left: Int[Array, " pairs"]
-    right: Int[Array, " pairs"]
+    parent: Int[Any, " joins"]
+    pair: Int[Any, " joins"]
+    rule: Int[Any, " joins"]
+    left: Int[Any, " pairs"]
+    right: Int[Any, " pairs"]
 
 
 class Words(NamedTuple):
     """The pieces that write one terminal."""
 
-    parent: Int[Array, " words"]
-    label: Int[Array, " words"]
-    rule: Int[Array, " words"]
+    parent: Int[Any, " words"]
+    label: Int[Any, " words"]
+    rule: Int[Any, " words"]
 
 
 @jax.tree_util.register_dataclass
@@ -49,11 +49,11 @@ class Links:
 
     skipped: Equations
     """A term for each link, whose factors are the nonterminals that it passes."""
-    child: Int[Array, " links"]
-    rule: Int[Array, " links"]
-    core: Int[Array, " core"]
+    child: Int[Any, " links"]
+    rule: Int[Any, " links"]
+    core: Int[Any, " core"]
     """The nonterminals that links both enter and leave. Every cycle meets one, so only they need a closure."""
-    place: Int[Array, " slots"]
+    place: Int[Any, " slots"]
     """Each slot's index into `core`, or -1."""
     depth: int = dataclasses.field(metadata={"static": True})
     """A bound on the links of a path with no member of the core between its ends."""
@@ -105,21 +105,19 @@ def layout_of(syntax: Syntax) -> Layout:
     joins = np.flatnonzero(form.right != form.empty)
 
     factors = _empty_factors(syntax, form)
-    past_left = [
-        (piece, form.right[piece], factors[form.left[piece]]) for piece in joins if form.left[piece] in factors
-    ]
-    past_right = [
-        (piece, form.left[piece], factors[form.right[piece]]) for piece in descends if form.right[piece] in factors
-    ]
+    left, right = form.left.tolist(), form.right.tolist()
+    past_left = [_Link(piece, right[piece], factors[left[piece]]) for piece in joins if left[piece] in factors]
+    past_right = [_Link(piece, left[piece], factors[right[piece]]) for piece in descends if right[piece] in factors]
     # What follows a left corner may yield anything, and in a distribution that weighs 1.
-    leftmost = [(piece, form.left[piece], ()) for piece in descends]
+    leftmost = [_Link(piece, left[piece], ()) for piece in descends]
     units, corners = pieces.links(past_left + past_right), pieces.links(past_left + leftmost)
     return Layout(pieces.joins(joins), pieces.words(np.flatnonzero(writes)), units, corners, pieces.num_slots)
 
 
 def _empty_factors(syntax: Syntax, form: NormalForm) -> dict[int, tuple[int, ...]]:
     """For each symbol that can yield the empty string, the nonterminals that then do so."""
-    factors = {form.empty: ()} | {name: (name,) for name in syntax.parent[nullable_rules(syntax)].tolist()}
+    factors: dict[int, tuple[int, ...]] = {form.empty: ()}
+    factors |= {nonterminal: (nonterminal,) for nonterminal in syntax.parent[nullable_rules(syntax)].tolist()}
     helpers = (column[len(syntax.parent) :].tolist() for column in (form.parent, form.left, form.right))
     for helper, left, right in zip(*helpers, strict=True):
         if left in factors and right in factors:
@@ -133,6 +131,12 @@ def _room(size: int) -> int:
 
 def _filled(column: np.ndarray | list[int], fill: int, spare: int = 0) -> Int[np.ndarray, " room"]:
     return padded(np.asarray(column, np.int32), _room(len(column) + spare), fill)
+
+
+class _Link(NamedTuple):
+    piece: np.integer
+    child: int
+    skipped: tuple[int, ...]
 
 
 class _Pieces(NamedTuple):
@@ -168,15 +172,16 @@ class _Pieces(NamedTuple):
         rules = self.rules(np.append(pieces, np.full(len(own), UNWEIGHTED)))
         return Words(self.slots(parents), _filled(terminals - first, 0), rules)
 
-    def links(self, links: list[tuple[int, int, tuple[int, ...]]]) -> Links | None:
-        """From a piece, a child and the skipped nonterminals of each. A small grammar has room for them in any case."""
+    def links(self, links: list[_Link]) -> Links | None:
+        """None if there are none. But a small grammar has room for some in any case, to share its programs."""
         is_small = self.num_slots == _SMALL
         if not links and not is_small:
             return None
-        pieces, children = (np.array([link[field] for link in links], int) for field in range(2))
+        pieces = np.array([link.piece for link in links], int)
+        children = np.array([link.child for link in links], int)
         parents = self.form.parent[pieces]
-        factors = [factor for _, _, skipped in links for factor in skipped]
-        owners = [number for number, (_, _, skipped) in enumerate(links) for _ in skipped]
+        factors = [factor for link in links for factor in link.skipped]
+        owners = [number for number, link in enumerate(links) for _ in link.skipped]
         # The first link that is padding owns the factors that are.
         skipped = Equations(self.slots(parents, 1), _filled(factors, 0), _filled(owners, len(links)), self.num_slots)
 

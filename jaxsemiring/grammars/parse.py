@@ -24,7 +24,7 @@ from jaxsemiring.grammars.reading import packing_of, read_lanes
 from jaxsemiring.grammars.sums import certified
 from jaxsemiring.grammars.syntax import START, Syntax
 from jaxsemiring.grammars.trees import tree_text
-from jaxsemiring.numerics.staging import is_eager, padded
+from jaxsemiring.numerics.staging import is_eager, on_host, padded
 from jaxsemiring.semirings.base import Law
 from jaxsemiring.verbs import as_corpus
 
@@ -71,7 +71,7 @@ def best_parse(grammar: Grammar, string: Iterable[str], *, unknown: str | None =
     groups, length = packing_of(grammar, corpus, None).groups, int(np.asarray(corpus.lengths)[0])
 
     with jax.enable_x64(True):
-        equations, logs = equations_of(syntax), np.asarray(rule_logs(grammar)[0])
+        equations, logs = equations_of(syntax), on_host(rule_logs(grammar)[0])
         parser = parser_of(syntax, logs, rounding, True, False)
         chart = read_lanes(grammar, parser, Partial(_by_end), groups, False)
         of_empty = np.where(padded(nullable_rules(syntax), len(logs), False), logs, -np.inf)
