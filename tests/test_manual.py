@@ -59,3 +59,10 @@ def test_commands_print_what_the_manual_shows(page, tmp_path, monkeypatch, capsy
         if shown:  # A terminal shows both streams, but a page may leave out the summary.
             flags, check = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE, doctest.OutputChecker().check_output
             assert any(check(shown, text, flags) for text in (printed, printed + summary)), printed + summary
+
+
+def test_the_first_command_prints_what_the_readme_shows(capsys):
+    line, shown = re.search(r"bin/jaxsemiring (.*)\n```\n\n```text\n([^`]*)", read("README.md")).groups()
+    with pytest.raises(SystemExit):
+        main(line.split())
+    assert capsys.readouterr().out == shown

@@ -2,69 +2,73 @@
 
 python experiments/studies/summarise.py DIR...
 
-Each DIR is a study's folder, named after its spec. The tables go to results/ beside this file. A folder named demo
-gives the README's figure instead.
+Each DIR is a study's folder, named after its spec. The tables go to results/ beside this file. The folder
+transitions-learning also gives the README's picture.
 """
 
-import shutil
 import sys
 from pathlib import Path
 
 import pandas as pd
+from matplotlib.figure import Figure
 
 from jaxsemiring import studies
 from jaxsemiring.studies import figures
+from jaxsemiring.studies.answers import mean_and_interval
 
 HERE = Path(__file__).parent
-MOST_ROWS = 1000
+NETWORKS = {"lstm": "LSTM", "transformer": "Transformer"}
 
 
-def keep(folder: Path, results: pd.DataFrame) -> None:
-    (place := HERE / "results" / folder.name).mkdir(parents=True, exist_ok=True)
-    if len(results) <= MOST_ROWS:  # Then it is a study's folder itself, and `study report` can draw it.
-        for name in ("spec.toml", "study.json", "results.csv"):
-            shutil.copyfile(folder / name, place / name)
-    else:
-        for table in (studies.curves, studies.regressions):
-            table(results).to_csv(place / f"{table.__name__}.csv", index=False, float_format="%.4g")
-
-
-def with_error(table: pd.DataFrame) -> pd.Series:
-    """Each column's mean over machines, and its standard error."""
-    return table.apply(lambda column: f"{column.mean():.3g} ± {column.sem():.2g}")
-
-
-def show(results: pd.DataFrame) -> None:
-    print(results.groupby(["arm", "status"]).size().to_string())
-    curves = studies.curves(results)
-    curves["value"] = [f"{mean:.3g} ± {error:.2g}" for mean, error in zip(curves["mean"], curves.stderr, strict=True)]
-    print(curves.pivot(index=["metric", "arm", "count"], columns="learner", values="value").to_string())
-    print(curves.query("learner == 'counts' and metric == 'kl'")[["arm", "count", "machines", "tokens"]].to_string())
-
-    causal, lines = results.query("arm == 'causal' and status == 'ok'"), studies.trends(results)
-    tables = {"mean kl": causal.pivot_table("kl", "machine", "learner")}
-    tables |= {
-        f"kl at {count}": part.pivot_table("kl", "machine", "learner") for count, part in causal.groupby("count")
+def tables_of(results: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    effects = {metric: studies.effects(results, metric) for metric in ("kl", "divergence", "log_ratio")}
+    return {
+        "curves": studies.curves(results),
+        "effects": pd.concat(effects, names=["metric"]).reset_index("metric"),
+        "regressions": studies.regressions(results).query("arm == 'causal' and learner in @NETWORKS"),
     }
-    for metric, part in lines.query("arm == 'causal'").groupby("metric"):
-        tables |= {f"{metric} {name}": part.pivot_table(name, "machine", "learner") for name in ("intercept", "slope")}
+
+
+def with_interval(values: pd.Series) -> str:
+    return "{:.3g} ({:.3g} to {:.3g})".format(*mean_and_interval(values.dropna()))
+
+
+def comparisons(results: pd.DataFrame) -> pd.DataFrame:
+    """Means over machines, with the paired differences between the two networks that the paper's claims are about."""
+    done = results.query("status == 'ok'").assign(share=lambda rows: rows.kl / rows.unigram_kl)
+    tables = {f"share, {arm}": rows.pivot_table("share", "machine", "learner") for arm, rows in done.groupby("arm")}
+    causal = done.query("arm == 'causal'")
+    at_count = {count: rows.pivot_table("kl", "machine", "learner") for count, rows in causal.groupby("count")}
+    tables["mean kl"] = causal.pivot_table("kl", "machine", "learner")
+    tables |= {f"kl at {count}": table for count, table in at_count.items()}
+    tables["gain in kl"] = at_count[min(at_count)] - at_count[max(at_count)]
+    for metric, lines in studies.trends(results).query("arm == 'causal'").groupby("metric"):
+        tables |= {f"{metric} {name}": lines.pivot_table(name, "machine", "learner") for name in ("intercept", "slope")}
     for table in tables.values():
-        if "lstm" in table:
+        if NETWORKS.keys() <= set(table):
             table["lstm - transformer"] = table.lstm - table.transformer
             table["lstm - 2 transformer"] = table.lstm - 2 * table.transformer
-            table["lstm - unigram"] = table.lstm - table.unigram
-    print(pd.DataFrame({name: with_error(table) for name, table in tables.items()}).T.to_string())
-    fits = studies.regressions(results).query("learner in ('transformer', 'lstm') and metric != 'divergence'")
-    print(fits.drop(columns="arm").to_string(index=False, float_format="{:.3g}".format))
+    return pd.DataFrame({name: table.apply(with_interval) for name, table in tables.items()}).T
+
+
+def picture(effects: pd.DataFrame) -> Figure:
+    figure = Figure((8.4, 2.9), layout="constrained")
+    for axes, (learner, title) in zip(figure.subplots(1, 2, sharey=True), NETWORKS.items(), strict=True):
+        figures.draw_paired(axes, effects[effects.learner == learner], "divergence")
+        axes.set(title=title, xlabel="occurrences of the transition in 500 strings")
+        axes.set_ylabel("change in divergence on it,\nnats per string")
+        axes.label_outer()
+    return figure
 
 
 for folder in map(Path, sys.argv[1:]):
     results = studies.load(folder)
-    if folder.name == "demo":
-        curves = studies.curves(results).query("learner == 'transformer'")
-        picture = figures.rendered(figures.arms, curves, ["transformer"])
-        (HERE.parents[1] / "docs" / "demo.svg").write_bytes(picture)
-    else:
-        print(f"\n{folder.name}")
-        keep(folder, results)
-        show(results)
+    print(f"\n{folder.name}", results.groupby(["arm", "status"]).size().to_string(), sep="\n")
+    print(comparisons(results).to_string())
+    (place := HERE / "results" / folder.name).mkdir(parents=True, exist_ok=True)
+    for name, table in tables_of(results).items():
+        if len(table):
+            table.to_csv(place / f"{name}.csv", index=False, float_format="%.4g")
+    if folder.name == "transitions-learning":
+        drawn = figures.rendered(picture, studies.effects(results, "divergence"))
+        (HERE.parents[1] / "docs" / "effect.svg").write_bytes(drawn)

@@ -50,7 +50,7 @@ class _Order(NamedTuple):
 def draw(study: Study, cells: Sequence[Cell]) -> list[Drawn | Undrawn]:
     """The corpora of each cell. They depend on its names alone, and not on the other cells."""
     spec, start = study.spec, time.perf_counter()
-    facts = [
+    facts: list[dict[str, Any]] = [
         {"machine": cell.machine, "arm": cell.arm, "count": cell.total, "repeat": cell.repeat, "kind": spec.target.kind}
         for cell in cells
     ]
@@ -94,7 +94,8 @@ def _order(study: Study, cell: Cell, facts: dict[str, Any]) -> _Order:
         facts["log_evidence"] = 0.0
         return _Order(key, subject, None, None)
 
-    given, lengths, log_evidence_of_lengths = js.Total(subject.event, cell.total), None, 0.0
+    given, lengths = js.Total(subject.event, cell.total), None
+    log_evidence_of_lengths: Array | float = 0.0
     if cell.arm == "lengths":
         ancestral = cell._replace(arm="ancestral", total=None)
         lengths = js.sample(study.cell_key("corpus", ancestral), machine, strings).lengths

@@ -96,6 +96,10 @@ class Findings:
         table = self.effects[metric]
         return table[(table.arm == arm) & (table.learner == learner)].set_index("count")
 
+    def _effect_at(self, metric: str, arm: str, learner: str, count: int) -> pd.Series:
+        """All NaN if the metric has no value there."""
+        return self._effect(metric, arm, learner).reindex([count]).iloc[0]
+
     def _widest(self, arm: str, learner: str) -> tuple[int, int] | None:
         """The smallest count, and the largest at which at least half of its machines have a result too."""
         machines = self._effect("kl", arm, learner).machines
@@ -103,7 +107,7 @@ class Findings:
         return (counts[0], counts[-1]) if len(counts) > 1 else None
 
     def _changes(self, arm: str, learner: str, count: int) -> str:
-        on_kl, on_target = (self._effect(metric, arm, learner).loc[count] for metric in ("kl", "divergence"))
+        on_kl, on_target = (self._effect_at(metric, arm, learner, count) for metric in ("kl", "divergence"))
         text = (
             f"{_change(on_kl, 'its KL', ' nats per string')} and {_change(on_target, 'its divergence on the target')}"
         )
@@ -112,8 +116,8 @@ class Findings:
 
     def _with_lengths_held(self, learner: str, smallest: int, largest: int) -> str:
         _, free_count = self._widest("causal", learner) or (0, 0)
-        free = _sign(self._effect("divergence", "causal", learner).loc[free_count])
-        held = _sign(self._effect("divergence", "lengths", learner).loc[largest])
+        free = _sign(self._effect_at("divergence", "causal", learner, free_count))
+        held = _sign(self._effect_at("divergence", "lengths", learner, largest))
         verdict = "remains" if held == free != 0 else "is not clear" if held == 0 else "is another"
         changes = self._changes("lengths", learner, largest)
         return (
@@ -123,11 +127,13 @@ class Findings:
 
     def _count_needed(self, learner: str) -> Iterator[str]:
         table = self.divergences["causal", learner].dropna()
+        if table.empty:
+            return
         level, origin = self.below, ""
         if level is None:
             level = _DEFAULT_LEVEL * table.iloc[:, 0].mean()
             origin = f", a quarter of that at a count of {table.columns[0]:,.0f}"
-        if table.empty or not math.isfinite(level):
+        if not math.isfinite(level):
             return
         count, low, high = answers.needed(table, level)
         goal = f"its mean divergence on the target to {number(level, 2)} nats per string{origin}"

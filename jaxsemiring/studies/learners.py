@@ -52,7 +52,7 @@ def _count(learner: Counting | NGram, lesson: Lesson) -> Source:
         return js.fit_ngram(lesson.corpus, learner.order)
     if learner.kind == "unigram":
         return js.fit_unigram(lesson.corpus, learner.smoothing)
-    return js.fit_counts(lesson.machine, lesson.corpus, learner.smoothing)
+    return js.fit_counts(lesson.machine, lesson.corpus, learner.smoothing)  # type: ignore[type-var]
 
 
 def _trainer(learner: Network) -> Fit:
@@ -80,7 +80,7 @@ def _record(model: Any, patience: int) -> dict[str, Any]:
     """A network has converged if `patience` epochs followed the one that was kept, and none was better."""
     kept, training = int(model.epoch), np.asarray(model.losses)
     epochs_run = int(np.sum(~np.isnan(training)))
-    record = {"epoch": kept, "converged": epochs_run - kept >= patience}
+    record: dict[str, Any] = {"epoch": kept, "converged": epochs_run - kept >= patience}
     for name, losses in {"train": training, "validation": model.validation_losses}.items():
         if losses is not None:
             losses = np.asarray(losses)

@@ -79,6 +79,7 @@ def _paired_images(findings: Findings) -> dict[str, dict[str, str]]:
         learner: {
             metric: _image(figures.paired, table[table.learner == learner], metric)
             for metric, table in findings.effects.items()
+            if learner in set(table.learner)
         }
         for learner in findings.learners
         if learner in set(findings.effects["kl"].learner)

@@ -1,5 +1,6 @@
 """The event that a study counts in a machine or a grammar, and the variables that may explain how well it is learnt."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -12,7 +13,7 @@ from jaxsemiring.studies.spec import Target
 
 Source = js.Automaton | js.Grammar
 
-_EVENTS = {
+_EVENTS: dict[str, Callable[[Any], js.Event]] = {
     "symbol": js.Symbol,
     "state": js.State,
     "transition": lambda arc: js.Transition(*arc),
@@ -21,7 +22,7 @@ _EVENTS = {
 }
 
 
-def targeted(source: Source, target: Target, draw: int) -> tuple[js.Event, dict[str, float]]:
+def targeted(source: Source, target: Target, draw: int) -> tuple[js.Event, dict[str, Any]]:
     """The target and the explanatory variables. Unless the spec fixes it, `draw` picks among those that can occur."""
     require_fit(source, target)
     if not np.isfinite(mean_length := js.expected_length(source)):
@@ -38,7 +39,7 @@ def targeted(source: Source, target: Target, draw: int) -> tuple[js.Event, dict[
         )
 
     event = _EVENTS[target.kind](chosen)
-    variables = {
+    variables: dict[str, Any] = {
         "expected_length": mean_length,
         "machine_entropy": js.entropy(source),
         "frequency": js.expected_count(source, event),
@@ -55,7 +56,7 @@ def require_fit(source: Source, target: Target) -> None:
     if target.kind not in kinds:
         what = "grammar" if is_grammar else "machine"
         raise ValueError(f"a {what} has no {target.kind} to count; the target's kind is one of {', '.join(kinds)}")
-    if target.kind not in ("state", "transition"):
+    if isinstance(source, js.Grammar) or target.kind == "symbol":
         return
     if source.has_backoff:
         raise ValueError(f"the divergence of a machine with back-off arcs is split by symbols, not by {target.kind}s")
@@ -89,9 +90,9 @@ def _in_grammar(grammar: js.Grammar, kind: str) -> list:
     return sorted({child.name if isinstance(child, js.Terminal) else child for child in children})
 
 
-def _local_variables(machine: js.Automaton, event: js.Event, kind: str, chosen: Any) -> dict[str, float]:
+def _local_variables(machine: js.Automaton, event: js.Event, kind: str, chosen: Any) -> dict[str, Any]:
     """What the paper regresses on beside the global variables: the target's own states, and a transition's weight."""
-    variables: dict[str, float] = {}
+    variables: dict[str, Any] = {}
     states = {"target": chosen} if kind == "state" else {}
     if kind == "transition":
         states = {"source": chosen[0], "target": chosen[1]}

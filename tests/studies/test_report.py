@@ -54,11 +54,11 @@ def test_a_report_stands_alone_and_keeps_text_as_text(folder):
         main(["study", "report", str(folder)])
     constant = studies.regressions(results).estimate[0]
     page = Page(folder / "report.html")
-    assert (stop.value.code, "script" in page.tags, len(page.links)) == (0, False, 6)
+    assert (stop.value.code, "script" in page.tags, len(page.links)) == (0, False, 5)
     for words in (f"Coefficients for {ODD}", "<b>why</b>", "In 47 rows log_ratio is", f"{constant:#.3g}"):
         assert words in page.text
     images = [base64.b64decode(link.removeprefix("data:image/svg+xml;base64,"), validate=True) for link in page.links]
-    assert ODD in "".join(ElementTree.fromstring(images[2]).itertext())
+    assert ODD in "".join(ElementTree.fromstring(images[1]).itertext())
 
 
 def findings_of(share, gain, held_gain, **columns):
