@@ -19,7 +19,7 @@ from jaxsemiring.automata.sums import SHARED_STATES, START, anonymous, event_mas
 from jaxsemiring.automata.table import Recurrence, count_table, recurrence
 from jaxsemiring.counts.grid import Grid, box
 from jaxsemiring.counts.occurrences import occurrences_in
-from jaxsemiring.counts.source import Table, Words, source_of
+from jaxsemiring.counts.source import Table, Wording, source_of
 from jaxsemiring.counts.stack import STACKERS
 from jaxsemiring.errors import DivergenceError, InfeasibleError
 from jaxsemiring.events.events import Event, mask_of
@@ -120,7 +120,7 @@ class MachineSource:
     origin: Int[Array, "*batch arcs"] | None = None
     """Then, the original arc that each one stands for."""
 
-    words = Words("machine", "arc", "arcs")
+    wording = Wording("machine", "arc", "arcs")
     nests = False
 
     @property

@@ -19,7 +19,7 @@ from jaxsemiring.counts.powers import Powers, check_tallies, powers
 from jaxsemiring.counts.source import Counter, Table
 from jaxsemiring.counts.split import split
 from jaxsemiring.counts.tilt import Tilted, tilt
-from jaxsemiring.counts.tree import Rules
+from jaxsemiring.counts.tree import Combiner
 from jaxsemiring.counts.windows import draw_cells, string_laws
 from jaxsemiring.numerics.programs import program
 from jaxsemiring.numerics.staging import bucket, is_concrete, on_host, only_if
@@ -56,13 +56,10 @@ def weigh(counter: Counter, demand: Demand, cell_size: int, tolerance: float = D
     check_tallies(demand.tallies)
     eager = is_concrete(counter, demand)
     xp: Any = np if eager else jnp
-    sizes, is_open = demand.grid.sizes, demand.grid.open
-    least = _LEAST_TO_CUT if cell_size <= _CHEAP_CELL else 0
-    may_cut = demand.alike and math.prod(sizes) > least
-    cuttable = [may_cut and size > 64 and not unbounded for size, unbounded in zip(sizes, is_open, strict=True)]
-    worth_cutting = math.prod(cap + 1.0 for cap in demand.caps) > least
+    cuttable, worth_cutting = _cuttable(demand, cell_size)
 
     def attempt(guess: Sequence[Any]) -> Weighed:
+        # A cut that would keep half of an axis saves too little to pay for its proof.
         is_cut = [worth_cutting & cut & (2 * n < cap) for cut, n, cap in zip(cuttable, guess, demand.caps, strict=True)]
         reach = [xp.where(cut, n, cap).astype(np.int32) for cut, n, cap in zip(is_cut, guess, demand.caps, strict=True)]
         any_cut = functools.reduce(xp.logical_or, is_cut)
@@ -81,8 +78,8 @@ def weigh(counter: Counter, demand: Demand, cell_size: int, tolerance: float = D
         if demand.tallies:
             # Slow products are wasted on a table that is too short, and on a source that has failed.
             promising = (log_beyond < 0) & (on_host(status) == Status.OK.value)
-            rules = Rules(demand.tallies, tilted.slopes)
-            found = powers(rules, tilted.laws, demand.num_strings, demand.levels, tolerance, promising)
+            combiner = Combiner(demand.tallies, tilted.slopes)
+            found = powers(combiner, tilted.laws, demand.num_strings, demand.levels, tolerance, promising)
         outcome = (0.0, True) if found is None else (found.log_probability, found.trusted)
         verdict = _verdict(counter.status, status, tilted.log_ratio, *outcome, any_cut, log_beyond)
         return Weighed(reach, table, tilted, found, *verdict)
@@ -100,11 +97,23 @@ def weigh(counter: Counter, demand: Demand, cell_size: int, tolerance: float = D
     return lax.while_loop(lambda last: ~last.enough, widen, blank._replace(reach=[n // 4 for n in guess]))
 
 
+def _cuttable(demand: Demand, cell_size: int) -> tuple[list[bool], Bool[Any, ""]]:
+    """The axes that are long enough to cut, and whether the counts, which may be traced, are large enough too.
+
+    An open axis is never cut, since its last cell stands for all larger counts.
+    """
+    sizes, is_open = demand.grid.sizes, demand.grid.open
+    least = _LEAST_TO_CUT if cell_size <= _CHEAP_CELL else 0
+    may_cut = demand.alike and math.prod(sizes) > least
+    cuttable = [may_cut and size > 64 and not unbounded for size, unbounded in zip(sizes, is_open, strict=True)]
+    return cuttable, math.prod(cap + 1.0 for cap in demand.caps) > least
+
+
 def allocate(seed: Seed, weighed: Weighed, demand: Demand) -> tuple[Int[Array, " slots"], Int[Array, ""]]:
     """The cell of counts that each string owes, drawn given the conditions, and the status."""
     shares, stuck, table = [], False, weighed.table
     if weighed.powers is not None:
-        shares, stuck = split(seed, Rules(demand.tallies, weighed.tilted.slopes), weighed.powers, demand.num_strings)
+        shares, stuck = split(seed, Combiner(demand.tallies, weighed.tilted.slopes), weighed.powers, demand.num_strings)
     return _cells(seed, table.law, table.grid, _sizeless(demand), weighed.reach, shares, weighed.status, stuck)
 
 

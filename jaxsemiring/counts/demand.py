@@ -122,30 +122,10 @@ def demand_of(
             f"the limit is {MAX_OPEN_EVENTS}, so use fewer"
         )
 
-    # Room multiplies with each further axis, and with a law for each string. So only the simplest demand is generous.
-    shared &= len(ranges) <= 1 and all(one.low.ndim == len(source.batch) for one in ranges)
-    least = 16 if len(ranges) == 1 else 8 if len(axes) <= 3 else 2
+    room = _room_of(ranges, len(axes), source, shared)
     xp: Any = np if is_concrete([(one.low, one.high) for one in ranges]) else jnp
-    slots = room_for(num_strings + 1, _SHARED_ROOM) if shared else bucket(num_strings + 1, 4)
-    ends = _Ends(xp, source.batch, num_strings, slots)
-
-    def tally(axis: int, kind: type) -> Tally:
-        alike = _of(kind, axes[axis])
-        (low, high), (bound, unbounded) = ends.meet(alike), _extent(alike)
-        size = _tally_room(bound + 1) if shared else bucket(bound + 1, least, steps=min(len(ranges), 2) ** 2)
-        return Tally(low, low if unbounded else high, axis, kind is Containing, unbounded, size)
-
-    def axis_size(axis: Sequence[_Range]) -> int:
-        if not (counting := _of(Each | Total, axis)):
-            return 2  # `Containing` tells only 0 from more.
-        size = _extent(counting)[0] + 1
-        return table_room(size, source.cell_size) if shared else bucket(size, least, steps=4 if len(axes) > 1 else 1)
-
-    # Tallies keep the order in which they were written, since the draw depends on it.
-    axis_of = {id(one): number for number, axis in enumerate(axes) for one in axis}
-    kinds = dict.fromkeys((axis_of[id(one)], type(one.part)) for one in _of(Total | Containing, ranges))
-    tallies = tuple(tally(*kind) for kind in kinds)
-    windows, sizes = [_window(ends, axis) for axis in axes], list(map(axis_size, axes))
+    ends = _Ends(xp, source.batch, num_strings, room.slots(num_strings))
+    windows, sizes = [_window(ends, axis) for axis in axes], list(map(room.axis_size, axes))
 
     length = _length_axis(axes, is_open) if source.parts_are_symbols else None
     if length is not None:  # No event can occur more often than a string has symbols.
@@ -154,16 +134,51 @@ def demand_of(
             windows[axis] = dataclasses.replace(windows[axis], cap=cap)
             sizes[axis] = min(sizes[axis], sizes[length] + unbounded)
 
+    # Only a traced count can be above the bound that its room was made for.
     above = (ends.most(one.low if one.high is None else one.high) > one.bound for one in ranges)
     return Demand(
         windows=tuple(windows),
-        tallies=tallies,
+        tallies=_tallies(ends, room, ranges, axes),
         num_strings=np.full(source.batch, num_strings, np.int32),  # type: ignore[arg-type]
         overflows=functools.reduce(xp.logical_or, above, xp.zeros(source.batch, bool)),
         grid=Grid(tuple(sizes), is_open, length),
-        levels=slots.bit_length() - 1,
+        levels=ends.slots.bit_length() - 1,
         bounded=bool(_of(Length, ranges)),
     )
+
+
+class _Room(NamedTuple):
+    """How the sizes of a demand are rounded up, so that like demands share their programs."""
+
+    is_generous: bool
+    least: int
+    ranges: int
+    axes: int
+    cell_size: int
+
+    def slots(self, num_strings: int) -> int:
+        return room_for(num_strings + 1, _SHARED_ROOM) if self.is_generous else bucket(num_strings + 1, 4)
+
+    def tally_size(self, bound: int) -> int:
+        if self.is_generous:
+            return _tally_room(bound + 1)
+        return bucket(bound + 1, self.least, steps=4 if self.ranges > 1 else 1)
+
+    def axis_size(self, axis: Sequence[_Range]) -> int:
+        counting = _of(Each | Total, axis)
+        if not counting:
+            return 2  # `Containing` tells only 0 from more.
+        bound, _ = _extent(counting)
+        if self.is_generous:
+            return table_room(bound + 1, self.cell_size)
+        return bucket(bound + 1, self.least, steps=4 if self.axes > 1 else 1)
+
+
+def _room_of(ranges: Sequence[_Range], axes: int, source: Source, shared: bool) -> _Room:
+    """Room multiplies with each further axis, and with a law for each string. So only a simple demand is generous."""
+    are_alike = all(one.low.ndim == len(source.batch) for one in ranges)
+    least = 16 if len(ranges) == 1 else 8 if axes <= 3 else 2
+    return _Room(shared and len(ranges) <= 1 and are_alike, least, len(ranges), axes, source.cell_size)
 
 
 def room_for(size: int, least: int) -> int:
@@ -276,6 +291,20 @@ class _Ends(NamedTuple):
     def most(self, counts: Any) -> Any:
         """The largest over the strings."""
         return counts.reshape(*self.batch, -1).max(-1, initial=0)
+
+
+def _tallies(ends: _Ends, room: _Room, ranges: Sequence[_Range], axes: Sequence[Sequence[_Range]]) -> tuple[Tally, ...]:
+    """One for the `Total`s on each event, and one for its `Containing`s. The draw depends on their written order."""
+    axis_of = {id(one): number for number, axis in enumerate(axes) for one in axis}
+    written = ((axis_of[id(one)], type(one.part)) for one in _of(Total | Containing, ranges))
+    tallies = []
+    for axis, kind in dict.fromkeys(written):
+        alike = _of(kind, axes[axis])
+        low, high = ends.meet(alike)
+        bound, is_open = _extent(alike)
+        size = room.tally_size(bound)
+        tallies.append(Tally(low, low if is_open else high, axis, once=kind is Containing, open=is_open, size=size))
+    return tuple(tallies)
 
 
 def _window(ends: _Ends, ranges: Sequence[_Range]) -> Window:

@@ -11,7 +11,7 @@ from jaxsemiring.counts import convolution
 from jaxsemiring.counts.demand import Tally
 from jaxsemiring.counts.powers import by_product, powers
 from jaxsemiring.counts.tilt import tilt
-from jaxsemiring.counts.tree import Rules
+from jaxsemiring.counts.tree import Combiner
 
 Laws = Float[Array, " strings *tallies"]
 
@@ -39,7 +39,9 @@ def _posterior(laws: Laws, tallies: tuple[Tally, ...], num_strings: Array, level
     if not tallies:
         return jnp.where(possible, jnp.ones_like(laws), 0)
     tilted = tilt(laws, tallies, num_strings)
-    found = powers(Rules(tallies, tilted.slopes), tilted.laws, num_strings, levels, tolerance, possible, posterior=True)
+    found = powers(
+        Combiner(tallies, tilted.slopes), tilted.laws, num_strings, levels, tolerance, possible, posterior=True
+    )
     posterior = jnp.where(possible & (found.log_probability > -jnp.inf), found.posterior, 0)  # type: ignore[arg-type]
     return jnp.where(found.trusted | ~possible, posterior, jnp.nan)
 
@@ -52,7 +54,7 @@ def _(levels: int, tolerance: float, primals: tuple[Any, ...], tangents: tuple[A
         return _posterior(*primals, levels, tolerance), jnp.zeros_like(laws)
 
     def posterior(laws: Laws) -> Any:
-        rules = Rules(tallies, jnp.zeros(len(tallies)))
-        return by_product(rules, laws, num_strings, tolerance, levels, True, convolution.in_logs).posterior
+        combiner = Combiner(tallies, jnp.zeros(len(tallies)))
+        return by_product(combiner, laws, num_strings, tolerance, levels, True, convolution.in_logs).posterior
 
     return jax.jvp(posterior, (laws,), (tangents[0],))

@@ -12,7 +12,7 @@ from jaxsemiring.counts import convolution, tree
 from jaxsemiring.counts.convolution import Product
 from jaxsemiring.counts.demand import Tally
 from jaxsemiring.counts.limits import MAX_COUNT, MAX_LOG_PRODUCT, check_table
-from jaxsemiring.counts.tree import Rules
+from jaxsemiring.counts.tree import Combiner
 from jaxsemiring.numerics import logspace
 from jaxsemiring.numerics.programs import program
 from jaxsemiring.numerics.staging import on_host, only_if
@@ -34,7 +34,7 @@ class Powers(NamedTuple):
 
 
 def powers(
-    rules: Rules,
+    combiner: Combiner,
     laws: Float[Array, " strings *tallies"],
     num_strings: Int[Array, ""],
     levels: int,
@@ -46,8 +46,8 @@ def powers(
 
     The tolerance also bounds the total variation between the law of a draw from these powers and the exact one.
     """
-    size = _checked_size(rules, laws.shape, levels)
-    attempt = functools.partial(by_product, rules, laws, num_strings, tolerance, levels, posterior)
+    size = _checked_size(combiner, laws.shape, levels)
+    attempt = functools.partial(by_product, combiner, laws, num_strings, tolerance, levels, posterior)
     if size <= _FEW_COUNTS:
         return attempt(convolution.in_logs)
 
@@ -75,28 +75,34 @@ def check_tallies(tallies: Sequence[Tally]) -> int:
     return size
 
 
-def _checked_size(rules: Rules, leaves: Sequence[int], levels: int) -> int:
+def _checked_size(combiner: Combiner, leaves: Sequence[int], levels: int) -> int:
     rows, *shape = leaves
-    entries = 2 * math.prod(rules.shape) * levels if rows == 1 else 0
+    entries = 2 * math.prod(combiner.shape) * levels if rows == 1 else 0
     for level in range(levels if rows > 1 else 0):
         entries += rows * math.prod(shape) >> level
-        shape = list(rules.above(shape))
-    check_table(entries << len(rules.open_axes), "the laws of the strings' groups")
-    return check_tallies(rules.tallies)
+        shape = list(combiner.above(shape))
+    check_table(entries << len(combiner.open_axes), "the laws of the strings' groups")
+    return check_tallies(combiner.tallies)
 
 
 @program(static_argnames=("levels", "posterior", "product"))
 def by_product(
-    rules: Rules, laws: Array, num_strings: Array, tolerance: Array, levels: int, posterior: bool, product: Product
+    combiner: Combiner,
+    laws: Array,
+    num_strings: Array,
+    tolerance: Array,
+    levels: int,
+    posterior: bool,
+    product: Product,
 ) -> Powers:
-    grown = tree.grow(rules, product, laws, num_strings, levels)
-    weights = rules.weights()
+    grown = tree.grow(combiner, product, laws, num_strings, levels)
+    weights = combiner.weights()
     allowed = grown.corpus + weights
     log_probability = logspace.logsumexp(allowed, tuple(range(allowed.ndim)))
     trusted = jnp.log(grown.error / tolerance) <= log_probability
     shares = None
     if posterior:
-        joint = laws + tree.outside(rules, product, grown, weights, num_strings)[tuple(map(slice, laws.shape))]
+        joint = laws + tree.outside(combiner, product, grown, weights, num_strings)[tuple(map(slice, laws.shape))]
         by_string = tuple(range(1, laws.ndim))
         shares = jnp.exp(logspace.over(joint, jnp.expand_dims(logspace.logsumexp(joint, by_string), by_string)))
     return Powers(grown.groups, allowed, log_probability, shares, trusted)

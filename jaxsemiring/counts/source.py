@@ -35,7 +35,7 @@ A string is lost if it has no choice, since its weights are too large. It is too
 """
 
 
-class Words(NamedTuple):
+class Wording(NamedTuple):
     """What messages call a source and its parts."""
 
     model: str
@@ -124,7 +124,7 @@ class Source(Protocol):
     """One model, or a batch of them along the leading axis of every leaf. It is a pytree."""
 
     @property
-    def words(self) -> Words: ...
+    def wording(self) -> Wording: ...
 
     @property
     def nests(self) -> bool:
@@ -202,6 +202,6 @@ def single_source(model: Any, purpose: str) -> Source:
     """`source_of`, for a function that takes no batch."""
     source = source_of(model, purpose)
     if source.batch:
-        found = f"one {source.words.model}, but got a batch of {source.batch[0]}"
+        found = f"one {source.wording.model}, but got a batch of {source.batch[0]}"
         raise ValueError(f"this function takes {found}; index it, or use vmap")
     return source

@@ -13,13 +13,15 @@ from jaxtyping import Array, Bool, Int
 from jaxsemiring.counts import draws
 from jaxsemiring.counts.grid import Shares, halves
 from jaxsemiring.counts.powers import Powers
-from jaxsemiring.counts.tree import Rules
+from jaxsemiring.counts.tree import Combiner
 from jaxsemiring.numerics.programs import program
 from jaxsemiring.numerics.staging import running_sums
 
 
 @program
-def split(seed: draws.Seed, rules: Rules, laws: Powers, num_strings: Int[Array, ""]) -> tuple[Shares, Bool[Array, ""]]:
+def split(
+    seed: draws.Seed, combiner: Combiner, laws: Powers, num_strings: Int[Array, ""]
+) -> tuple[Shares, Bool[Array, ""]]:
     """Each string's shares given the conditions, 0 in the slots past the last, and whether some group had no way.
 
     Each round draws how every group's share divides between its halves. The shares of a round sum to the corpus's, so
@@ -27,8 +29,8 @@ def split(seed: draws.Seed, rules: Rules, laws: Powers, num_strings: Int[Array, 
     """
     levels = sum(len(block) for block in laws.groups)
     groups = 1 << (levels - 1)
-    room = math.prod(rules.shape) + groups
-    law_of = _lookup(rules, laws, num_strings)
+    room = math.prod(combiner.shape) + groups
+    law_of = _lookup(combiner, laws, num_strings)
     # One number for each node of the tree, in an order that does not depend on its height. The first is the root's.
     uniforms = draws.uniforms(seed, draws.SPLIT, 2 * groups)
 
@@ -58,15 +60,17 @@ def split(seed: draws.Seed, rules: Rules, laws: Powers, num_strings: Int[Array, 
         interleaved = jax.tree.map(lambda *parts: jnp.column_stack(parts).ravel(), *divided)
         return (interleaved, state[1] | jnp.any((total == 0) & (ways > 1))), None
 
-    totals = jnp.unravel_index(draws.pick(uniforms[0], laws.allowed.ravel()), rules.shape)
+    totals = jnp.unravel_index(draws.pick(uniforms[0], laws.allowed.ravel()), combiner.shape)
     first = jnp.arange(2 * groups) == 0
-    root = [(first * total.astype(jnp.int32), first & t.open) for t, total in zip(rules.tallies, totals, strict=True)]
+    root = [
+        (first * total.astype(jnp.int32), first & t.open) for t, total in zip(combiner.tallies, totals, strict=True)
+    ]
     return lax.scan(halve, (root, jnp.bool(False)), jnp.arange(levels, dtype=jnp.int32), reverse=True)[0]
 
 
-def _lookup(rules: Rules, laws: Powers, num_strings: Array) -> Callable[[Array, Array, Shares], Array]:
+def _lookup(combiner: Combiner, laws: Powers, num_strings: Array) -> Callable[[Array, Array, Shares], Array]:
     """The function from a level, groups and their shares to the log-weights of those shares."""
-    blocks = [jax.vmap(jax.vmap(rules.with_tails))(block) for block in laws.groups]
+    blocks = [jax.vmap(jax.vmap(combiner.with_tails))(block) for block in laws.groups]
     alike = len(blocks) == 1
     flat = jnp.concatenate([block.ravel() for block in blocks])
     shapes = np.array([block.shape[1:] for block in blocks for _ in range(len(block))], np.int32)
@@ -77,7 +81,7 @@ def _lookup(rules: Rules, laws: Powers, num_strings: Array) -> Callable[[Array, 
         _, modes, *shape = shapes[0] if alike else jnp.asarray(shapes)[level]
         # Strings that are alike have a law for a whole group and one for the rest. Groups after that are empty.
         kind = jnp.sign(group - (num_strings >> level)) + 1 if alike else group
-        mode = sum(shares[axis][1].astype(jnp.int32) << bit for bit, axis in enumerate(rules.open_axes))
+        mode = sum(shares[axis][1].astype(jnp.int32) << bit for bit, axis in enumerate(combiner.open_axes))
         place, inside, owes_nothing = kind * modes + mode, jnp.bool(True), jnp.bool(True)
         for (share, _), size in zip(shares, shape, strict=True):
             place = place * size + share

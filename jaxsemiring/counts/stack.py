@@ -21,7 +21,7 @@ STACKERS: dict[type, Callable[[list[Any]], Any]] = {}
 
 
 @overload
-def stack(members: Iterable[Constraint]) -> Stacked: ...  # type: ignore[overload-overlap]
+def stack(members: Iterable[Constraint]) -> Stacked: ...
 @overload
 def stack(members: Iterable[_Model]) -> _Model: ...
 def stack(members: Any) -> Any:

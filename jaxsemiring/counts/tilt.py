@@ -30,6 +30,7 @@ def anchors(tallies: Sequence[Tally], slopes: Float[Array, " tallies"]) -> list[
 def tilt(laws: Float[Array, " strings *tallies"], tallies: Sequence[Tally], num_strings: Int[Array, ""]) -> Tilted:
     """Reweight the laws so that the corpus's mean is allowed. Any slopes are exact; good ones are well scaled.
 
+    This is the change of measure of the saddle-point method (Daniels 1954), used here only to keep precision.
     Strings that are alike share one row of `laws`.
     """
     rows, *shape = laws.shape

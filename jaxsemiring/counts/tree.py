@@ -19,7 +19,7 @@ from jaxsemiring.counts.tilt import anchors
 from jaxsemiring.numerics import logspace
 
 
-class Rules(NamedTuple):
+class Combiner(NamedTuple):
     """How tilted laws combine. An open tally counts up to its `low`, which then stands for anything more."""
 
     tallies: Sequence[Tally]
@@ -116,26 +116,26 @@ class Tree(NamedTuple):
     """A bound on what the noise of all the products does to the evidence, as a plain probability."""
 
 
-def grow(rules: Rules, product: Product, laws: Array, num_strings: Int[Array, ""], levels: int) -> Tree:
+def grow(combiner: Combiner, product: Product, laws: Array, num_strings: Int[Array, ""], levels: int) -> Tree:
     """From `laws`, which are [string, *tallies], with one row if the strings are alike."""
     if len(laws) == 1:
-        return _squares(rules, product, enlarged(laws[0], rules.shape), num_strings, levels)
+        return _squares(combiner, product, enlarged(laws[0], combiner.shape), num_strings, levels)
     groups, error = [], jnp.zeros(())
     for level in range(levels):
         groups.append(laws[None])
-        laws, noises = jax.vmap(functools.partial(rules.times, product))(laws[0::2], laws[1::2])
-        error += noises.sum() * rules.sensitivity(2 << level)
-    return Tree(groups, enlarged(laws[0], rules.shape), error)
+        laws, noises = jax.vmap(functools.partial(combiner.times, product))(laws[0::2], laws[1::2])
+        error += noises.sum() * combiner.sensitivity(2 << level)
+    return Tree(groups, enlarged(laws[0], combiner.shape), error)
 
 
-def _squares(rules: Rules, product: Product, law: Array, num_strings: Array, levels: int) -> Tree:
+def _squares(combiner: Combiner, product: Product, law: Array, num_strings: Array, levels: int) -> Tree:
     def rise(state: tuple[Array, Array, Array], level: Array) -> tuple[tuple[Array, Array, Array], Array]:
         whole, rest, error = state
         count, quiet = num_strings >> level, jnp.zeros(())
         # An odd group joins the rest, and the others pair up.
-        more, rest_noise = lax.cond(count & 1 == 1, lambda: rules.times(product, whole, rest), lambda: (rest, quiet))
-        pair, pair_noise = lax.cond(count > 1, lambda: rules.times(product, whole, whole), lambda: (whole, quiet))
-        error += (rest_noise + (count >> 1) * pair_noise) * rules.sensitivity(2 << level)
+        more, rest_noise = lax.cond(count & 1 == 1, lambda: combiner.times(product, whole, rest), lambda: (rest, quiet))
+        pair, pair_noise = lax.cond(count > 1, lambda: combiner.times(product, whole, whole), lambda: (whole, quiet))
+        error += (rest_noise + (count >> 1) * pair_noise) * combiner.sensitivity(2 << level)
         return (pair, more, error), jnp.stack([whole, rest])
 
     start = law, nothing(law.shape), jnp.zeros(())
@@ -148,9 +148,9 @@ def nothing(shape: Sequence[int]) -> Array:
     return enlarged(jnp.zeros((1,) * len(shape)), shape)
 
 
-def outside(rules: Rules, product: Product, tree: Tree, weights: Array, num_strings: Int[Array, ""]) -> Array:
+def outside(combiner: Combiner, product: Product, tree: Tree, weights: Array, num_strings: Int[Array, ""]) -> Array:
     """[string, *tallies]: the derivative of the sum of `weights` times the corpus's law, in one string's law."""
-    beside = functools.partial(rules.beside, product)
+    beside = functools.partial(combiner.beside, product)
     if len(tree.groups) == 1:
         (groups,) = tree.groups
 
@@ -162,7 +162,7 @@ def outside(rules: Rules, product: Product, tree: Tree, weights: Array, num_stri
             ), None
 
         return lax.scan(descend, weights, (jnp.arange(len(groups), dtype=jnp.int32), groups), reverse=True)[0][None]
-    weights = weights[None, *map(slice, rules.above(tree.groups[-1].shape[2:]))]
+    weights = weights[None, *map(slice, combiner.above(tree.groups[-1].shape[2:]))]
     for (laws,) in reversed(tree.groups):
         numbers = jnp.arange(len(laws))
         weights = jax.vmap(beside)(weights[numbers >> 1], laws[numbers ^ 1])

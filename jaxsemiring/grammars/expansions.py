@@ -22,10 +22,10 @@ from jaxsemiring.automata.distribution import is_resolved
 from jaxsemiring.counts import thresholds
 from jaxsemiring.counts.grid import Grid
 from jaxsemiring.counts.source import LOST, NOTHING, STOP, TOO_DEEP, Spelled, Step, compacted
-from jaxsemiring.counts.thresholds import get
+from jaxsemiring.counts.thresholds import Scan, get
 from jaxsemiring.grammars.pieces import Pieces
 from jaxsemiring.grammars.syntax import START
-from jaxsemiring.grammars.table import Sums
+from jaxsemiring.grammars.table import CountSums
 from jaxsemiring.numerics import logspace
 from jaxsemiring.numerics.programs import program
 from jaxsemiring.numerics.staging import batch_max
@@ -82,7 +82,7 @@ class Expansions:
     rule: Int[Array, " choices"]
     label: Int[Array, " choices"]
     """The terminal that a choice writes. Like `rule`, it is -1 if there is none."""
-    sums: Sums | None
+    sums: CountSums | None
     needs: Int[Array, " 1"]
     """The most choices of a symbol."""
     grid: Grid
@@ -150,7 +150,7 @@ class Expansions:
         choice = jnp.where(is_leaf, self.thresholds.shape[1] + at.symbol - self._empty, found)
         return choice, jnp.where(~is_leaf & (found == end), LOST, get(self.moves.mark, choice))
 
-    def _divided(self, at: _Position, draw: Array) -> tuple[thresholds.Scan, Array, Array]:
+    def _divided(self, at: _Position, draw: Array) -> tuple[Scan, Array, Array]:
         """How each lane's draw fares against its next ways, and the children's cells in the way that it found."""
         assert at.dividing is not None and self.sums is not None  # noqa: PT018
         choice, ways = jnp.maximum(at.dividing.choice, 0), self.grid.ways(at.cell)
@@ -193,7 +193,7 @@ class Expansions:
 
 
 @program
-def expansions(pieces: Pieces, rounding: Any, grid: Grid, sums: Sums, cells: Int[Array, " slots"]) -> Expansions:
+def expansions(pieces: Pieces, rounding: Any, grid: Grid, sums: CountSums, cells: Int[Array, " slots"]) -> Expansions:
     """The walker for strings that owe these cells."""
     shape = pieces.shape
     groups = thresholds.grouped(shape.parent, pieces.weights, shape.columns)

@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxsemiring.counts.demand import table_room
 from jaxsemiring.counts.grid import Grid
 from jaxsemiring.counts.occurrences import occurrences_in
-from jaxsemiring.counts.source import Table, Words, source_of
+from jaxsemiring.counts.source import Table, Wording, source_of
 from jaxsemiring.counts.stack import STACKERS
 from jaxsemiring.errors import DivergenceError
 from jaxsemiring.events.events import Event, selection_of
@@ -24,7 +24,7 @@ from jaxsemiring.grammars.grammar import Grammar
 from jaxsemiring.grammars.pieces import Pieces, pieces_of, shape_of, total_weights
 from jaxsemiring.grammars.stack import stack_grammars
 from jaxsemiring.grammars.syntax import START
-from jaxsemiring.grammars.table import Recurrence, Sums, count_table, recurrence
+from jaxsemiring.grammars.table import CountSums, Recurrence, count_table, recurrence
 from jaxsemiring.grammars.trees import occurrences
 from jaxsemiring.linalg.solve import MAX_DENSE_STATES, solved
 from jaxsemiring.numerics import logspace
@@ -64,7 +64,7 @@ class GrammarCounter:
     def table(self, grid: Grid, reach: Sequence[Any]) -> Table:
         if not grid.sizes:  # With nothing to count, the one cell holds every derivation.
             columns, pieces = self.steps.pieces.shape.columns, len(self.steps.pieces.left)
-            return Table(grid, np.zeros(1), Sums(np.zeros((1, columns)), np.zeros((1, pieces))))  # type: ignore[arg-type]
+            return Table(grid, np.zeros(1), CountSums(np.zeros((1, columns)), np.zeros((1, pieces))))  # type: ignore[arg-type]
         sums = count_table(self.steps, grid, reach, self.differentiable)
         return Table(grid, _law(sums.symbols), sums)
 
@@ -126,7 +126,7 @@ class GrammarSource:
 
     grammar: Grammar
 
-    words = Words("grammar", "rule or terminal", "rules and terminals")
+    wording = Wording("grammar", "rule or terminal", "rules and terminals")
     nests = True
     parts_are_symbols = False
 

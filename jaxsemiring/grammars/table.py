@@ -48,7 +48,7 @@ class Recurrence(NamedTuple):
     """The closure of the Jacobian, for each of the grid's `_kinds`."""
 
 
-class Sums(NamedTuple):
+class CountSums(NamedTuple):
     symbols: Float[Array, "*cells columns"]
     """Z."""
     children: Float[Array, "*cells pieces"]
@@ -89,7 +89,7 @@ def _jacobian(pieces: Pieces, beside_left: Array, beside_right: Array, free: Arr
     return Graph(jnp.tile(pieces.shape.parent, 2), children, logspace.times(jnp.tile(weights, 2), siblings))
 
 
-def count_table(steps: Recurrence, grid: Grid, reach: Sequence[Any], differentiable: bool) -> Sums:
+def count_table(steps: Recurrence, grid: Grid, reach: Sequence[Any], differentiable: bool) -> CountSums:
     """The table, filled up to `reach` on every axis. Costs the square of its cells, times columns^2 or pieces."""
     columns, pieces = steps.pieces.shape.columns, len(steps.pieces.left)
     counts = " x ".join(f"{size:,}" for size in grid.sizes)
@@ -140,7 +140,7 @@ def _is_in_range(count: Any, largest: Any) -> Any:
 class _Filling(NamedTuple):
     done: Int[Array, ""]
     """The cells so far."""
-    sums: Sums
+    sums: CountSums
     scaled: Scaled | None
     largest: Int[Array, ""]
     """The largest count on the lead axis that some symbol has been seen to have."""
@@ -178,7 +178,7 @@ def _filled(steps: Recurrence, grid: Grid, reach: list[Array], by_matrix: bool) 
         )
 
     rows = grid.fronts * grid.width
-    blank = Sums(*(jnp.full((rows, size), -jnp.inf, float) for size in (pieces.shape.columns, len(pieces.left))))
+    blank = CountSums(*(jnp.full((rows, size), -jnp.inf, float) for size in (pieces.shape.columns, len(pieces.left))))
     scaled = Scaled(jnp.zeros_like(blank.symbols), blank.symbols[:, 0]) if by_matrix else None
     start = _Filling(jnp.int32(0), blank, scaled, jnp.int32(0), jnp.bool(False))
     return lax.while_loop(going, fill, start)._replace(scaled=None)
@@ -197,15 +197,18 @@ def _stacked(steps: Recurrence) -> Recurrence:
     return Recurrence(steps.pieces, stack(steps.settled), stack(steps.systems))
 
 
-def _row(stacked: Recurrence, grid: Grid, sums: Sums, cell: Array, shared: Array, differentiable: bool) -> Sums:
+def _row(
+    stacked: Recurrence, grid: Grid, sums: CountSums, cell: Array, shared: Array, differentiable: bool
+) -> CountSums:
     """One cell's sums, from the earlier cells and from the ways in which both children have a share of this one."""
     pieces, shape = stacked.pieces, stacked.pieces.shape
     bounded, free = grid.at_least(cell), grid.free(cell)
     beside_left, beside_right = (_among(stacked.settled, grid.free_sets, bits) for bits in (bounded, free))
-    system = _among(
-        stacked.systems, [b << len(grid.sizes) | f for b, f in _kinds(grid)], bounded << len(grid.sizes) | free
-    )
+    axes = len(grid.sizes)
+    keys = [some << axes | others for some, others in _kinds(grid)]
+    system = _among(stacked.systems, keys, bounded << axes | free)
 
+    # A piece whose rule is counted reads an earlier cell. The others stay in this one, where `shared` is all so far.
     after, is_possible = grid.after(cell, pieces.events)
     children = jnp.where(after == cell, shared, sums.children[after, jnp.arange(len(after))])
     terms = jnp.where(is_possible, logspace.times(pieces.weights, children), -jnp.inf)
@@ -220,21 +223,22 @@ def _row(stacked: Recurrence, grid: Grid, sums: Sums, cell: Array, shared: Array
     # A settled cell has only one way, which is both the first and the last.
     first = jnp.where(is_settled, -jnp.inf, pieces.children(beside_right, symbols))
     last = pieces.children(symbols, beside_left)
-    return Sums(symbols, logspace.logaddexp(shared, logspace.logaddexp(first, last)))
+    return CountSums(symbols, logspace.logaddexp(shared, logspace.logaddexp(first, last)))
 
 
 def _among(stacked: Any, keys: list[int], key: Array) -> Any:
+    """The member of a stack that has this key."""
     return elements.take(stacked, jnp.argmax(jnp.array(keys) == key) if len(keys) > 1 else 0)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
-def _with_derivatives(steps: Recurrence, grid: Grid, reach: list[Array], sums: Sums) -> Sums:
+def _with_derivatives(steps: Recurrence, grid: Grid, reach: list[Array], sums: CountSums) -> CountSums:
     """The same table. Its tangents obey a linear recurrence, so reverse mode needs no copy of it for each cell."""
     return sums
 
 
 @_with_derivatives.defjvp
-def _(grid: Grid, primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Sums, Sums]:
+def _(grid: Grid, primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[CountSums, CountSums]:
     steps, reach, sums = primals
     sums = _with_derivatives(steps, grid, reach, sums)
     moving = tangents[0].pieces.weights, tangents[0].settled
@@ -242,27 +246,29 @@ def _(grid: Grid, primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[
 
 
 @jax.jit
-def _tangents(steps: Recurrence, grid: Grid, reach: list[Array], sums: Sums, moving: tuple[Array, list[Array]]) -> Sums:
+def _tangents(
+    steps: Recurrence, grid: Grid, reach: list[Array], sums: CountSums, moving: tuple[Array, list[Array]]
+) -> CountSums:
     # Reverse mode needs loops of fixed length, so every cell pays for the ways of the largest.
     ends, most_ways = [size - 1 for size in grid.sizes], math.prod(grid.sizes)
     check_table(most_ways * len(steps.pieces.left), "the derivatives of the count table", copies=8)
 
-    def row_of(cell: Array, weights: Array, settled: list[Array], sums: Sums) -> Sums:
+    def row_of(cell: Array, weights: Array, settled: list[Array], sums: CountSums) -> CountSums:
         pieces, ways = steps.pieces._replace(weights=weights), splits.ways_of(grid, cell, max(ends))
         shared = splits.in_one_pass(pieces, grid, sums.symbols, ways, ways.first, most_ways)
         stacked = _stacked(Recurrence(pieces, settled, lax.stop_gradient(steps.systems)))
         return _row(stacked, grid, sums, cell, shared, differentiable=True)
 
     @jax.checkpoint
-    def change_of(cell: Array, earlier: Sums) -> Sums:
-        def needed() -> Sums:
+    def change_of(cell: Array, earlier: CountSums) -> CountSums:
+        def needed() -> CountSums:
             point = steps.pieces.weights, steps.settled, sums
             return jax.jvp(functools.partial(row_of, cell), point, (*moving, earlier))[1]
 
         is_filled = jnp.all(jnp.stack(grid.coordinates(cell)[0]) <= jnp.stack(reach))
         return lax.cond(is_filled, needed, lambda: jax.tree.map(lambda table: jnp.zeros(table.shape[1]), sums))
 
-    def advance(earlier: Sums, cell: Array) -> tuple[Sums, None]:
+    def advance(earlier: CountSums, cell: Array) -> tuple[CountSums, None]:
         return _put(earlier, change_of(cell, earlier), cell), None
 
     cells = grid.nth(jnp.arange(grid.modes * most_ways, dtype=jnp.int32), ends)

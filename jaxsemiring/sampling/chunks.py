@@ -14,7 +14,7 @@ from jaxsemiring.counts.source import Source
 from jaxsemiring.numerics import batches, device
 from jaxsemiring.numerics.batches import Layout
 from jaxsemiring.numerics.staging import bucket, on_host
-from jaxsemiring.sampling.driver import Drawn, Job, Together, draw_eagerly
+from jaxsemiring.sampling.driver import DrawJob, Drawn, Together, draw_eagerly
 from jaxsemiring.semirings import elements
 
 _MOST_THREADS = 4  # With more, they would wait for Python's lock.
@@ -29,12 +29,12 @@ def bytes_each(source: Source, demand: Demand, capacity: int | None) -> int:
     return source.bytes_for(demand.grid) + 8 * (laws + 256 * demand.slots) + 16 * (capacity or 0)
 
 
-def draw_in_chunks(jobs: Job, capacity: int | None, lanes: int, layout: Layout, num_strings: int) -> Drawn:
+def draw_in_chunks(jobs: DrawJob, capacity: int | None, lanes: int, layout: Layout, num_strings: int) -> Drawn:
     """A corpus for each job. Failures are in the status."""
     size, (first, *others) = batches.batch_size(jobs), batches.chunks(jobs, layout)
     runner = Together(layout, size)
 
-    def members_of(chunk: Job) -> list[Drawn]:
+    def members_of(chunk: DrawJob) -> list[Drawn]:
         with jax.enable_x64(True):
             drawn = runner.read(draw_eagerly(on_host(chunk), capacity, lanes, runner))
         return [_trimmed(elements.take(drawn, index), num_strings) for index in range(layout.chunk)]

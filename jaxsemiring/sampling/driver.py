@@ -39,7 +39,7 @@ _FIRST_DEPTH = 1 << 10  # Of each lane's stack in an eager call. A balanced tree
 _CRITICAL = "the grammar is critical, or nearly so: its derivations have an infinite mean length, or one of millions"
 
 
-class Job(NamedTuple):
+class DrawJob(NamedTuple):
     seed: Seed
     source: Source
     demand: Demand
@@ -64,7 +64,7 @@ class Outlook(NamedTuple):
     is_critical: Bool[Array, ""]
 
 
-def make_plan(job: Job) -> tuple[Plan, Outlook]:
+def make_plan(job: DrawJob) -> tuple[Plan, Outlook]:
     """The first two stages."""
     seed, source, demand = job
     counter = source.counter(demand.masks, demand.grid, demand.bounded)
@@ -80,7 +80,7 @@ def make_plan(job: Job) -> tuple[Plan, Outlook]:
     return plan, Outlook(table.grid, reach, counter.is_critical())
 
 
-def draw_traced(job: Job, *, capacity: int, lanes: int) -> Drawn:
+def draw_traced(job: DrawJob, *, capacity: int, lanes: int) -> Drawn:
     """A draw whose sizes are all given. One slab holds the whole corpus."""
     (plan, _), most = make_plan(job), jnp.int32(capacity)
 
@@ -169,7 +169,7 @@ class _Walked(NamedTuple):
     """The parts of the largest corpus that is kept."""
 
 
-def draw_eagerly(job: Job, capacity: int | None, lanes: int, runner: Alone | Together) -> Drawn:
+def draw_eagerly(job: DrawJob, capacity: int | None, lanes: int, runner: Alone | Together) -> Drawn:
     """A draw that fills one slab after another, and so finds the capacity if it is not given."""
     plan, outlook = runner.run(make_plan, job)
     needs, status, is_critical = runner.read((plan.walker.needs, plan.status, outlook.is_critical))
@@ -191,7 +191,7 @@ def draw_eagerly(job: Job, capacity: int | None, lanes: int, runner: Alone | Tog
 
 
 def _walk(
-    job: Job, plan: Plan, outlook: Outlook, capacity: int | None, runner: Alone | Together, lanes: int, depth: int
+    job: DrawJob, plan: Plan, outlook: Outlook, capacity: int | None, runner: Alone | Together, lanes: int, depth: int
 ) -> _Walked | None:
     """Fill slabs until every string has stopped or been given up. It is None if one needs a deeper stack."""
     status, is_critical = runner.read((plan.status, outlook.is_critical))
@@ -235,17 +235,18 @@ def _spelled(plan: Plan, parts: Array, status: Array, sizes: Array) -> Drawn:
 
 def check_room(source: Source, corpora: int, capacity: int) -> None:
     """Refuse corpora that are past the limit, or do not fit the memory."""
-    room = f"room for {capacity:,} {source.words.parts}"
+    model, _, parts = source.wording
+    room = f"room for {capacity:,} {parts}"
     what = f"{corpora:,} corpora with {room} each" if corpora > 1 else room
     if corpora * capacity > MAX_BATCH_ARCS:
         raise TooLargeError(
-            f"{what} are past the limit of {MAX_BATCH_ARCS:,} in all; draw from fewer {source.words.model}s in one call"
+            f"{what} are past the limit of {MAX_BATCH_ARCS:,} in all; draw from fewer {model}s in one call"
         )
     # The arcs and the symbols, and the parts that they are spelt from.
     memory.require(12 * corpora * bucket(capacity, 1, steps=4), what, "draw fewer strings in one call")
 
 
-def _endless(job: Job, cells: Int[Any, " slots"], outlook: Outlook) -> TooLargeError | None:
+def _endless(job: DrawJob, cells: Int[Any, " slots"], outlook: Outlook) -> TooLargeError | None:
     """The error for a walk that would not end in reasonable time.
 
     If each part of a string is discounted a little, the weight of a cell falls in proportion to its mean length.
@@ -262,17 +263,16 @@ def _endless(job: Job, cells: Int[Any, " slots"], outlook: Outlook) -> TooLargeE
     )
     with np.errstate(over="ignore"):
         expected = np.expm1(whole - discounted) / _DISCOUNT  # This is exact for a geometric length, however long.
+    model, _, parts = source.wording
     for what, size, limit in (
         ("a string", expected.max(), MAX_PATH_ARCS),
         ("the corpus", expected.sum(), MAX_CORPUS_ARCS),
     ):
         if size > limit and outlook.is_critical:
-            return TooLargeError(
-                f"{what} would pass {limit:,} {source.words.parts}, since {_CRITICAL}; use max_length="
-            )
+            return TooLargeError(f"{what} would pass {limit:,} {parts}, since {_CRITICAL}; use max_length=")
         if size > limit:
             return TooLargeError(
-                f"{what} would have about {size:.3g} {source.words.parts}, past the limit of {limit:,}; "
-                f"draw fewer strings, or make the {source.words.model} likelier to stop"
+                f"{what} would have about {size:.3g} {parts}, past the limit of {limit:,}; "
+                f"draw fewer strings, or make the {model} likelier to stop"
             )
     return None

@@ -23,7 +23,7 @@ def failure(status: Status, source: Source, parts: Sequence[Part], demand: Deman
     source.check()
     if status == Status.OVERFLOW:
         limit = f"the limit of {MAX_CORPUS_ARCS:,}" if capacity is None else f"capacity={capacity:,}; raise it"
-        return TooLargeError(f"the corpus has more {source.words.parts} than {limit}")
+        return TooLargeError(f"the corpus has more {source.wording.parts} than {limit}")
     if status == Status.INFEASIBLE:
         return _infeasible(source.tamed(), parts, int(demand.num_strings))
     if status == Status.UNCERTIFIED and demand.tallies:
@@ -67,7 +67,7 @@ def _hint(source: Source, parts: Sequence[Counting], weighed: Weighed, demand: D
     if alone and high is not None and np.any(np.asarray(low) > np.asarray(high)):
         return ": at_least is above at_most"
     if alone and not np.any(np.asarray(mask)):
-        return f": the event matches no {source.words.part}, so the only feasible total is 0"
+        return f": the event matches no {source.wording.part}, so the only feasible total is 0"
     if not demand.alike and impossible.size:
         return f": string {impossible[0]} cannot" + (f", nor can {impossible.size - 1} more" * (impossible.size > 1))
     if alone and isinstance(parts[0], Total):

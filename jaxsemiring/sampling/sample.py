@@ -18,7 +18,7 @@ from jaxsemiring.numerics import batches
 from jaxsemiring.numerics.double import double
 from jaxsemiring.numerics.staging import head, is_concrete, is_eager, on_host
 from jaxsemiring.sampling import chunks, driver, walk
-from jaxsemiring.sampling.driver import Job
+from jaxsemiring.sampling.driver import DrawJob
 from jaxsemiring.sampling.failures import failure
 from jaxsemiring.strings.corpus import Corpus
 from jaxsemiring.strings.status import Status
@@ -86,7 +86,7 @@ def sample(
     eager = is_eager(seed, source, parts)
     demand = demand_of(parts, source, num_strings, max_count, shared=eager)
     capacity = _capacity(capacity, eager, source, parts, num_strings, max_count)
-    job, lanes = Job(seed, source.anonymous(), demand), walk.lanes_for(num_strings, source.nests)
+    job, lanes = DrawJob(seed, source.anonymous(), demand), walk.lanes_for(num_strings, source.nests)
     if not eager:
         drawn = _draw_traced(job, capacity=capacity, lanes=lanes)
     else:
@@ -152,7 +152,7 @@ def sample_many(
     demand = demand_of(parts, source, num_strings, max_count)
     room = _capacity(capacity, eager, source, parts, num_strings, max_count)
     driver.check_room(source, size, room or 0)
-    jobs, lanes = Job(seed_of(keys, (size,)), source.anonymous(), demand), walk.lanes_for(num_strings, source.nests)
+    jobs, lanes = DrawJob(seed_of(keys, (size,)), source.anonymous(), demand), walk.lanes_for(num_strings, source.nests)
     layout = batches.layout_for(size, chunks.bytes_each(source, demand, room), mesh)
     if eager:
         drawn = chunks.draw_in_chunks(jobs, room, lanes, layout, num_strings)
@@ -170,7 +170,7 @@ def sample_many(
         except ValueError as detailed:
             error = detailed
         others = f" ({len(failed) - 1:,} more failed; check=False keeps the rest)" if failed[1:] else ""
-        raise type(error)(f"{source.words.model} {index}: {error}{others}")
+        raise type(error)(f"{source.wording.model} {index}: {error}{others}")
     return Corpus(drawn.symbols, drawn.lengths, source.alphabet, drawn.status, drawn.arcs, drawn.path_lengths)
 
 
@@ -197,7 +197,7 @@ def _capacity(
     """The room for a corpus's arcs, or None if an eager call is to find it."""
     if capacity is None and not eager:
         if not source.parts_are_symbols or not any(isinstance(part, Length) for part, _ in parts):
-            room = f"room for the {source.words.parts} of the whole corpus"
+            room = f"room for the {source.wording.parts} of the whole corpus"
             raise ValueError(f"under jit or vmap, sample needs capacity=: {room}")
         longest = longest_string(parts)
         capacity = num_strings * (max_count or 0 if longest is None else longest)

@@ -11,7 +11,7 @@ from jaxsemiring.counts.powers import by_product, powers
 from jaxsemiring.counts.slopes import find_slopes
 from jaxsemiring.counts.split import split
 from jaxsemiring.counts.tilt import tilt
-from jaxsemiring.counts.tree import Rules
+from jaxsemiring.counts.tree import Combiner
 from jaxsemiring.semirings import fourier
 from tests import reference
 
@@ -26,7 +26,7 @@ def tilted_rules(log_law, low, high, num_strings):
     """For one total, which has no upper end if `high` is None."""
     tallies = (Tally(np.int32(low), np.int32(low if high is None else high), 0, False, high is None, len(log_law)),)
     tilted = tilt(log_law[None], tallies, np.int32(num_strings))
-    return tilted, Rules(tallies, tilted.slopes)
+    return tilted, Combiner(tallies, tilted.slopes)
 
 
 def hard_law(rng, size):
@@ -47,9 +47,9 @@ def test_no_product_trusts_a_wrong_answer():
         law, num_strings, high = hard_law(rng, 256), np.int32(rng.choice([1, 2, 3, 10, 77, 500])), rng.integers(256)
         low, law[high + 1 :] = rng.choice([high, rng.integers(high + 1)]), -np.inf
         right = np.logaddexp.reduce(reference.log_power(law[: high + 1], num_strings)[low:])
-        tilted, rules = tilted_rules(law, low, high, num_strings)
-        results = [by_product(rules, tilted.laws, num_strings, TOLERANCE, 9, False, product) for product in PRODUCTS]
-        chosen = powers(rules, tilted.laws, num_strings, 9, TOLERANCE)
+        tilted, combiner = tilted_rules(law, low, high, num_strings)
+        results = [by_product(combiner, tilted.laws, num_strings, TOLERANCE, 9, False, product) for product in PRODUCTS]
+        chosen = powers(combiner, tilted.laws, num_strings, 9, TOLERANCE)
         assert chosen.trusted
         for result in filter(lambda result: result.trusted, [chosen, *results]):
             assert result.log_probability + tilted.log_ratio == pytest.approx(right, abs=TOLERANCE, rel=1e-13)
@@ -74,10 +74,10 @@ def test_the_noise_of_the_fft_bounds_its_error_and_leaves_no_impossible_count(si
 def test_a_total_is_split_by_its_exact_law(product):
     law, num_strings, total = np.zeros(16), np.int32(5), 7
     law[[0, 1, 3, 4]] = 0.4, 0.3, 0.2, 0.1
-    tilted, rules = tilted_rules(jnp.log(law), total, total, num_strings)
-    laws = by_product(rules, tilted.laws, num_strings, TOLERANCE, 4, False, product)
+    tilted, combiner = tilted_rules(jnp.log(law), total, total, num_strings)
+    laws = by_product(combiner, tilted.laws, num_strings, TOLERANCE, 4, False, product)
     seeds = jax.random.key_data(jax.random.split(jax.random.key(0), 30_000))
-    ((counts, _),), stuck = jax.vmap(split, (0, None, None, None))(seeds, rules, laws, num_strings)
+    ((counts, _),), stuck = jax.vmap(split, (0, None, None, None))(seeds, combiner, laws, num_strings)
     counts = np.asarray(counts)
     assert not counts[:, num_strings:].any()
     assert not np.any(stuck)

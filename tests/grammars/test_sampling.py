@@ -167,14 +167,16 @@ def test_a_stack_unites_the_rules_and_keeps_each_members_weights():
 
 @pytest.mark.thorough
 def test_each_corpus_of_a_batch_is_that_of_its_own_grammar():
+    """A total of 400 in 300 strings is drawn from a table that was cut short."""
     batch = js.stack([BINARY, DYCK, DYCK, DYCK.replace(weights=[1, 1])])
-    given = [js.Total(BRANCH, 9), js.Total(B, 12), js.Total(ANY, 7), js.Total(A, 1)]
-    corpora = js.sample_many(KEY, batch, 3, js.stack(given), check=False)
+    given = [js.Total(BRANCH, 9), js.Total(B, 400), js.Total(ANY, 7), js.Total(A, 1)]
+    corpora = js.sample_many(KEY, batch, 300, js.stack(given), check=False)
     assert [js.Status(int(status)).name for status in corpora.status] == ["OK", "OK", "INFEASIBLE", "DIVERGENT"]
     for index, key in enumerate(jax.random.split(KEY, 4)[:2]):
-        assert batch[index].trees(corpora[index]) == batch[index].trees(js.sample(key, batch[index], 3, given[index]))
+        alone = js.sample(key, batch[index], 300, given[index])
+        assert batch[index].trees(corpora[index]) == batch[index].trees(alone)
     with pytest.raises(js.InfeasibleError, match=r"grammar 2: .* 6 and 8"):
-        js.sample_many(KEY, batch, 3, js.stack(given))
+        js.sample_many(KEY, batch, 300, js.stack(given))
 
 
 def test_trees_and_counts_speak_of_the_users_rules():
