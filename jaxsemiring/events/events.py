@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol, TypeVar, dataclass_transform
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -13,8 +13,6 @@ from jaxtyping import Array, ArrayLike, Bool, Int
 from jaxsemiring.events.labels import BACKOFF, Label, Terminal
 from jaxsemiring.numerics.staging import is_concrete, whole_number
 from jaxsemiring.strings.alphabet import Alphabet
-
-_Class = TypeVar("_Class", bound=type)
 
 _STOP_IS_NOT_COUNTED = (
     "Stop() is not a set of arcs: every string stops exactly once, so there is nothing to count. "
@@ -149,17 +147,12 @@ def selection_of(event: Event, grammar: Ruled) -> Selection:
     return checked_event(event).selects(grammar)
 
 
-@dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
-def _pytree(cls: _Class) -> _Class:
-    jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, repr=False)(cls))
-    return cls
-
-
 class _OfSymbols(Event):
     names_states = False
 
 
-@_pytree
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, repr=False)
 class Symbol(_OfSymbols):
     """The arcs that read a symbol, or in a grammar the occurrences of a terminal.
 
@@ -195,7 +188,8 @@ class Symbol(_OfSymbols):
         return f"Symbol({self.name!r})" if self.index is None else f"Symbol(index={self.index})"
 
 
-@_pytree
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, repr=False)
 class AnySymbol(_OfSymbols):
     """Every arc but the epsilons and back-off arcs, or every terminal of a grammar. Its count is a string's length.
 
@@ -216,7 +210,8 @@ class AnySymbol(_OfSymbols):
         return "AnySymbol()"
 
 
-@_pytree
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, repr=False)
 class Stop(_OfSymbols):
     """The end of a string, as a part of a KL divergence. It is no arc, and is in no other event, not even `~e`.
 
@@ -237,7 +232,8 @@ class Stop(_OfSymbols):
         return "Stop()"
 
 
-@_pytree
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, repr=False)
 class State(Event):
     """The arcs into a state of a machine. Starting there does not count.
 
@@ -257,7 +253,8 @@ class State(Event):
         return f"State({self.state})"
 
 
-@_pytree
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, repr=False)
 class Leaving(Event):
     """The arcs out of a state of a machine. Stopping there does not count.
 
@@ -280,7 +277,8 @@ class Leaving(Event):
         return f"Leaving({self.state})"
 
 
-@_pytree
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, repr=False)
 class Transition(Event):
     """The arcs of a machine that lead from one state to another and read a symbol.
 
@@ -349,7 +347,8 @@ class _OfRules(Event):
         )
 
 
-@_pytree
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, repr=False)
 class Rule(_OfRules):
     """The uses of one rule of a grammar. If the grammar lists the rule more than once, all its copies count.
 
@@ -381,7 +380,8 @@ class Rule(_OfRules):
         return f"Rule({self.left!r}, {list(self.right)!r})"
 
 
-@_pytree
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, repr=False)
 class Nonterminal(_OfRules):
     """The expansions of a nonterminal of a grammar, by any of its rules. The root of a derivation counts too.
 
@@ -405,7 +405,8 @@ class Nonterminal(_OfRules):
         return f"Nonterminal({self.name!r})"
 
 
-@_pytree
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, repr=False)
 class _Pair(Event):
     first: Event
     second: Event
@@ -415,7 +416,8 @@ class _Pair(Event):
         return self.first.names_states or self.second.names_states
 
 
-@_pytree
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, repr=False)
 class _Either(_Pair):
     def matches(self, machine: Labelled) -> Bool[Array, " arcs"]:
         return self.first.matches(machine) | self.second.matches(machine)
@@ -431,7 +433,8 @@ class _Either(_Pair):
         return f"({self.first} | {self.second})"
 
 
-@_pytree
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, repr=False)
 class _Both(_Pair):
     def matches(self, machine: Labelled) -> Bool[Array, " arcs"]:
         return self.first.matches(machine) & self.second.matches(machine)
@@ -453,7 +456,8 @@ class _Both(_Pair):
         return f"({self.first} & {self.second})"
 
 
-@_pytree
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, repr=False)
 class _Not(Event):
     event: Event
 
