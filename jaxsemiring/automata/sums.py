@@ -156,13 +156,8 @@ def event_mask(event: Event, machine: Automaton) -> Bool[Any, " arcs"]:
 
 def anonymous(machine: Automaton) -> Automaton:
     """The machine without an alphabet, which no program should depend on, and with weights of at least float32."""
-    params = jax.tree.map(_strongly_typed, elements.promoted(machine.params, jnp.float32))
+    params = elements.promoted(machine.params, jnp.float32)
     return dataclasses.replace(machine, alphabet=Alphabet(), **params._asdict())
-
-
-def _strongly_typed(leaf: Array) -> Array:
-    """Inside `double`, a weakly typed float32 such as `jnp.full(3, 0.5)` would pass for a float64."""
-    return leaf.astype(leaf.dtype) if getattr(leaf, "weak_type", False) else leaf
 
 
 def canonical(machine: Automaton) -> tuple[Automaton, Bool[Array, ""]]:

@@ -51,7 +51,8 @@ def window(a: Element, start: Array | int, size: int, axis: int = 0) -> Element:
 
 def float_dtype(a: Element) -> Any:
     """The dtype of the first floating-point leaf, or None."""
-    dtypes = (jnp.result_type(leaf) for leaf in jax.tree.leaves(a))
+    # With x64 on, the `result_type` of a weakly typed float32 array, such as `jnp.full(3, 0.5)`, would be float64.
+    dtypes = (x.dtype if getattr(x, "weak_type", False) else jnp.result_type(x) for x in jax.tree.leaves(a))
     return next((dtype for dtype in dtypes if jnp.issubdtype(dtype, jnp.inexact)), None)
 
 

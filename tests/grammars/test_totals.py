@@ -124,6 +124,14 @@ def test_the_gradient_of_a_best_derivation_counts_its_rules():
     assert jax.grad(pathsum)(g).weights.tolist() == [1, 0, 0, 3, 0, 6]
 
 
+def test_weakly_typed_weights_are_read_as_their_dtype():
+    """Three float32 thirds sum to more than 1, so this would diverge if they were taken for float64."""
+    g = grammar("S: S S 1 | S 1 | a 1").replace(weights=jnp.full(3, 1 / 3))
+    found = pathsum(g), entropy(g), js.string_weight(g, [["a"]])[0], js.count_log_probs(g, js.Symbol("a"), 1)[1]
+    assert found == pytest.approx((1, math.inf, 0.5, math.log(0.5)))
+    assert {value.dtype for value in (*found, jax.eval_shape(pathsum, g))} == {np.dtype("float32")}
+
+
 def test_what_has_no_distribution_is_refused():
     with pytest.raises(js.DivergenceError, match="grammar's pathsum is infinite"):
         entropy(grammar("S: S S 1 | a 1"))
