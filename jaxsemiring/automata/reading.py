@@ -160,12 +160,18 @@ def epsilon_closure(
 
     If `route.depth` is None and the semiring `is_solved_in_logs`, this must run inside `double`.
     """
-    s = machine.semiring
+    return closure_along(machine.semiring, epsilon_graph(machine), machine.num_states, route, rounding, differentiable)
+
+
+def closure_along(
+    s: Semiring, silent: Graph, size: int, route: AllPaths, rounding: Any, differentiable: bool
+) -> Callable[[Element], Element]:
+    """`epsilon_closure`, given a graph over `size` states in which all but the epsilons weigh zero."""
     if route.depth is None:
-        return solver(s, epsilon_graph(machine), machine.num_states, rounding, differentiable, route.order)
+        return solver(s, silent, size, rounding, differentiable, route.order)
     if route.epsilons is None or not route.depth:
         return lambda suffixes: suffixes
-    epsilons = _some_arcs(s, machine.graph, route.epsilons)
+    epsilons = _some_arcs(s, silent, route.epsilons)
 
     def by_chains(suffixes: Element) -> Element:
         # Each turn allows one more epsilon in a row.

@@ -1,19 +1,17 @@
 """Predicting with a nondeterministic machine, by the forward algorithm: a weight for each state, given the prefix."""
 
 import dataclasses
-from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
+from jaxsemiring.automata.reading import AllPaths, closure_along
 from jaxsemiring.linalg.graph import Graph
-from jaxsemiring.linalg.solve import rounding_of, solver
+from jaxsemiring.linalg.solve import rounding_of
 from jaxsemiring.numerics import logspace
 from jaxsemiring.numerics.double import double, widened
-from jaxsemiring.semirings import elements
 from jaxsemiring.semirings.log import Log
 from jaxsemiring.strings.alphabet import EPSILON
 from jaxsemiring.strings.text import lanes_for
@@ -31,9 +29,7 @@ class Filter:
     label: Int[Array, " arcs"]
     initial: Float[Array, " states"]
     final: Float[Array, " states"]
-    epsilons: Int[Any, " epsilons"] | None
-    depth: int | None = dataclasses.field(metadata={"static": True})
-    """The length of the longest chain of epsilons, or None if they need a closure."""
+    route: AllPaths
     end: int = dataclasses.field(metadata={"static": True})
 
 
@@ -45,7 +41,8 @@ def filtered(model: Filter, tokens: Tokens, *, width: int, differentiable: bool)
     """
     dtype, rounding, model = model.final.dtype, rounding_of(model.final), widened(model)
     (source, target, weights), label, size, end = model.graph, model.label, len(model.final), model.end
-    after_epsilons = _epsilon_closure(model, rounding, differentiable)
+    backwards = Graph(target, source, Log().masked(label == EPSILON, weights))
+    after_epsilons = closure_along(Log(), backwards, size, model.route, rounding, differentiable)
 
     def step(belief: Array, token: Array) -> tuple[Array, Array]:
         belief = after_epsilons(belief)
@@ -64,15 +61,3 @@ def filtered(model: Filter, tokens: Tokens, *, width: int, differentiable: bool)
     texts = jnp.asarray(tokens).at[places].get(mode="fill", fill_value=end, wrap_negative_indices=False)
     rows = jax.vmap(lambda text: lax.scan(step, model.initial, text)[1])(texts)
     return lax.collapse(rows[:, run_up:], 0, 2)[: len(tokens)]
-
-
-def _epsilon_closure(model: Filter, rounding: float, differentiable: bool) -> Callable[[Array], Array]:
-    s, graph = Log(), model.graph.reversed()
-    if model.depth is None:
-        silent = graph._replace(weights=s.masked(model.label == EPSILON, graph.weights))
-        return solver(s, silent, len(model.final), rounding, differentiable)
-    if model.epsilons is None:
-        return lambda belief: belief
-    silent = elements.take(graph, model.epsilons)
-    silent = silent._replace(weights=s.masked(model.epsilons >= 0, silent.weights))
-    return lambda belief: lax.fori_loop(0, model.depth, lambda _, x: s.add(belief, silent.times(s, x)), belief)

@@ -14,7 +14,7 @@ from jaxsemiring.automata.backoff.follow import Follower, follower
 from jaxsemiring.automata.backoff.remove import remove_backoff
 from jaxsemiring.automata.distribution import probabilistic
 from jaxsemiring.automata.normalise import push_to, push_with_backoff
-from jaxsemiring.automata.reading import epsilon_chains
+from jaxsemiring.automata.reading import AllPaths, epsilon_chains
 from jaxsemiring.automata.sums import order_of
 from jaxsemiring.evaluation.backoff import Followed, padded_guide
 from jaxsemiring.evaluation.filtering import Filter, filtered
@@ -68,7 +68,7 @@ def _of_plain(machine: Automaton, purpose: str, arguments: Any, may_read: bool) 
     if machine.has_epsilon and is_concrete(machine.source, machine.target, machine.label, machine.present):
         epsilons, depth = epsilon_chains(machine)
     graph = Graph(shared.source, shared.target, logs.weights)
-    paths = Filter(graph, shared.label, logs.initial, logs.final, epsilons, depth, table.end)
+    paths = Filter(graph, shared.label, logs.initial, logs.final, AllPaths(None, epsilons, depth), table.end)
     if may_read and not is_known:
         return Predictor(table, paths, table, poison)
     return Predictor(None, paths, table_of_symbols(table.end, poison.dtype), poison)
