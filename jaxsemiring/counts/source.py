@@ -22,7 +22,7 @@ from jaxsemiring.strings.status import Status
 
 class Table(NamedTuple):
     grid: Grid
-    law: Float[Array, " cells"]
+    law: Float[Any, " cells"]
     """The log-probability that one string has each cell's counts. It is -inf past the part that was filled."""
     sums: Any
     """Whatever else the source needs to draw such strings."""

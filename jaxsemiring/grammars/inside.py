@@ -62,7 +62,7 @@ def parser_of(syntax: Syntax, logs: Array, rounding: float, selective: bool, dif
     equations, layout, nullable = equations_of(syntax), layout_of(syntax), nullable_rules(syntax)
     weights, of_empty, empty = _weights(logs, padded(nullable, len(logs), False), equations.size)
     if nullable.any():
-        empty = total_logs(equations, of_empty, rounding, selective, differentiable)
+        empty = total_logs(equations, of_empty, rounding, selective, differentiable, whole=logs)
     s = Tropical() if selective else Log()
     units = None if layout.units is None else chains_of(s, layout.units, weights, empty)
     return Parser(s, layout.joins, layout.words, units, weights, empty)

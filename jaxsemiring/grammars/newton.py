@@ -45,7 +45,11 @@ class _Iterate(NamedTuple):
 
 
 def least_solution(
-    equations: Equations, logs: Float[Array, " rules"], rounding: float, differentiable: bool
+    equations: Equations,
+    logs: Float[Array, " rules"],
+    rounding: float,
+    differentiable: bool,
+    whole: Float[Array, " rules"] | None = None,
 ) -> Solution:
     """Costs one closure over the nonterminals if their weights sum to 1, and otherwise one more for each step.
 
@@ -54,9 +58,11 @@ def least_solution(
         logs: Their log-weights.
         rounding: The relative precision with which the weights were given.
         differentiable: Whether the solution needs derivatives. They are implicit, and infinite where it is critical.
+        whole: If `logs` leaves some rules out, the log-weights of them all.
     """
-    still = logs if is_concrete(logs) else lax.stop_gradient(logs)
-    lower, means, obstacles = _first_look(equations, still, rounding)
+    given = logs, logs if whole is None else whole
+    still, whole = given if is_concrete(given) else lax.stop_gradient(given)
+    lower, means, obstacles = _first_look(equations, still, whole, rounding)
     descendants = solved(prepare(means, equations.size, EXACT), obstacles)
     iterate = _first_iterate(equations, still, lower, descendants, rounding)
 
@@ -73,7 +79,7 @@ def least_solution(
 
 
 @program(light=True)
-def _first_look(equations: Equations, logs: Array, rounding: Array) -> tuple[Array, Graph, Array]:
+def _first_look(equations: Equations, logs: Array, whole: Array, rounding: Array) -> tuple[Array, Graph, Array]:
     """A lower bound that is zero only where the solution is, and a linear system that tells where it is 1.
 
     At a critical solution Newton's method keeps half the digits, and half of those for each critical part above it. But
@@ -94,7 +100,10 @@ def _first_look(equations: Equations, logs: Array, rounding: Array) -> tuple[Arr
     nothing = jnp.full(equations.size, -jnp.inf), jnp.zeros(equations.size, bool), jnp.bool(True)
     lower, ends, _ = lax.while_loop(lambda state: state[2], deepen, nothing)
 
-    is_proper = ends & (jnp.abs(equations.image(logs)) <= allowed)
+    # What a sum lacks is no rounding if a light rule was left out: S -> S S | ε | a [1e-7] misses ε by 4e-4.
+    left_out = equations.over_rules(jnp.where(logs == -jnp.inf, jnp.exp(whole), 0))
+    falls_short = (left_out > EXACT) & (left_out <= 2 * allowed)
+    is_proper = ends & (jnp.abs(equations.image(logs)) <= allowed) & ~falls_short
     fewer = logs - jnp.maximum(allowed, LEAST_SLACK)[equations.parent]
     means = equations.graph(jnp.where(is_proper[equations.parent], fewer, -jnp.inf)[equations.owner])
     return lower, means, jnp.where(is_proper, 0, jnp.inf)

@@ -134,7 +134,8 @@ def total_weights(
 
     A factor of zero leaves out what is in those events, and others tilt the grammar. Costs one run of Newton's method.
     """
-    solution = least_solution(pieces.shape.equations, _rule_logs(pieces, factors), rounding, differentiable)
+    logs, whole = _rule_logs(pieces, factors), _rule_logs(pieces, np.zeros(len(factors)))
+    solution = least_solution(pieces.shape.equations, logs, rounding, differentiable, whole)
     return _completed(pieces, solution.logs, factors)
 
 

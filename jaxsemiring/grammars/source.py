@@ -37,9 +37,8 @@ from jaxsemiring.strings.alphabet import Alphabet
 from jaxsemiring.strings.status import Status, first_failure
 
 _MARGIN = 64.0  # The bound on what lies past a cut is about e^-64, which is below any tolerance for any corpus.
-_CRITICAL_SIZE = (
-    2.0**21
-)  # Rounding a critical grammar's weights to float32 can leave it a mean size of a few times this.
+# Rounding a critical grammar's weights to float32 can leave it a mean size of a few times this.
+_CRITICAL_SIZE = 2.0**21
 
 
 @jax.tree_util.register_dataclass
@@ -64,7 +63,7 @@ class GrammarCounter:
     def table(self, grid: Grid, reach: Sequence[Any]) -> Table:
         if not grid.sizes:  # With nothing to count, the one cell holds every derivation.
             columns, pieces = self.steps.pieces.shape.columns, len(self.steps.pieces.left)
-            return Table(grid, np.zeros(1), CountSums(np.zeros((1, columns)), np.zeros((1, pieces))))  # type: ignore[arg-type]
+            return Table(grid, np.zeros(1), CountSums(np.zeros((1, columns)), np.zeros((1, pieces))))
         sums = count_table(self.steps, grid, reach, self.differentiable)
         return Table(grid, _law(sums.symbols), sums)
 

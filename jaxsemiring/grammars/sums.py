@@ -61,10 +61,17 @@ def summable(grammar: Grammar, purpose: str) -> Grammar:
 
 
 def total_logs(
-    equations: Equations, logs: Float[Array, " rules"], rounding: Any, selective: bool, differentiable: bool
+    equations: Equations,
+    logs: Float[Array, " rules"],
+    rounding: Any,
+    selective: bool,
+    differentiable: bool,
+    whole: Float[Array, " rules"] | None = None,
 ) -> Float[Array, " size"]:
-    """The log-weight of all the derivations of each nonterminal, or if `selective` that of the best one."""
-    return (best_solution if selective else least_solution)(equations, logs, rounding, differentiable).logs
+    """The `least_solution`, or if `selective` the log-weight of each nonterminal's best derivation."""
+    if selective:
+        return best_solution(equations, logs, rounding, differentiable).logs
+    return least_solution(equations, logs, rounding, differentiable, whole).logs
 
 
 @program(light=True)

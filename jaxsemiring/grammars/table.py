@@ -49,9 +49,9 @@ class Recurrence(NamedTuple):
 
 
 class CountSums(NamedTuple):
-    symbols: Float[Array, "*cells columns"]
+    symbols: Float[Any, "*cells columns"]
     """Z."""
-    children: Float[Array, "*cells pieces"]
+    children: Float[Any, "*cells pieces"]
     """C: the sum over the derivations of a piece's two children, without its own weight and events."""
 
 

@@ -86,6 +86,20 @@ def test_a_next_symbol_has_its_closed_form(text, prefix, row):
     np.testing.assert_allclose(np.exp(next_log_probs(grammar(text), corpus_of(prefix))[0, -1]), row, rtol=1e-6)
 
 
+def test_a_rule_as_light_as_rounding_still_takes_its_share_from_the_empty_string():
+    g = grammar(cases.NEARLY_ALWAYS_EMPTY)
+
+    def closed_form(branch, empty, word):
+        root = math.sqrt(1 - 4 * branch * empty)
+        return np.array([(1 - root) / (2 * branch), word / root])
+
+    given = np.float64(g.weights)
+    probabilities = closed_form(*given / given.sum())
+    np.testing.assert_allclose(string_weight(g, corpus_of("", "a")), closed_form(*given), rtol=1e-6)
+    np.testing.assert_allclose(log_prob(g, corpus_of("", "a")), np.log(probabilities), rtol=1e-6)
+    assert float(next_log_probs(g, corpus_of(""))[0, 0, -1]) == pytest.approx(math.log(probabilities[0]))
+
+
 def test_rows_after_an_impossible_prefix_are_minus_infinity_and_past_the_end_zero():
     rows = np.asarray(next_log_probs(grammar(cases.DYCK), corpus_of("ba", "?", ""), width=3))
     assert rows.shape == (3, 4, 3)

@@ -13,7 +13,7 @@ from jaxsemiring.counts.source import source_of
 from jaxsemiring.grammars import table
 from tests import reference
 from tests.grammars import derivations
-from tests.grammars.cases import grammar, totals
+from tests.grammars.cases import NEARLY_ALWAYS_EMPTY, grammar, totals
 from tests.sampling import enumeration
 
 A, B, ANY, KEY, K = js.Symbol("a"), js.Symbol("b"), js.AnySymbol(), jax.random.key(0), 2
@@ -96,6 +96,14 @@ def test_the_gradient_matches_finite_differences_of_the_enumeration():
 
     found = jax.grad(lambda weights: js.log_evidence(G.replace(weights=weights), K, joined(parts)))(G.weights)
     np.testing.assert_allclose(found, reference.gradient(enumerated, G.weights), rtol=1e-4, atol=1e-4)
+
+
+def test_a_table_of_weights_as_given_does_not_take_a_light_rule_for_rounding():
+    g, grid = grammar(NEARLY_ALWAYS_EMPTY), Grid((4,), (False,))
+    source, (branch, empty, _) = source_of(g, "a test"), np.float64(g.weights)
+    with jax.enable_x64():
+        (settled,) = source.counter([source.mask(A, False)], grid, bounded=True).steps.settled
+    assert np.exp(np.asarray(settled)[0]) == pytest.approx((1 - np.sqrt(1 - 4 * branch * empty)) / (2 * branch))
 
 
 @pytest.mark.thorough
