@@ -53,9 +53,18 @@ class Branching(NamedTuple):
         return lax.custom_linear_solve(operator, values, signed(transpose), signed(not transpose))
 
 
-def branching(equations: Equations, shares: Array, last_step: Array, rounding: float) -> Branching:
-    """Costs two closures. `shares` are the rules' log-probabilities, and `last_step` is that of their `Solution`."""
-    graphs = _mean_children(equations, shares, last_step, rounding)
+def branching(
+    equations: Equations,
+    shares: Array,
+    last_step: Array,
+    rounding: float,
+    more: Float[Array, " children"] | None = None,
+) -> Branching:
+    """Costs two closures. `shares` are the rules' log-probabilities, and `last_step` is that of their `Solution`.
+
+    `more` holds further entries of M, as logarithms, for children of the rules that have no share.
+    """
+    graphs = _mean_children(equations, shares, last_step, rounding, more)
     return Branching(*(prepare(graph, equations.size, EXACT) for graph in graphs))
 
 
@@ -70,9 +79,11 @@ def tolerance(equations: Equations, logs: Float[Array, " rules"], rounding: Any)
 
 
 @program(light=True)
-def _mean_children(equations: Equations, shares: Array, last_step: Array, rounding: Array) -> tuple[Graph, Graph]:
+def _mean_children(
+    equations: Equations, shares: Array, last_step: Array, rounding: Array, more: Array | None
+) -> tuple[Graph, Graph]:
     shares = lax.stop_gradient(shares)
-    exact = equations.graph(shares[equations.owner])
+    exact = equations.graph(shares[equations.owner] if more is None else jnp.maximum(shares[equations.owner], more))
     slack = jnp.maximum(tolerance(equations, shares, rounding), LEAST_SLACK)[exact.source]
     # An entry of M is a derivative of F, so it grows with the sums of the child's siblings.
     doubt = _MARGIN * last_step[equations.child]

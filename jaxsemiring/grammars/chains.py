@@ -20,7 +20,7 @@ _SMALL_CORE = 40  # Up to here, the fast paths of `closure` take longer to compi
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Chains:
-    """The star of a sparse matrix over slots. It is dense only over the core. Its weights are logarithms."""
+    """The star of a sparse matrix over slots. It is dense only over the core. Its weights are `stored`."""
 
     graph: Graph
     core: Int[Array, " core"]
@@ -33,9 +33,9 @@ class Chains:
 
     def times(self, s: Semiring, values: Float[Array, "slots columns"]) -> Float[Array, "slots columns"]:
         """The star times a matrix: first up to the core, then within it, and then up from it."""
-        graph = self.graph._replace(weights=s.from_log(self.graph.weights))
+        graph = self.graph._replace(weights=unstored(s, self.graph.weights))
         below = _swept(s, graph, ~self.in_core[graph.target], values, self.depth)
-        within = s.matmul(s.from_log(self.closure), below[self.core])
+        within = s.matmul(unstored(s, self.closure), below[self.core])
         return _swept(s, graph, ~self.in_core[graph.source], values.at[self.core].set(within), self.depth)
 
     def heaviest(self) -> Float[Array, ""]:
@@ -43,8 +43,18 @@ class Chains:
         return 2 * self.depth * self.graph.weights.max(initial=0) + self.closure.max(initial=0)
 
 
+def stored(s: Semiring, weights: Array) -> Array:
+    """Elements as a parser keeps them: as logarithms, which several semirings can share, unless they are linear."""
+    return weights if s.linear else s.to_log(weights)
+
+
+def unstored(s: Semiring, weights: Array) -> Array:
+    """The inverse of `stored`."""
+    return weights if s.linear else s.from_log(weights)
+
+
 def chains_of(s: Semiring, links: Links, weights: Float[Array, " rules"], empty: Float[Array, " size"]) -> Chains:
-    """Costs one closure over the core, given the log-weights of the rules and of each nonterminal's empty string."""
+    """Costs one closure over the core, given the `stored` weights of the rules and of the empty string."""
     core, rows = len(links.core), len(links.place) + len(links.child) * (links.depth > 1)
     what = f"the closure over {core:,} nonterminals that begin one another"
     memory.require(8 * core * (6 * core + 3 * rows), what, "use fewer nonterminals")
@@ -53,8 +63,9 @@ def chains_of(s: Semiring, links: Links, weights: Float[Array, " rules"], empty:
 
 @program
 def _chains_of(s: Semiring, links: Links, weights: Array, empty: Array) -> Chains:
-    graph = Graph(links.skipped.parent, links.child, links.skipped.terms(weights[links.rule], empty))
-    own, in_core = graph._replace(weights=s.from_log(graph.weights)), links.place >= 0
+    terms = links.skipped.plain_terms if s.linear else links.skipped.terms
+    graph = Graph(links.skipped.parent, links.child, terms(weights[links.rule], empty))
+    own, in_core = graph._replace(weights=unstored(s, graph.weights)), links.place >= 0
     slots, core = len(in_core), len(links.core)
 
     # The paths that end at their first member of the core.
@@ -62,7 +73,7 @@ def _chains_of(s: Semiring, links: Links, weights: Array, empty: Array) -> Chain
     last_links = s.segment_sum(s.masked(in_core[graph.target], own.weights), cells, slots * core)
     paths = _swept(s, own, ~in_core[graph.target], last_links.reshape(slots, core), links.depth - 1)
     close = lehmann if core <= _SMALL_CORE else closure
-    return Chains(graph, links.core, in_core, s.to_log(close(s, paths[links.core])), links.depth)
+    return Chains(graph, links.core, in_core, stored(s, close(s, paths[links.core])), links.depth)
 
 
 def _swept(s: Semiring, graph: Graph, kept: Bool[Array, " links"], values: Array, depth: int) -> Array:

@@ -1,7 +1,7 @@
 """A grammar as a system of polynomial equations, one for each nonterminal: x = F(x).
 
 F sums, over a nonterminal's rules, the rule's weight times the x of its children. Terminals weigh 1. Every number here
-is a float64 logarithm, so all this runs inside `double`.
+is a float64, and unless it is called plain a logarithm, so all this runs inside `double`.
 """
 
 import dataclasses
@@ -20,7 +20,7 @@ from jaxsemiring.numerics import logspace
 from jaxsemiring.numerics.double import widened
 from jaxsemiring.numerics.programs import program
 from jaxsemiring.numerics.staging import bucket, is_concrete, padded
-from jaxsemiring.semirings import elements
+from jaxsemiring.semirings import elements, real
 from jaxsemiring.semirings.base import Semiring
 from jaxsemiring.semirings.elements import Element
 
@@ -46,6 +46,20 @@ class Equations:
         factors = x[self.child]
         has_zero = self.over_children(factors == -jnp.inf) > 0
         return logspace.times(logs, jnp.where(has_zero, -jnp.inf, self.over_children(factors)))
+
+    def plain_terms(self, weights: Float[Array, " rules"], x: Float[Array, " size"]) -> Float[Array, " rules"]:
+        """`terms` for plain numbers, with true derivatives at zero. JAX cannot differentiate `segment_prod`."""
+        owner, places = jnp.asarray(self.owner), jnp.arange(len(self.owner))
+
+        def double_the_run(products: Array, run: Array) -> tuple[Array, None]:
+            """Each child holds the product of a run of its rule's children, which ends with it."""
+            before = places - run
+            is_sibling = (before >= 0) & (owner[before] == owner)
+            return real.times(products, jnp.where(is_sibling, products[before], 1)), None
+
+        products, _ = jax.lax.scan(double_the_run, x[self.child], 1 << jnp.arange((len(places) - 1).bit_length()))
+        last = jax.ops.segment_max(places, owner, len(self.parent))  # It is negative if there is no child.
+        return real.times(weights, jnp.where(last >= 0, products[jnp.maximum(last, 0)], 1))
 
     def over_children(self, values: Array) -> Float[Array, " rules"]:
         """For each rule, the plain sum of a value for each of its children."""

@@ -15,11 +15,12 @@ from jax import lax
 from jax.tree_util import Partial
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxsemiring.grammars.chains import Chains, chains_of
+from jaxsemiring.grammars.chains import Chains, chains_of, unstored
 from jaxsemiring.grammars.equations import equations_of
 from jaxsemiring.grammars.floored import LEAST_TRUSTED_LOG, Floored
 from jaxsemiring.grammars.lanes import Lane
 from jaxsemiring.grammars.layout import Joins, Layout, Words, layout_of, nullable_rules
+from jaxsemiring.grammars.plain import plain_solution
 from jaxsemiring.grammars.sums import total_logs
 from jaxsemiring.grammars.syntax import START, Syntax
 from jaxsemiring.numerics import logspace, memory
@@ -35,16 +36,16 @@ _MOST_KEPT_STEPS = 64
 
 
 class Parser(NamedTuple):
-    """A layout with its log-weights."""
+    """A layout with its log-weights, or over `Real` its plain weights."""
 
     semiring: Scalar
-    """`Log` to add derivations, or `Tropical` to keep the best."""
+    """`Log` to add derivations, `Tropical` to keep the best, or `Real` to add them with derivatives at zero."""
     joins: Joins
     words: Words
     units: Chains | None
     weights: Float[Array, " rules_and_one"]
     empty: Float[Array, " size"]
-    """The log-weight with which each nonterminal yields the empty string."""
+    """The weight with which each nonterminal yields the empty string."""
 
 
 class Chart(NamedTuple):
@@ -64,6 +65,18 @@ def parser_of(syntax: Syntax, logs: Array, rounding: float, selective: bool, dif
     if nullable.any():
         empty = total_logs(equations, of_empty, rounding, selective, differentiable, whole=logs)
     s = Tropical() if selective else Log()
+    units = None if layout.units is None else chains_of(s, layout.units, weights, empty)
+    return Parser(s, layout.joins, layout.words, units, weights, empty)
+
+
+def plain_parser_of(syntax: Syntax, weights: Float[Array, " rules"], rounding: float) -> Parser:
+    """`parser_of` over `Real`, for derivatives. Its charts are plain float64, with no scales, as a machine's are."""
+    equations, layout, nullable = equations_of(syntax), layout_of(syntax), nullable_rules(syntax)
+    empty = jnp.zeros(equations.size)
+    if nullable.any():
+        of_empty = jnp.where(padded(nullable, len(weights), False), weights, 0)
+        empty = plain_solution(equations, of_empty, rounding, whole=weights)
+    s, weights = real.Real(), jnp.append(weights, 1)
     units = None if layout.units is None else chains_of(s, layout.units, weights, empty)
     return Parser(s, layout.joins, layout.words, units, weights, empty)
 
@@ -89,6 +102,8 @@ def require_room(layout: Layout, lanes: Lane, differentiable: bool) -> None:
 
 def read_chart(read: Partial, parser: Parser, lane: Lane, num_slots: int, differentiable: bool) -> Array:
     """`read(parser, lane, logs)` of the chart's logarithms. They come from plain floats wherever those lose nothing."""
+    if parser.semiring.linear:  # Then `read` gets plain entries, and not their logarithms.
+        return read(parser, lane, _chart(parser.semiring, parser, lane, num_slots, differentiable).values)
     run = functools.partial(_read, num_slots=num_slots)
     if Law.SELECTIVE in parser.semiring.laws:
         return run(parser.semiring, read, parser, lane, differentiable=differentiable)[0]
@@ -103,10 +118,10 @@ def read_chart(read: Partial, parser: Parser, lane: Lane, num_slots: int, differ
     return only_if(is_suspect, lambda: over(Log())(read, parser), result)
 
 
-def whole_prefixes(parser: Parser, lane: Lane, logs: Array) -> Float[Array, " positions"]:
-    """The log-weight of each prefix as a complete string."""
+def whole_prefixes(parser: Parser, lane: Lane, inside: Array) -> Float[Array, " positions"]:
+    """The weight of each prefix as a complete string, in the same form as the parser's."""
     positions = jnp.arange(len(lane.length))
-    return jnp.where(lane.length == 0, parser.empty[START], logs[lane.length, START, positions])
+    return jnp.where(lane.length == 0, parser.empty[START], inside[lane.length, START, positions])
 
 
 @functools.partial(jax.jit, static_argnames=("num_slots", "differentiable"))  # As a `program` it is 4 times slower.
@@ -122,7 +137,7 @@ def _read(
 
 
 def _chart(s: Scalar, parser: Parser, lane: Lane, num_slots: int, differentiable: bool) -> Chart:
-    joins, words, weights = parser.joins, parser.words, s.from_log(parser.weights)[:, None]
+    joins, words, weights = parser.joins, parser.words, unstored(s, parser.weights)[:, None]
     is_written = words.label[:, None] == jnp.roll(lane.label, 1)[None]
     written = s.segment_sum(jnp.where(is_written, weights[words.rule], s.zeros()), words.parent, num_slots)
 
@@ -138,7 +153,8 @@ def _chart(s: Scalar, parser: Parser, lane: Lane, num_slots: int, differentiable
         row = row if parser.units is None else parser.units.times(s, row)
 
         still = lax.stop_gradient(row)
-        total = s.to_log(s.sum(still))
+        # A width whose entries are all zero has no scale, but over `Real` it may have derivatives.
+        total = jnp.zeros(()) if s.linear else s.to_log(s.sum(still))
         scale = real.finite_part(total)
         least = s.to_log(jnp.min(still, where=still != s.zero, initial=s.one)) - jnp.maximum(total, 0)
         return Chart(

@@ -10,11 +10,12 @@ from jaxtyping import Array, Float, Int
 from jaxsemiring.grammars.distribution import checked_grammar, distribution, require_distribution
 from jaxsemiring.grammars.equations import dtype_of, rounding_of, rule_logs
 from jaxsemiring.grammars.grammar import Grammar
-from jaxsemiring.grammars.inside import parser_of, whole_prefixes
+from jaxsemiring.grammars.inside import parser_of, plain_parser_of, whole_prefixes
 from jaxsemiring.grammars.lanes import Lane, Packing
+from jaxsemiring.grammars.plain import plain_weights
 from jaxsemiring.grammars.reading import answer, packing_of, read_lanes
 from jaxsemiring.grammars.sums import as_elements, certified, summable
-from jaxsemiring.numerics.double import double
+from jaxsemiring.numerics.double import double, narrowed
 from jaxsemiring.numerics.staging import bucket, head, is_eager, on_host, padded
 from jaxsemiring.semirings import elements
 from jaxsemiring.semirings.base import Law, Semiring
@@ -58,6 +59,10 @@ def _weights(grammar: Grammar, groups: list[Lane], *, differentiable: bool) -> t
     """The weight of each prefix as a string. It needs no pathsum, and may be finite where that is not."""
     s = grammar.semiring
     logs, invalid = rule_logs(grammar)
+    if differentiable and s.linear:
+        parser = plain_parser_of(grammar.syntax, plain_weights(grammar), rounding_of(grammar))
+        found = read_lanes(grammar, parser, Partial(whole_prefixes), groups, differentiable)
+        return narrowed(s.spoil(invalid, found), dtype_of(grammar)), certified(parser.empty)
     parser = parser_of(grammar.syntax, logs, rounding_of(grammar), Law.SELECTIVE in s.laws, differentiable)
     found = read_lanes(grammar, parser, Partial(whole_prefixes), groups, differentiable)
     weights = as_elements(s, padded(found, bucket(len(found), 128), 0), invalid, dtype_of(grammar))

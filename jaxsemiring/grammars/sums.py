@@ -17,6 +17,7 @@ from jaxsemiring.grammars.distribution import (
 from jaxsemiring.grammars.equations import Equations, dtype_of, equations_of, rounding_of, rule_logs
 from jaxsemiring.grammars.grammar import Grammar
 from jaxsemiring.grammars.newton import least_solution
+from jaxsemiring.grammars.plain import plain_solution, plain_weights
 from jaxsemiring.grammars.syntax import START
 from jaxsemiring.numerics.double import double, narrowed
 from jaxsemiring.numerics.programs import program
@@ -89,9 +90,12 @@ def as_elements(s: Semiring, logs: Float[Array, "*shape"], failed: Bool[Array, "
 @double
 def _pathsum(grammar: Grammar, *, differentiable: bool) -> tuple[Element, Int[Array, ""]]:
     logs, invalid = rule_logs(grammar)
-    selective = Law.SELECTIVE in grammar.semiring.laws
-    totals = total_logs(equations_of(grammar.syntax), logs, rounding_of(grammar), selective, differentiable)
-    return as_elements(grammar.semiring, on_host(totals)[START], invalid, dtype_of(grammar)), certified(totals)
+    s, equations, rounding = grammar.semiring, equations_of(grammar.syntax), rounding_of(grammar)
+    if differentiable and s.linear:
+        totals = plain_solution(equations, plain_weights(grammar), rounding)
+        return narrowed(s.spoil(invalid, totals[START]), dtype_of(grammar)), certified(totals)
+    totals = total_logs(equations, logs, rounding, Law.SELECTIVE in s.laws, differentiable)
+    return as_elements(s, on_host(totals)[START], invalid, dtype_of(grammar)), certified(totals)
 
 
 @double

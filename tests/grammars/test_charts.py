@@ -238,3 +238,17 @@ def test_gradients_are_the_slopes_of_the_values(semiring, x64):
     for weights in g.weights, faint:
         slopes = cases.slope(lambda step, weights=weights: score(weights + directions @ step), [0, 0])
         np.testing.assert_allclose(gradient(weights) @ directions, slopes, rtol=1e-6)
+
+
+@pytest.mark.thorough
+def test_a_rule_of_weight_zero_has_its_true_derivative_over_real():
+    """The three strings gain by an empty rule, a unary cycle and a terminal. E must be used twice, so it adds none."""
+    g = grammar("S: A B 2 | S 0; A: a .5 | 0; B: .25 | b 0 | E E 1; E: 0")
+    corpus = corpus_of("", "a", "ab")
+
+    def weights_of(weights):
+        return string_weight(g.replace(weights=weights), corpus)
+
+    direction = jnp.array([0, 1, 0, 10, 0, 100, 0, 1000.0])
+    _, slopes = jax.jvp(weights_of, (g.weights,), (direction,))
+    np.testing.assert_allclose(slopes, [2 * 10 * 0.25, 1 * 0.25, 2 * 0.5 * 100], rtol=1e-6)

@@ -113,10 +113,11 @@ def test_second_derivatives_are_the_covariances_of_rule_counts():
 @pytest.mark.thorough
 def test_a_traced_batch_keeps_its_failures_apart():
     g = grammar(cases.BINARY)
-    weights = jnp.array([[0.6, 0.4], [0.5, 0.5], [1, 1], [-1, 1], [1, 0]])
+    weights = jnp.array([[0.6, 0.4], [0.5, 0.5], [1, 1], [-1, 1], [1, 0], [0, 3]])
     totals, gradients = jax.jit(jax.vmap(jax.value_and_grad(lambda w: pathsum(g.replace(weights=w)))))(weights)
-    np.testing.assert_allclose(totals, [2 / 3, 1, np.inf, np.nan, 0], rtol=1e-6)
+    np.testing.assert_allclose(totals, [2 / 3, 1, np.inf, np.nan, 0, 3], rtol=1e-6)
     np.testing.assert_allclose(gradients[:3], [[20 / 9, 5], [np.inf, np.inf], [0, 0]], rtol=1e-5)
+    np.testing.assert_allclose(gradients[4:], [[0, 1], [9, 1]], rtol=1e-6)  # A weight of zero has a derivative too.
 
 
 def test_the_gradient_of_a_best_derivation_counts_its_rules():
