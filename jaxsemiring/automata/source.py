@@ -56,7 +56,7 @@ class MachineCounter:
 
     def table(self, grid: Grid, reach: Sequence[Any]) -> Table:
         if not grid.sizes:  # With nothing to count, the one cell holds every path.
-            return Table(grid, np.zeros(1), self.backward)  # type: ignore[arg-type]
+            return Table(grid, np.zeros(1), self.backward)
         sums = count_table(self.steps, grid, reach, self.differentiable)
         return Table(grid, _law(sums, self.backward), sums)
 
