@@ -24,6 +24,7 @@ class Findings:
     def __init__(self, results: pd.DataFrame, learners: Mapping[str, dict], below: float | None) -> None:
         self.kinds = {name: table.get("kind") for name, table in learners.items()}
         self.done, self.below = results[results.status == "ok"], below
+        self.num_machines = results.machine.nunique()
         self.learners = [name for name in learners if self.kinds[name] != "unigram" and name in set(self.done.learner)]
         self.effects = {metric: answers.paired(results, metric) for metric in ("kl", "divergence")}
         self.divergences = dict(answers.machines_by_counts(results, "divergence"))
@@ -50,7 +51,9 @@ class Findings:
         yield f"Raising the count from {smallest:,} to {largest:,} {changes}."
         if (span := self._widest("lengths", learner)) is not None:
             yield self._with_lengths_held(learner, *span)
-        yield from self._count_needed(learner)
+        is_clear = _sign(self._effect_at("divergence", "causal", learner, largest)) != 0
+        caveat = "" if is_clear else " The effect is not established, so this is only a rough guide."
+        yield from (sentence + caveat for sentence in self._count_needed(learner))
 
     def _shares_of_unigram(self) -> dict[str, pd.Series]:
         """For each learner and machine, the mean ratio of its KL to the unigram model's on the same corpus."""
@@ -111,7 +114,7 @@ class Findings:
         text = (
             f"{_change(on_kl, 'its KL', ' nats per string')} and {_change(on_target, 'its divergence on the target')}"
         )
-        is_partial = on_kl.machines < self.done.machine.nunique()
+        is_partial = on_kl.machines < self.num_machines
         return text + f", on the {on_kl.machines:,} machines with results at both counts" * int(is_partial)
 
     def _with_lengths_held(self, learner: str, smallest: int, largest: int) -> str:
