@@ -65,6 +65,8 @@ for folder in map(Path, sys.argv[1:]):
     results = studies.load(folder)
     print(f"\n{folder.name}", results.groupby(["arm", "status"]).size().to_string(), sep="\n")
     print(comparisons(results).to_string())
+    means = results.groupby(["learner", "arm", results["count"].where(results.arm != "ancestral", -1)])
+    print("mean KL over the unigram's", (means.kl.mean() / means.unigram_kl.mean()).unstack("learner"), sep="\n")
     (place := HERE / "results" / folder.name).mkdir(parents=True, exist_ok=True)
     for name, table in tables_of(results).items():
         if len(table):

@@ -14,7 +14,6 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
-from jaxsemiring.automata.distribution import is_resolved
 from jaxsemiring.counts import thresholds
 from jaxsemiring.counts.grid import Grid
 from jaxsemiring.counts.limits import MAX_TABLE_ENTRIES
@@ -112,7 +111,7 @@ class Choices:
         ahead = jnp.where(possible, get(table, (after, target)), -jnp.inf)
         ahead = jnp.where(target == self._root, jnp.where(self.grid.settled(cell), 0, -jnp.inf), ahead)
         logs = logspace.times(get(self.weights, choice), ahead - here)
-        return jnp.where(is_resolved(here, self.rounding), logs, -jnp.inf)
+        return jnp.where(logspace.is_resolved(here, self.rounding), logs, -jnp.inf)
 
     def _bisected(self, at: _Position, draw: Array) -> Step:
         assert self.thresholds is not None

@@ -100,7 +100,7 @@ def distribution(
 @program
 def _centring(system: System, solved: Distribution, rounding: Array) -> tuple[Array, Array]:
     """For each state, a whole number to take out of its logarithm, and what is then seen to be missing from it."""
-    shift = jnp.where(is_resolved(solved.backward, rounding), jnp.round(solved.backward), 0)
+    shift = jnp.where(logspace.is_resolved(solved.backward, rounding), jnp.round(solved.backward), 0)
     return shift, correction(system, solved.graph, solved.final, solved.backward, shift)
 
 
@@ -138,19 +138,13 @@ def _solved(
     useful = jnp.isfinite(backward)
     graph = graph._replace(weights=jnp.where(useful[graph.source] & useful[graph.target], graph.weights, -jnp.inf))
     final, backward = jnp.where(useful, final, -jnp.inf), jnp.where(useful, backward, -jnp.inf)
-    is_large = jnp.any(is_resolved(backward, rounding) & (jnp.abs(backward) > _LARGE))
+    is_large = jnp.any(logspace.is_resolved(backward, rounding) & (jnp.abs(backward) > _LARGE))
     return Distribution(graph, final, backward, backward[START], status, poison), is_large
-
-
-def is_resolved(logs: Float[Array, "*shape"], rounding: Any) -> Bool[Array, "*shape"]:
-    """Whether logarithms are small enough to be compared: up to 2.9e6 for float32 weights, and 3e9 for float64."""
-    is_single = rounding > 1e-10
-    return jnp.abs(logs) < jnp.where(is_single, 2.0**22, 2.0**32) * np.log(2)
 
 
 def _is_out_of_range(graph: Graph, backward: Float[Array, " states"], rounding: Array) -> Bool[Array, ""]:
     """Whether a string may meet a state whose sum is too vague to compare. An arc masked with -1e9 is not met."""
-    resolved = is_resolved(backward, rounding)
+    resolved = logspace.is_resolved(backward, rounding)
     vague = jnp.isfinite(backward) & ~resolved
     entered = resolved[graph.source] & vague[graph.target] & (in_units(graph, backward) > _NEVER)
     return vague[START] | entered.any()

@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.automata.backoff.remove import carried_over, origins, remove_backoff, skeleton_of
 from jaxsemiring.automata.backoff.trees import longest_detour
-from jaxsemiring.automata.distribution import Distribution, distribution, is_resolved, probabilistic
+from jaxsemiring.automata.distribution import Distribution, distribution, probabilistic
 from jaxsemiring.automata.sums import START, certified, event_mask, order_of
 from jaxsemiring.events.events import Event, checked_event
 from jaxsemiring.linalg.graph import Graph
@@ -214,7 +214,7 @@ def _entropies_of(machine: Automaton, solved: Distribution, own_states: Array, d
         goes_on = (solved.graph.target >= own_states) & (logs <= 1)
         onwards = solved.graph._replace(weights=jnp.exp(jnp.where(goes_on, logs, -jnp.inf)))
         entropies = jax.lax.fori_loop(0, detour, lambda _, later: at_once + onwards.times(Real(), later), at_once)
-    vague = jnp.isfinite(solved.backward) & ~is_resolved(solved.backward, np.finfo(float).eps)
+    vague = jnp.isfinite(solved.backward) & ~logspace.is_resolved(solved.backward, np.finfo(float).eps)
     return solved.answer(jnp.where(vague, jnp.nan, entropies)[: machine.num_states], machine)
 
 

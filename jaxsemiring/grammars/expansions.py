@@ -18,7 +18,6 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
-from jaxsemiring.automata.distribution import is_resolved
 from jaxsemiring.counts import thresholds
 from jaxsemiring.counts.grid import Grid
 from jaxsemiring.counts.source import LOST, NOTHING, STOP, TOO_DEEP, Spelled, Step, compacted
@@ -204,7 +203,7 @@ def expansions(pieces: Pieces, rounding: Any, grid: Grid, sums: CountSums, cells
         after, is_possible = grid.after(cell, events)
         here = sums.symbols[cell, groups.group]
         logs = logspace.times(weights, sums.children[after, piece] - here)
-        row = groups.thresholds(jnp.where(is_possible & is_resolved(here, rounding), logs, -jnp.inf))
+        row = groups.thresholds(jnp.where(is_possible & logspace.is_resolved(here, rounding), logs, -jnp.inf))
         return lax.dynamic_update_index_in_dim(rows, row, cell, 0)
 
     # No child owes a later cell than its parent does.

@@ -4,8 +4,11 @@ A derivative also passes through the branch of a `where` that is not chosen, whe
 formula here is given a harmless operand wherever its result is not used.
 """
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 _FLOOR = -345.0  # About 1e-150, so that the product of two such numbers is still a normal float64.
@@ -74,3 +77,9 @@ def _relative(x: Array, top: Array) -> Array:
 def _or_one(x: Array) -> Array:
     """1 in place of 0, where a logarithm has an infinite derivative."""
     return jnp.where(x == 0, 1, x)
+
+
+def is_resolved(logs: Float[Array, "*shape"], rounding: Any) -> Bool[Array, "*shape"]:
+    """Whether logarithms are small enough to be compared: up to 2.9e6 for float32 weights, and 3e9 for float64."""
+    is_single = rounding > 1e-10
+    return jnp.abs(logs) < jnp.where(is_single, 2.0**22, 2.0**32) * np.log(2)

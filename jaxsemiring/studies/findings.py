@@ -121,7 +121,12 @@ class Findings:
         _, free_count = self._widest("causal", learner) or (0, 0)
         free = _sign(self._effect_at("divergence", "causal", learner, free_count))
         held = _sign(self._effect_at("divergence", "lengths", learner, largest))
-        verdict = "remains" if held == free != 0 else "is not clear" if held == 0 else "is another"
+        if held == 0:
+            verdict = "is not clear"
+        elif free == 0:
+            verdict = "becomes clear"
+        else:
+            verdict = "remains" if held == free else "is reversed"
         changes = self._changes("lengths", learner, largest)
         return (
             f"With the lengths held, the effect on the target {verdict}: "

@@ -82,6 +82,7 @@ def test_a_row_records_how_its_network_was_trained(tmp_path):
     rows = results.query("arm == 'causal' and count == 14 and repeat == 1").set_index("learner")
     row, best = rows.loc["lstm"], np.nanargmin(model.validation_losses)
     assert (row.epoch, max(curve_of(row.train_curve))) == (best + 1, best + 1 + table["patience"])
-    assert (row.train_loss, row.validation_loss) == pytest.approx((model.losses[best], model.validation_losses[best]))
+    losses = float(model.losses[best]), float(model.validation_losses[best])
+    assert (row.train_loss, row.validation_loss) == pytest.approx(losses)
     for learner, fitted in {"lstm": model, "ngram": js.fit_ngram(corpus, 2)}.items():
         assert rows.kl[learner] == pytest.approx(js.kl(machine, drawn.subject.test, fitted).total)
