@@ -61,6 +61,12 @@ def pytest_collection_modifyitems(items):
         item.add_marker(pytest.mark.xdist_group("optimised" if is_optimised(item) else item.path.stem))
 
 
+def pytest_runtest_teardown(item, nextitem):
+    # Optimised programs round differently. A later test that reused one would disagree with its own subprocess.
+    if is_optimised(item) and nextitem is not None and not is_optimised(nextitem):
+        jax.clear_caches()
+
+
 def pytest_runtest_protocol(item):
     compile_quickly(not is_optimised(item))
     # Each program takes some of the 65,530 memory maps that Linux allows a process.
