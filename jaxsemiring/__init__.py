@@ -62,7 +62,8 @@ from jaxsemiring.grammars.parse import best_parse
 from jaxsemiring.grammars.random import random_pcfg
 from jaxsemiring.linalg.matrices import closure, matmul
 from jaxsemiring.sampling.evidence import count_log_probs, log_evidence
-from jaxsemiring.sampling.sample import sample, sample_many
+from jaxsemiring.sampling.many import sample_many
+from jaxsemiring.sampling.sample import sample, sampler
 from jaxsemiring.semirings.base import Law, Semiring
 from jaxsemiring.semirings.boolean import Boolean
 from jaxsemiring.semirings.expectation import Expectation
@@ -173,6 +174,7 @@ __all__ = [
     "reverse",
     "sample",
     "sample_many",
+    "sampler",
     "save",
     "stack",
     "state_entropy",

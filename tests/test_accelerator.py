@@ -16,7 +16,6 @@ import pytest
 import jaxsemiring as js
 from jaxsemiring import neural
 from jaxsemiring.numerics import batches, device
-from jaxsemiring.sampling import walk
 from tests import reference
 from tests.machines import tangle
 from tests.neural.examples import BUILT_IN, Bigram
@@ -94,15 +93,15 @@ def gpu_of(monkeypatch):
     return pretend
 
 
-def test_lanes_and_chunks_grow_with_the_device(gpu_of, monkeypatch):
+def test_chunks_grow_with_the_device(gpu_of, monkeypatch):
     card = types.SimpleNamespace(memory_stats=lambda: {"bytes_limit": 123})
     monkeypatch.setattr(jax, "local_devices", lambda: [card])
     assert device.memory() == 123
     sizes = []
     for gibibytes in (0, 6, 60):
         gpu_of(gibibytes)
-        sizes.append((device.room(100), walk.lanes_for(1 << 20)))
-    assert sizes == [(100, 512), (400, 2048), (3200, 16384)]
+        sizes.append(device.room(100))
+    assert sizes == [100, 400, 3200]
 
 
 @pytest.mark.parametrize("statistics", [None, {"bytes_in_use": 0}])

@@ -13,6 +13,8 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxsemiring.automata.automaton import Automaton, Params
 from jaxsemiring.automata.backoff.remove import remove_backoff
+from jaxsemiring.automata.backoff.skeleton import Skeleton
+from jaxsemiring.automata.large import host_sums
 from jaxsemiring.automata.sums import START, canonical, order_of, rooted_logs
 from jaxsemiring.linalg.graph import Graph
 from jaxsemiring.linalg.order import Order
@@ -66,15 +68,20 @@ def probabilistic(machine: Automaton, purpose: str) -> Automaton:
 
 def log_normaliser(machine: Automaton) -> Any:
     """The logarithm of a concrete machine's pathsum. Raises if the machine defines no distribution."""
-    machine = probabilistic(remove_backoff(machine), "the pathsum")
+    skeleton, machine = machine.skeleton, probabilistic(remove_backoff(machine), "the pathsum")
     with jax.enable_x64(True):
-        solved = distribution(machine, differentiable=False, order=order_of(machine, both_ways=False))
+        solved = distribution(machine, False, order=order_of(machine, both_ways=False), skeleton=skeleton)
     require_distribution(solved.status)
     return np.asarray(solved.log_pathsum).astype(elements.float_dtype(machine.params))[()]
 
 
 def distribution(
-    machine: Automaton, differentiable: bool, shared: bool = True, reweight: bool = True, order: Order | None = None
+    machine: Automaton,
+    differentiable: bool,
+    shared: bool = True,
+    reweight: bool = True,
+    order: Order | None = None,
+    skeleton: Skeleton | None = None,
 ) -> Distribution:
     """Solve a `probabilistic` machine, at the cost of one pathsum.
 
@@ -84,9 +91,12 @@ def distribution(
         shared: Whether to pad it generously, as `rooted_logs` does.
         reweight: Whether it may be reweighted, where that keeps the logarithms small.
         order: Its `order_of`, which must be found before `double` traces the arcs.
+        skeleton: That of the back-off machine whose expansion it is, which makes a large one quicker.
     """
     graph, final, invalid = rooted_logs(machine, shared, order)
     rounding = rounding_of(machine.params)
+    if (backward := host_sums(graph, final, order, skeleton)) is not None and is_moderate(backward):
+        return _concluded(graph, final, backward, invalid, rounding, False)[0]
     system = prepare(graph, len(final), rounding, order=order)
     solved, is_large = _solved(system, graph, final, invalid, rounding, differentiable)
     if not reweight or (is_concrete(is_large) and not known_true(is_large)):
@@ -95,6 +105,11 @@ def distribution(
     still, zeros = lax.stop_gradient(solved), np.zeros(len(final))
     shift, missing = only_if(is_large, lambda: _centring(system, still, rounding), (zeros, zeros))
     return _centred(solved, shift, missing)
+
+
+def is_moderate(backward: Float[np.ndarray, " states"]) -> bool:
+    """Whether these sums need no reweighting."""
+    return np.max(np.abs(backward), where=backward > -np.inf, initial=0) <= _LARGE
 
 
 @program
@@ -118,8 +133,14 @@ def _centred(solved: Distribution, shift: Array, missing: Array) -> Distribution
 def _solved(
     system: System, graph: Graph, final: Array, invalid: Array, rounding: Array, differentiable: bool
 ) -> tuple[Distribution, Bool[Array, ""]]:
+    return _concluded(graph, final, solution(system, graph, final, differentiable), invalid, rounding, differentiable)
+
+
+@program(static_argnames="differentiable")
+def _concluded(
+    graph: Graph, final: Array, backward: Array, invalid: Array, rounding: Array, differentiable: bool
+) -> tuple[Distribution, Bool[Array, ""]]:
     """The distribution, and whether its logarithms are large."""
-    backward = solution(system, graph, final, differentiable)
     pathsum = backward[START]
     status = first_failure(
         Status.OK.value,

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from jaxsemiring.automata.automaton import Automaton
+from jaxsemiring.automata.backoff.skeleton import Skeleton
 from jaxsemiring.automata.distribution import Distribution, distribution
 from jaxsemiring.automata.reading import Route, read, readable
 from jaxsemiring.automata.sums import certified, in_logs, order_of
@@ -14,7 +15,7 @@ from jaxsemiring.linalg.order import Order
 from jaxsemiring.linalg.solve import rounding_of
 from jaxsemiring.numerics import logspace
 from jaxsemiring.numerics.double import double, narrowed, widened
-from jaxsemiring.numerics.staging import head
+from jaxsemiring.numerics.staging import head, is_eager
 from jaxsemiring.semirings import elements
 from jaxsemiring.semirings.base import Law, Semiring
 from jaxsemiring.semirings.elements import Element
@@ -49,7 +50,8 @@ def log_prob(
     machine.semiring.require(Law.PROBABILISTIC, "log_prob")
     corpus = as_corpus(strings, machine.alphabet, unknown)
     text, width = text_of(corpus, machine.alphabet, width)
-    logs, status = _log_prob(shared, order_of(shared, both_ways=False), route, text, width=width)
+    skeleton = machine.skeleton if is_eager(machine) else None
+    logs, status = _log_prob(shared, order_of(shared, both_ways=False), route, text, width=width, skeleton=skeleton)
     require_distribution(status, strings if isinstance(strings, Corpus) else None)
     return head(certified(shared, logs), len(corpus))
 
@@ -66,9 +68,16 @@ def _string_weight(machine: Automaton, route: Route, text: Text, *, width: int |
 
 @double
 def _log_prob(
-    machine: Automaton, order: Order | None, route: Route, text: Text, *, width: int | None, differentiable: bool
+    machine: Automaton,
+    order: Order | None,
+    route: Route,
+    text: Text,
+    *,
+    width: int | None,
+    skeleton: Skeleton | None,
+    differentiable: bool,
 ) -> tuple[Float[Array, " strings"], Int[Array, ""]]:
-    solved = distribution(machine, differentiable, order=order)
+    solved = distribution(machine, differentiable, order=order, skeleton=skeleton)
     logs = read(_in_logs(machine), route, text, width, rounding_of(machine.params), differentiable)
     return _normalised(machine, solved, logs, text.failed), solved.status
 

@@ -12,6 +12,8 @@ from jaxtyping import Array, Bool, Float
 from jaxsemiring.automata.arguments import checked_machine
 from jaxsemiring.automata.automaton import Automaton, Params
 from jaxsemiring.automata.backoff.remove import remove_backoff
+from jaxsemiring.automata.backoff.skeleton import Skeleton
+from jaxsemiring.automata.large import host_sums
 from jaxsemiring.events.events import Event, mask_of
 from jaxsemiring.linalg.graph import Graph
 from jaxsemiring.linalg.order import Order, topological_order
@@ -38,7 +40,7 @@ SHARED_STATES, _SHARED_ARCS = 128, 1024  # Eager calls on all machines up to thi
 def pathsum(machine: Automaton) -> Element:
     """`jaxsemiring.pathsum`, for an automaton."""
     plain = remove_backoff(machine)
-    total, _ = _sums(plain)
+    total, _ = _sums(plain, machine.skeleton)
     return certified(plain, total)
 
 
@@ -58,7 +60,7 @@ def backward(machine: Automaton) -> Element:
     >>> backward(Automaton.from_arcs([(0, 1, "a", 0.5)], {0: 2.0}, {1: 0.25})).tolist()
     [0.125, 0.25]
     """
-    return _first_sums(remove_backoff(machine), machine.num_states)
+    return _first_sums(remove_backoff(machine), machine.num_states, machine.skeleton)
 
 
 def forward(machine: Automaton) -> Element:
@@ -85,15 +87,15 @@ def forward(machine: Automaton) -> Element:
     return _first_sums(dataclasses.replace(plain, semiring=opposite(plain.semiring), **turned), machine.num_states)
 
 
-def _first_sums(machine: Automaton, count: int) -> Element:
-    _, sums = _sums(machine)
+def _first_sums(machine: Automaton, count: int, skeleton: Skeleton | None = None) -> Element:
+    _, sums = _sums(machine, skeleton)
     return certified(machine, head(sums, count))
 
 
-def _sums(machine: Automaton) -> tuple[Element, Element]:
-    """The pathsum, and the sums from each state of the `canonical` machine."""
+def _sums(machine: Automaton, skeleton: Skeleton | None) -> tuple[Element, Element]:
+    """The pathsum, and the sums from each state of the `canonical` machine, which may be a skeleton's expansion."""
     if Law.PROBABILISTIC in checked_machine(machine).semiring.laws and is_eager(machine):
-        sums, invalid = _by_shared_programs(anonymous(machine), order_of(machine, both_ways=False))
+        sums, invalid = _by_shared_programs(anonymous(machine), order_of(machine, both_ways=False), skeleton=skeleton)
         if known_true(invalid):
             machine.check_weights()
         return sums
@@ -105,11 +107,14 @@ def _sums(machine: Automaton) -> tuple[Element, Element]:
 
 
 @double
-def _by_shared_programs(machine: Automaton, order: Order | None) -> tuple[tuple[Element, Element], Bool[Array, ""]]:
+def _by_shared_programs(
+    machine: Automaton, order: Order | None, *, skeleton: Skeleton | None
+) -> tuple[tuple[Element, Element], Bool[Array, ""]]:
     """The steps of `_widely` as separate programs, so that the closure is the one that other calls have compiled."""
     graph, final, invalid = rooted_logs(machine, order=order)
-    system = prepare(graph, len(final), rounding_of(machine.params), order=order)
-    return _from_logs(machine, solved(system, final)), invalid
+    if (sums := host_sums(graph, final, order, skeleton)) is None:
+        sums = solved(prepare(graph, len(final), rounding_of(machine.params), order=order), final)
+    return _from_logs(machine, sums), invalid
 
 
 @functools.partial(jax.jit, static_argnames="differentiable")

@@ -80,11 +80,18 @@ def recurrence(
     return steps._replace(transfer=_transfer(steps, grid.event_sets)) if by_matrix else steps
 
 
+def check_cells(grid: Grid, states: int) -> None:
+    check_table(grid.fronts * grid.width * states, f"{_counts(grid)} counts in every state")
+
+
+def _counts(grid: Grid) -> str:
+    return " x ".join(f"{size:,}" for size in grid.sizes)
+
+
 def count_table(steps: Recurrence, grid: Grid, reach: Sequence[Any], differentiable: bool) -> Array:
     """[cell, state]: the table, filled up to `reach` on every axis."""
-    counts = " x ".join(f"{size:,}" for size in grid.sizes)
-    check_table(grid.fronts * grid.width * len(steps.final), f"{counts} counts in every state")
-    check_table(grid.width * len(steps.events) * 16, f"{counts} counts on every arc", copies=1)
+    check_cells(grid, len(steps.final))
+    check_table(grid.width * len(steps.events) * 16, f"{_counts(grid)} counts on every arc", copies=1)
 
     def exactly() -> Array:
         return _filled(steps._replace(transfer=None), grid, list(reach), differentiable)[0]

@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Int
 
 from jaxsemiring.counts.constraints import Containing, Counting, Each, Length, Total
 from jaxsemiring.counts.grid import Grid
-from jaxsemiring.counts.limits import MAX_COUNT, MAX_OPEN_EVENTS, checked_count
+from jaxsemiring.counts.limits import MAX_COUNT, MAX_OPEN_EVENTS, MAX_TOTAL, checked_count
 from jaxsemiring.counts.source import Source
 from jaxsemiring.errors import TooLargeError
 from jaxsemiring.events.events import AnySymbol
@@ -93,6 +93,11 @@ class Demand:
     def caps(self) -> list[Array]:
         return [window.cap for window in self.windows]
 
+    def sizeless(self) -> "Demand":
+        """Without what depends on the source's size, so that its programs serve every source."""
+        windows = tuple(dataclasses.replace(window, mask=None) for window in self.windows)  # type: ignore[arg-type]
+        return dataclasses.replace(self, windows=windows, grid=Grid())
+
 
 class _Range(NamedTuple):
     """A part while it is being checked and merged with the others on its event."""
@@ -106,14 +111,21 @@ class _Range(NamedTuple):
 
 
 def demand_of(
-    parts: Sequence[Part], source: Source, num_strings: int, max_count: int | None = None, shared: bool = False
+    parts: Sequence[Part],
+    source: Source,
+    num_strings: int,
+    max_count: int | None = None,
+    shared: bool = False,
+    closed: bool = False,
 ) -> Demand:
     """Check the parts and merge them. Those on the same event share an axis of the grid.
 
-    With `shared`, sizes are rounded up generously, so that eager calls seldom compile anything new.
+    With `shared`, sizes are rounded up generously, so that eager calls seldom compile anything new. With `closed`, a
+    tally that has no upper end gets one that it cannot pass.
     """
     max_count = None if max_count is None else checked_count(max_count, "max_count")
     ranges = [_checked(part, parts, source, num_strings, max_count) for part in parts]
+    ranges = [_closed(one, num_strings) for one in ranges] if closed else ranges
     axes = _by_event(ranges)
     is_open = tuple(_extent(_of(Each | Total, axis))[1] for axis in axes)
     if sum(is_open) > MAX_OPEN_EVENTS:
@@ -213,9 +225,11 @@ def _checked(entry: Part, parts: Sequence[Part], source: Source, num_strings: in
     ceiling = num_strings if isinstance(part, Containing) else None
     if isinstance(part, Length) and part.count is not None:
         ceiling = longest_string([other for other in parts if other[0].count is None])
+    limit = MAX_COUNT if isinstance(part, Each) else MAX_TOTAL
     mask, strings = source.mask(part.event, members is not None), num_strings if isinstance(part, Each) else None
     low, high = (
-        None if end is None else _counts(end, name, batch, members is not None, strings, ceiling) for end in part.ends()
+        None if end is None else _counts(end, name, batch, members is not None, strings, ceiling, limit)
+        for end in part.ends()
     )
     bound = _bound(part, low if high is None else high, ceiling, max_count)
 
@@ -226,16 +240,23 @@ def _checked(entry: Part, parts: Sequence[Part], source: Source, num_strings: in
     )
 
 
+def _closed(one: _Range, num_strings: int) -> _Range:
+    if one.high is not None or isinstance(one.part, Each):
+        return one
+    most = MAX_TOTAL if isinstance(one.part, Total) else num_strings + 1
+    return one._replace(high=np.int64(most), bound=most)
+
+
 def _written(parts: Sequence[Part]) -> list[Part]:
     return [entry for entry in parts if not isinstance(entry[0], Length)]
 
 
 def _counts(
-    value: Any, name: str, batch: tuple[int, ...], stacked: bool, strings: int | None, ceiling: int | None
+    value: Any, name: str, batch: tuple[int, ...], stacked: bool, strings: int | None, ceiling: int | None, limit: int
 ) -> Any:
-    """One end of a range as int32, with the batch's axis."""
+    """One end of a range with the batch's axis. It is int32, unless it is concrete and too large for that."""
     xp: Any = np if is_concrete(value) else jnp
-    counts = xp.asarray(checked_count(value, "a count") if isinstance(value, int) else value)
+    counts = xp.asarray(checked_count(value, "a count", limit) if isinstance(value, int) else value)
     own = counts.shape[stacked:]
     if not np.issubdtype(counts.dtype, np.integer) or (own and strings is None):
         raise ValueError(f"a count of {name} must be one whole number, not {value!r:.60}")
@@ -244,7 +265,9 @@ def _counts(
         raise ValueError(f"{name} needs one count for each of the {strings:,} strings, but has {found}")
     if xp is np:
         for extreme in (counts.min(initial=0), counts.max(initial=0)):
-            checked_count(int(extreme), "a count")
+            checked_count(int(extreme), "a count", limit)
+        if ceiling is None and counts.max(initial=0) > MAX_COUNT:
+            return np.broadcast_to(counts.astype(np.int64), batch + own)
     counts = counts if counts.dtype.itemsize >= 4 else counts.astype(np.int32)
     counts = xp.minimum(counts, (MAX_COUNT if ceiling is None else ceiling) + 1)
     return xp.broadcast_to(counts.astype(np.int32), batch + own)
@@ -278,7 +301,7 @@ class _Ends(NamedTuple):
         xp, rank = self.xp, len(self.batch)
         zero = xp.zeros(self.batch, np.int32)
         lows = [zero, *(one.low for one in ranges)]
-        highs = [zero + NO_LIMIT, *(one.high for one in ranges if one.high is not None)]
+        highs = [one.high for one in ranges if one.high is not None] or [zero + NO_LIMIT]
 
         def by_slot(end: Any) -> Any:
             spare = [(0, 0)] * rank + [(0, self.slots - self.num_strings)]
@@ -310,6 +333,7 @@ def _tallies(ends: _Ends, room: _Room, ranges: Sequence[_Range], axes: Sequence[
 def _window(ends: _Ends, ranges: Sequence[_Range]) -> Window:
     eaches, totals, xp = _of(Each, ranges), _of(Total, ranges), ends.xp
     (low, high), (total_low, total_high) = ends.meet(eaches), ends.meet(totals)
+    total_low, total_high = (xp.minimum(end, NO_LIMIT).astype(np.int32) for end in (total_low, total_high))
     _, is_open = _extent(eaches + totals)
     if is_open:
         cap = xp.maximum(xp.maximum(ends.most(low), total_low), bool(_of(Containing, ranges)))

@@ -42,18 +42,17 @@ def threefry(key: tuple[Array, Array], first: Int[Array, "*n"], second: Int[Arra
     return x, y
 
 
-def random_words(seed: Seed, stream: tuple[int, int], first: Array, second: Array) -> tuple[Array, Array]:
-    """Two random words for each pair of counters."""
-    key = [seed[0] ^ np.uint32(stream[0]), seed[1] ^ np.uint32(stream[1])]
+def stream_key(seed: Seed, stream: tuple[int, int]) -> tuple[Array, Array]:
+    """The key for `threefry` in one stream."""
+    key = seed[0] ^ np.uint32(stream[0]), seed[1] ^ np.uint32(stream[1])
     for place in range(2, len(seed)):  # Some kinds of key have more words. Each is hashed in.
-        key = list(threefry((key[0], key[1]), seed[place], jnp.uint32(place)))
-    return threefry((key[0], key[1]), first, second)
+        key = threefry(key, seed[place], jnp.uint32(place))
+    return key
 
 
-def uniforms(seed: Seed, stream: tuple[int, int], size: int) -> Float[Array, " size"]:
-    """Numbers in [0, 1) with 52 random bits. Each depends on its place, and not on `size`."""
-    places = jnp.arange(size, dtype=jnp.uint32)
-    high, low = random_words(seed, stream, places, jnp.zeros_like(places))
+def uniforms(seed: Seed, stream: tuple[int, int], places: Int[Array, "*n"]) -> Float[Array, "*n"]:
+    """A number in [0, 1) with 52 random bits for each place in a stream."""
+    high, low = threefry(stream_key(seed, stream), places, jnp.zeros_like(places))
     return high.astype(float) * 2.0**-32 + (low >> 12).astype(float) * 2.0**-52
 
 

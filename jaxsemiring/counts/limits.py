@@ -4,7 +4,8 @@ from jaxsemiring.errors import TooLargeError
 from jaxsemiring.numerics import memory
 from jaxsemiring.numerics.staging import is_concrete, whole_number
 
-MAX_COUNT = (1 << 22) - 1
+MAX_COUNT = (1 << 22) - 1  # In one string, or in a total that is convolved.
+MAX_TOTAL = 1 << 48  # No corpus within the other limits can pass it.
 MAX_STRINGS = 1 << 24
 MAX_OPEN_EVENTS = 6
 MAX_TABLE_ENTRIES = 1 << 28

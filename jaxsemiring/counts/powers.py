@@ -13,6 +13,7 @@ from jaxsemiring.counts.convolution import Product
 from jaxsemiring.counts.demand import Tally
 from jaxsemiring.counts.limits import MAX_COUNT, MAX_LOG_PRODUCT, check_table
 from jaxsemiring.counts.tree import Combiner
+from jaxsemiring.errors import TooLargeError
 from jaxsemiring.numerics import logspace
 from jaxsemiring.numerics.programs import program
 from jaxsemiring.numerics.staging import on_host, only_if
@@ -66,12 +67,23 @@ def _unless_possible(first: Powers, attempt: Callable[[Product], Powers]) -> Pow
     return first._replace(trusted=on_host(attempt(convolution.support).log_probability) == -jnp.inf)
 
 
+def fits(tallies: Sequence[Tally]) -> bool:
+    """Whether the tallies are within the limit of a convolution."""
+    return convolution.flat_size([tally.size for tally in tallies] or [1]) <= 2 * (MAX_COUNT + 1)
+
+
 def check_tallies(tallies: Sequence[Tally]) -> int:
     """The length of the vectors that are convolved."""
     shape = [tally.size for tally in tallies]
     size = convolution.flat_size(shape or [1])
+    what = f"the law of {' x '.join(f'{size:,}' for size in shape)} totals"
+    if not fits(tallies):
+        raise TooLargeError(
+            f"{what} is past the limit of {MAX_COUNT + 1:,} for the evidence, and for a draw under jit or vmap; "
+            "an eager call of sample takes larger ones"
+        )
     # A transform holds its operands at twice their length, as complex numbers.
-    check_table(size, f"the law of {' x '.join(f'{size:,}' for size in shape)} totals", 2 * (MAX_COUNT + 1), copies=16)
+    check_table(size, what, copies=16)
     return size
 
 

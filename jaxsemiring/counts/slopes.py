@@ -46,7 +46,7 @@ class _Search(NamedTuple):
 def find_slopes(
     laws: Float[Array, "strings cells"],
     counts: Float[Array, "tallies cells"],
-    copies: Float[Array, ""],
+    copies: Float[Array, " strings"],
     tallies: Sequence[Tally],
 ) -> Float[Array, " tallies"]:
     """Newton's directions, each searched by doubling and bisection, until the miss is well within a deviation.
@@ -70,10 +70,11 @@ def find_slopes(
         sums = jnp.sum(shares[:, None, None] * products[None], 3)
         moments = sums / sums[:, :1, :1]
         means = moments[:, 0, 1:]
-        covariance = copies * jnp.maximum(moments[:, 1:, 1:] - means[:, :, None] * means[:, None], least).sum(0)
+        covariances = jnp.maximum(moments[:, 1:, 1:] - means[:, :, None] * means[:, None], least)
+        covariance = jnp.sum(copies[:, None, None] * covariances, 0)
         covariance += jnp.eye(len(slopes)) * (1 + 1e-9 * covariance)  # Tallies may be certain, or fix each other.
         # A range is met at its nearer end. If the mean is inside it already, its slope stays level.
-        mean = copies * means.sum(0)
+        mean = jnp.sum(copies[:, None] * means, 0)
         aim = jnp.where(level, jnp.clip(mean, low, high), jnp.where(slopes > 0, low, high))
         return _Point(slopes, mean - aim, covariance)
 

@@ -6,7 +6,7 @@ how to draw strings with given counts. The last three take work that can be shar
 """
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol, Self
 
 import jax.numpy as jnp
@@ -15,7 +15,7 @@ from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from jaxsemiring.counts.grid import Grid
 from jaxsemiring.events.events import Event
-from jaxsemiring.numerics.staging import running_sums
+from jaxsemiring.semirings import elements
 from jaxsemiring.strings.alphabet import Alphabet
 from jaxsemiring.strings.status import Status
 
@@ -28,11 +28,11 @@ class Table(NamedTuple):
     """Whatever else the source needs to draw such strings."""
 
 
-NOTHING, STOP, LOST, TOO_DEEP = -1, -2, -3, -4
-"""The marks of a step that writes no part.
+GOING, STOPPED, LOST, TOO_DEEP = np.arange(4, dtype=np.int32)
+"""A string's fate. It is lost if weights too large to compare leave it no choice, and too deep if its stack is full."""
 
-A string is lost if it has no choice, since its weights are too large. It is too deep if its lane's stack is full.
-"""
+Bits = tuple[UInt32[Array, ""], UInt32[Array, ""]]
+"""The random words of one step."""
 
 
 class Wording(NamedTuple):
@@ -44,56 +44,30 @@ class Wording(NamedTuple):
 
 
 class Step(NamedTuple):
-    """What each lane did in one step of the walk."""
-
     position: Any
-    mark: Int[Array, " lanes"]
-    """The part that it wrote, in the walker's own numbering, or one of the marks above."""
-    decided: Bool[Array, " lanes"] | bool
-    """Whether it has used up its random bits. If not, it gets the same ones again."""
+    stack: Any
+    arc: Int[Array, ""]
+    """The user's arc or rule that the string took, or -1."""
+    label: Int[Array, ""]
+    """The symbol that it wrote, or -1."""
+    fate: Int[Array, ""]
 
-
-class Spelled(NamedTuple):
-    """As in a `Corpus`, with a length for each slot."""
-
-    path_lengths: Int[Array, " slots"]
-    arcs: Int[Array, " capacity"]
-    symbols: Int[Array, " capacity"]
-    lengths: Int[Array, " slots"]
+    def unless(self, is_void: Bool[Array, ""], position: Any, is_lost: Bool[Array, ""]) -> "Step":
+        """This step, or none at all: the string then stays in its position, and draws again."""
+        void = Step(position, None, -1, -1, jnp.where(is_lost, LOST, GOING))  # type: ignore[arg-type]
+        return elements.where(is_void, void, self._replace(stack=None))._replace(stack=self.stack)
 
 
 class Walker(Protocol):
-    """Draws strings with given counts, side by side and one step at a time. It is a pytree."""
+    """Draws one string with given counts, a step at a time. It is a pytree, and its methods must run `natively`."""
 
-    @property
-    def needs(self) -> Int[Array, " n"]:
-        """Sizes that decide which form of the walk is cheapest. A batch needs the largest of each."""
+    def empty_stack(self, depth: int) -> Any:
+        """None, unless strings nest. What one string leaves on it does not matter to the next."""
 
-    def tuned(self, needs: Int[np.ndarray, " n"]) -> Self:
-        """The cheapest form, for an eager call."""
+    def start(self, cell: Int[Array, ""]) -> Any:
+        """The position of a new string, which owes the counts of this cell."""
 
-    def in_any_form(self, walk: Callable[[Self], Any]) -> Any:
-        """The walk of a traced call, which must be ready for any needs."""
-
-    def idle(self, lanes: int, depth: int) -> Any:
-        """Any position for so many lanes. If strings nest, each lane has a stack of this depth."""
-
-    def restarted(self, position: Any, starts: Bool[Array, " lanes"], cells: Int[Array, " lanes"]) -> Any:
-        """The position in which some lanes start new strings, which owe the counts of these cells."""
-
-    def step(self, position: Any, bits: UInt32[Array, " lanes"]) -> Step: ...
-
-    def spell(self, parts: Int[Array, " capacity"], sizes: Int[Array, " slots"]) -> Spelled:
-        """What was written, so many parts for each string, as the arrays of a corpus. `parts` may be used up."""
-
-
-def compacted(items: Int[Array, " capacity"], lengths: Int[Array, " slots"]) -> tuple[Array, Array]:
-    """Sequences that lie end to end, without their entries of -1, and their new lengths."""
-    before = jnp.pad(running_sums((items >= 0).astype(jnp.int32)), (1, 0))
-    bounds = jnp.pad(running_sums(lengths), (1, 0))
-    # An entry of -1 goes to the place of the next one that is kept, and loses to it. That needs no branch.
-    kept = jnp.full_like(items, -1).at[before[:-1]].max(items, mode="promise_in_bounds", wrap_negative_indices=False)
-    return kept, jnp.diff(before[bounds])
+    def step(self, position: Any, stack: Any, bits: Bits) -> Step: ...
 
 
 class Counter(Protocol):
@@ -116,8 +90,8 @@ class Counter(Protocol):
     def log_beyond(self, table: Table, reach: Sequence[Any], is_cut: Sequence[Any], slopes: Array) -> Float[Array, ""]:
         """A bound on the mean of e^(slopes . counts) over the strings that pass `reach` on an axis that is cut."""
 
-    def walker(self, table: Table, cells: Int[Array, " slots"]) -> Walker:
-        """For strings that owe the counts of these cells."""
+    def walker(self, table: Table, usual: Int[Any, ""], strings: int) -> Walker:
+        """For any cell of the table, and quickest for about so many strings that seldom owe one past `usual`."""
 
 
 class Source(Protocol):
@@ -125,10 +99,6 @@ class Source(Protocol):
 
     @property
     def wording(self) -> Wording: ...
-
-    @property
-    def nests(self) -> bool:
-        """Whether walking a string takes a stack."""
 
     @property
     def alphabet(self) -> Alphabet: ...

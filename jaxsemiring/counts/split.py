@@ -16,26 +16,26 @@ from jaxsemiring.counts.powers import Powers
 from jaxsemiring.counts.tree import Combiner
 from jaxsemiring.numerics.programs import program
 from jaxsemiring.numerics.staging import running_sums
+from jaxsemiring.semirings import elements
 
 
-@program
+@program(static_argnames="slots")
 def split(
-    seed: draws.Seed, combiner: Combiner, laws: Powers, num_strings: Int[Array, ""]
+    seed: draws.Seed, combiner: Combiner, laws: Powers, num_strings: Int[Array, ""], first: Int[Array, ""], slots: int
 ) -> tuple[Shares, Bool[Array, ""]]:
-    """Each string's shares given the conditions, 0 in the slots past the last, and whether some group had no way.
+    """The shares of the `slots - 1` strings from `first` on, given the conditions, and whether some group had no way.
 
-    Each round draws how every group's share divides between its halves. The shares of a round sum to the corpus's, so
-    all their candidates fit one array, and the cost is O((tallies + num_strings) log num_strings).
+    Each round draws how every group's share divides between its halves, but only for the groups around these strings.
+    The shares of a round sum to at most the corpus's, so all their candidates fit one array, and the cost is
+    O((tallies + slots) log num_strings).
     """
-    levels = sum(len(block) for block in laws.groups)
-    groups = 1 << (levels - 1)
+    levels, groups = sum(len(block) for block in laws.groups), slots // 2
     room = math.prod(combiner.shape) + groups
     law_of = _lookup(combiner, laws, num_strings)
-    # One number for each node of the tree, in an order that does not depend on its height. The first is the root's.
-    uniforms = draws.uniforms(seed, draws.SPLIT, 2 * groups)
 
     def halve(state: tuple[Shares, Array], level: Array) -> tuple[tuple[Shares, Array], None]:
-        shares = jax.tree.map(lambda leaf: leaf[:groups], state[0])
+        leftmost = first >> (level + 1)  # The last round began with this group, or with its sibling.
+        shares = elements.window(state[0], leftmost & 1, groups)
         ways = functools.reduce(jnp.multiply, [share + 1 for share, _ in shares])
         ends = running_sums(ways)
         starts = ends - ways
@@ -44,7 +44,7 @@ def split(
         group = running_sums(jnp.zeros(room, jnp.int32).at[starts].set(1, mode="drop")) - 1
         way = jnp.arange(room, dtype=jnp.int32) - starts[group]
         left, right = halves(jax.tree.map(lambda leaf: leaf[group], shares), way)
-        logs = law_of(level, 2 * group, left) + law_of(level, 2 * group + 1, right)
+        logs = law_of(level, 2 * (leftmost + group), left) + law_of(level, 2 * (leftmost + group) + 1, right)
         logs = jnp.where(way < ways[group], logs, -jnp.inf)
 
         # Whole numbers add exactly, so each group's draw falls on one of its own candidates, and on a possible one.
@@ -52,20 +52,23 @@ def split(
         running = running_sums(units)
         before = running[starts] - units[starts]
         total = running[ends - 1] - before
-        node = (2 * jnp.arange(groups, dtype=jnp.int32) + 1) << level
-        drawn = before + draws.below(uniforms.at[node].get(mode="clip"), total)
+        # The nodes of the tree are numbered in an order that does not depend on its height. No node has the 0.
+        node = (2 * (leftmost + jnp.arange(groups, dtype=jnp.int32)) + 1) << level
+        drawn = before + draws.below(draws.uniforms(seed, draws.SPLIT, node), total)
         chosen = jax.ops.segment_sum((running <= drawn[group]).astype(jnp.int32), group, groups)
 
         divided = halves(shares, jnp.minimum(chosen, ways - 1))
         interleaved = jax.tree.map(lambda *parts: jnp.column_stack(parts).ravel(), *divided)
         return (interleaved, state[1] | jnp.any((total == 0) & (ways > 1))), None
 
-    totals = jnp.unravel_index(draws.pick(uniforms[0], laws.allowed.ravel()), combiner.shape)
-    first = jnp.arange(2 * groups) == 0
+    uniform = draws.uniforms(seed, draws.SPLIT, jnp.int32(0))
+    totals = jnp.unravel_index(draws.pick(uniform, laws.allowed.ravel()), combiner.shape)
+    is_root = jnp.arange(slots) == 0
     root = [
-        (first * total.astype(jnp.int32), first & t.open) for t, total in zip(combiner.tallies, totals, strict=True)
+        (is_root * total.astype(jnp.int32), is_root & t.open) for t, total in zip(combiner.tallies, totals, strict=True)
     ]
-    return lax.scan(halve, (root, jnp.bool(False)), jnp.arange(levels, dtype=jnp.int32), reverse=True)[0]
+    (shares, stuck), _ = lax.scan(halve, (root, jnp.bool(False)), jnp.arange(levels, dtype=jnp.int32), reverse=True)
+    return elements.window(shares, first & 1, slots - 1), stuck
 
 
 def _lookup(combiner: Combiner, laws: Powers, num_strings: Array) -> Callable[[Array, Array, Shares], Array]:

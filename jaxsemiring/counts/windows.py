@@ -46,19 +46,25 @@ def string_laws(law: Float[Array, " cells"], grid: Grid, demand: Demand, reach: 
 
 
 def draw_cells(
-    seed: draws.Seed, law: Float[Array, " cells"], grid: Grid, demand: Demand, reach: Sequence[Array], shares: Shares
+    seed: draws.Seed,
+    law: Float[Array, " cells"],
+    grid: Grid,
+    demand: Demand,
+    reach: Sequence[Array],
+    strings: Int[Array, " slots"],
+    shares: Shares,
 ) -> Int[Array, " slots"]:
-    """Each string's cell, given its share of each tally: exactly so much, or at least so much."""
+    """The cell of each of these strings, given its share of each tally: exactly so much, or at least so much."""
     fixed = {tally.axis for tally in demand.tallies if not tally.once and not tally.open}
     fixed |= {axis for axis, window in enumerate(demand.windows) if window.single or grid.open[axis]}
     widths = [1 if axis in fixed else size for axis, size in enumerate(grid.sizes)]
-    uniforms = draws.uniforms(seed, draws.CELLS, demand.slots) if math.prod(widths) > 1 else None
+    uniforms = draws.uniforms(seed, draws.CELLS, strings) if math.prod(widths) > 1 else None
 
-    def cell_of(string: Array) -> Array:
-        (lows, highs), at_least = _ends(demand, reach, string), [jnp.bool(True)] * len(widths)
+    def cell_of(slot: Array) -> Array:
+        (lows, highs), at_least = _ends(demand, reach, strings[slot]), [jnp.bool(True)] * len(widths)
         for tally, (parts, or_more) in zip(demand.tallies, shares, strict=True):
-            share, axis = parts[string], tally.axis
-            or_more = or_more[string] | tally.once & (share == 1)
+            share, axis = parts[slot], tally.axis
+            or_more = or_more[slot] | tally.once & (share == 1)
             lows[axis] = jnp.maximum(lows[axis], share)
             highs[axis] = jnp.where(or_more, highs[axis], jnp.minimum(highs[axis], share))
             at_least[axis] &= or_more
@@ -66,9 +72,9 @@ def draw_cells(
         cells = jnp.clip(grid.cell(counts, at_least), 0, len(law) - 1)
         if uniforms is None:
             return cells[0]
-        return cells[draws.pick(uniforms[string], jnp.where(_within(counts, highs), law[cells], -jnp.inf))]
+        return cells[draws.pick(uniforms[slot], jnp.where(_within(counts, highs), law[cells], -jnp.inf))]
 
-    return jnp.where(jnp.arange(demand.slots) < demand.num_strings, _by_string(cell_of, demand.slots, widths), 0)
+    return jnp.where(strings < demand.num_strings, _by_string(cell_of, len(strings), widths), 0)
 
 
 def _ends(demand: Demand, reach: Sequence[Array], string: Array) -> tuple[list[Array], list[Array]]:

@@ -2,245 +2,153 @@
 
 A symbol A that owes n takes a piece with probability w C[n - f] / Z_A[n]. Of the m = n - f that are left, its left
 child then owes i with probability Z_L[i] Z_R[m - i] / C[m]. The walk goes on with the left child, and the right one
-waits on the lane's stack.
+waits on a stack.
 
 Usually one child takes nearly everything, so the shares are tried from both ends at once: 0, m, 1, m - 1 and so on.
 In this boustrophedonic order (Flajolet, Zimmermann and Van Cutsem 1994) a string costs n log n, and not n^2.
 """
 
-import dataclasses
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
-import numpy as np
-from jax import lax
-from jaxtyping import Array, Bool, Float, Int, UInt32
+from jaxtyping import Array, Int, UInt32
 
 from jaxsemiring.counts import thresholds
 from jaxsemiring.counts.grid import Grid
-from jaxsemiring.counts.source import LOST, NOTHING, STOP, TOO_DEEP, Spelled, Step, compacted
-from jaxsemiring.counts.thresholds import Scan, get
+from jaxsemiring.counts.source import GOING, STOPPED, TOO_DEEP, Bits, Step
 from jaxsemiring.grammars.pieces import Pieces
 from jaxsemiring.grammars.syntax import START
 from jaxsemiring.grammars.table import CountSums
 from jaxsemiring.numerics import logspace
+from jaxsemiring.numerics.native import get, put
 from jaxsemiring.numerics.programs import program
 from jaxsemiring.numerics.staging import batch_max
 
-_WAYS_AT_ONCE = 8
-
-
-class _Dividing(NamedTuple):
-    """Lanes that have chosen a piece, and are still looking for the shares of its children."""
-
-    choice: Int[Array, " lanes"]
-    """It is -1 in the other lanes."""
-    tried: Int[Array, " lanes"]
-    running: Float[Array, " lanes"]
-    """The probability of the ways that were tried."""
-
 
 class _Position(NamedTuple):
-    symbol: Int[Array, " lanes"]
-    """The one to expand next. The empty symbol ends the string."""
-    cell: Int[Array, " lanes"]
-    """What it owes, or while the lane is dividing, what its children owe together."""
-    dividing: _Dividing | None
-    """None if nothing is counted."""
-    height: Int[Array, " lanes"]
-    stacks: Int[Array, " depth*lanes"]
-    """The symbols that wait, each with its cell in the upper half of its bits. The lanes' entries are interleaved."""
+    symbol: Int[Array, ""]
+    """The one to expand next."""
+    cell: Int[Array, ""]
+    """What it owes."""
+    height: Int[Array, ""]
+    """How many symbols wait on the stack, each with its cell."""
 
 
-class _Moves(NamedTuple):
-    """What each choice does. The choices are the pieces, and then one for the empty symbol and each terminal."""
+class _Move(NamedTuple):
+    """What a choice does. The choices are the pieces, and then one for the empty symbol and each terminal."""
 
-    now: Int[Array, " choices"]
+    now: Int[Array, "*choices"]
     """The symbol to go on with. If it is the empty one, the next comes from the stack."""
-    later: Int[Array, " choices"]
+    later: Int[Array, "*choices"]
     """The symbol to put on the stack, unless it is the empty one."""
-    mark: Int[Array, " choices"]
-    events: Int[Array, "3 choices"]
-    """Those of the piece's rule and of its two children, if they are leaves."""
-    branches: Bool[Array, " choices"]
-    """Whether neither child is a leaf."""
-    piece: Int[Array, " choices"]
+    rule: Int[Array, "*choices"]
+    label: Int[Array, "*choices"]
+    """The terminal that it writes. Like `rule`, it is -1 if there is none."""
+    piece: Int[Array, "*choices"]
+    rule_events: Int[Array, "*choices"]
+    left_events: Int[Array, "*choices"]
+    right_events: Int[Array, "*choices"]
+    """A child has events only if it is a leaf."""
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class Expansions:
-    """The `Walker` of a grammar. A part is a piece that begins a rule, or writes the terminal on its left, or both."""
+class Expansions(NamedTuple):
+    """The `Walker` of a grammar. A step takes one piece, or writes a terminal that has had to wait."""
 
     first: Int[Array, " columns+1"]
     """Where each symbol's choices begin."""
     thresholds: UInt32[Array, "cells pieces"]
-    moves: _Moves
-    rule: Int[Array, " choices"]
-    label: Int[Array, " choices"]
-    """The terminal that a choice writes. Like `rule`, it is -1 if there is none."""
-    sums: CountSums | None
-    needs: Int[Array, " 1"]
-    """The most choices of a symbol."""
+    moves: Int[Array, "choices 8"]
+    sums: CountSums
     grid: Grid
-    halvings: int = dataclasses.field(default=0, metadata={"static": True})
 
-    def tuned(self, needs: Int[np.ndarray, " 1"]) -> "Expansions":
-        return dataclasses.replace(self, halvings=thresholds.halvings_for(int(needs[0])))
+    def empty_stack(self, depth: int) -> Int[Array, "depth 2"]:
+        return jnp.zeros((depth, 2), jnp.int32)
 
-    def in_any_form(self, walk: Callable[["Expansions"], Any]) -> Any:
-        return walk(self.tuned(np.array([self.thresholds.shape[1]])))
+    def start(self, cell: Int[Array, ""]) -> _Position:
+        return _Position(jnp.int32(START), cell, jnp.int32(0))
 
-    def idle(self, lanes: int, depth: int) -> _Position:
-        zeros = jnp.zeros(lanes, jnp.int32)
-        dividing = None if self.sums is None else _Dividing(zeros - 1, zeros, jnp.zeros(lanes))
-        stacks = jnp.zeros(depth * lanes, jnp.int32 if self.sums is None else jnp.int64)
-        return _Position(zeros + START, zeros, dividing, zeros, stacks)
+    def step(self, at: _Position, stack: Int[Array, "depth 2"], bits: Bits) -> Step:
+        is_leaf = at.symbol >= self._empty  # Its span of choices is empty, since `get` stays in range.
+        first, end = get(self.first, at.symbol), get(self.first, at.symbol + 1)
+        found = thresholds.bisect(self.thresholds, at.cell, first, end, bits[0])
+        choice = jnp.where(is_leaf, self.thresholds.shape[1] + at.symbol - self._empty, found.choice)
+        move = _Move(*get(self.moves, choice))
+        is_void, is_lost = ~is_leaf & (found.choice == end), found.is_lost()
 
-    def restarted(self, at: _Position, starts: Bool[Array, " lanes"], cells: Int[Array, " lanes"]) -> _Position:
-        dividing = at.dividing and at.dividing._replace(choice=jnp.where(starts, -1, at.dividing.choice))
-        symbol = jnp.where(starts, START, at.symbol)
-        cell = at.cell if self.sums is None else jnp.where(starts, cells, at.cell)
-        return _Position(symbol, cell, dividing, jnp.where(starts, 0, at.height), at.stacks)
+        left = right = at.cell
+        if self.grid.sizes:
+            way, left, right = self._divided(at.cell, move, bits[1])
+            is_void, is_lost = is_void | (way.choice < 0), jnp.where(is_void, is_lost, way.is_lost())
 
-    def step(self, at: _Position, bits: UInt32[Array, " lanes"]) -> Step:
-        """A lane either chooses a piece, or tries a few more ways to divide its cell. Each uses a draw of its own."""
-        choice, mark = self._chosen(at, bits >> 1)
-        if at.dividing is None:
-            moved, is_full = self._moved(at, choice, at.cell, at.cell, jnp.ones(len(bits), bool))
-            return Step(moved, jnp.where(is_full, TOO_DEEP, mark), True)
-
-        rest = at.cell
-        for events in self.moves.events:
-            rest, _ = self.grid.after(rest, get(events, choice))
-        # A leaf's share is known, and a settled cell is handed to both children as it is.
-        must_divide = get(self.moves.branches, choice) & ~self.grid.settled(rest)
-
-        was_dividing = at.dividing.choice >= 0
-        scan, left, right = self._divided(at, bits >> 1)
-        choice = jnp.where(was_dividing, at.dividing.choice, choice)
-        goes_on = jnp.where(was_dividing, scan.found, ~must_divide)
-        left = jnp.where(was_dividing, jnp.where(scan.found, left, at.cell), rest)
-        moved, is_full = self._moved(at, choice, left, jnp.where(was_dividing, right, rest), goes_on)
-
-        is_undecided = was_dividing & ~scan.decided
-        dividing = _Dividing(
-            choice=jnp.where(goes_on, -1, choice),
-            tried=jnp.where(is_undecided, at.dividing.tried + _WAYS_AT_ONCE, 0),
-            running=jnp.where(is_undecided, scan.running, 0),
-        )
-        mark = jnp.where(was_dividing, jnp.where(scan.lost, LOST, NOTHING), mark)
-        return Step(moved._replace(dividing=dividing), jnp.where(is_full, TOO_DEEP, mark), ~is_undecided)
-
-    def spell(self, parts: Int[Array, " capacity"], sizes: Int[Array, " slots"]) -> Spelled:
-        return _spelled(self.rule, self.label, parts, sizes)
+        # The first free place is always written, and counts only after a push. A pop reads below it.
+        stack = put(stack, at.height, jnp.stack([move.later, right]))
+        pops = move.now == self._empty
+        height = at.height + (move.later != self._empty) - pops
+        symbol, cell = get(stack, jnp.maximum(height, 0))
+        moved = _Position(jnp.where(pops, symbol, move.now), jnp.where(pops, cell, left), jnp.maximum(height, 0))
+        fate = jnp.where(height < 0, STOPPED, jnp.where(height < len(stack), GOING, TOO_DEEP))
+        return Step(moved, stack, move.rule, move.label, fate).unless(is_void, at, is_lost)
 
     @property
     def _empty(self) -> int:
         return len(self.first) - 1
 
-    def _chosen(self, at: _Position, draw: Array) -> tuple[Int[Array, " lanes"], Int[Array, " lanes"]]:
-        """A choice for each lane's symbol, and its mark."""
-        column, is_leaf = jnp.minimum(at.symbol, self._empty - 1), at.symbol >= self._empty
-        first, end = get(self.first, column), get(self.first, column + 1)
-        found = thresholds.search(self.thresholds, at.cell, first, end, draw, self.halvings)
-        choice = jnp.where(is_leaf, self.thresholds.shape[1] + at.symbol - self._empty, found)
-        return choice, jnp.where(~is_leaf & (found == end), LOST, get(self.moves.mark, choice))
+    def _divided(self, cell: Array, move: _Move, draw: Array) -> tuple[thresholds.Found, Array, Array]:
+        """The way to share what is left of a cell, or -1 if the step is to be drawn again; and the children's cells."""
+        for events in (move.rule_events, move.left_events, move.right_events):
+            cell, _ = self.grid.after(cell, events)
+        # A leaf's share is known, and a settled cell is handed to both children as it is.
+        must_divide = (move.later < self._empty) & ~self.grid.settled(cell)
+        ways, whole = jnp.where(must_divide, self.grid.ways(cell), 0), get(self.sums.children, cell, move.piece)
 
-    def _divided(self, at: _Position, draw: Array) -> tuple[Scan, Array, Array]:
-        """How each lane's draw fares against its next ways, and the children's cells in the way that it found."""
-        assert at.dividing is not None and self.sums is not None  # noqa: PT018
-        choice, ways = jnp.maximum(at.dividing.choice, 0), self.grid.ways(at.cell)
-
-        def cells_of(turn: Array, cell: Array, ways: Array) -> tuple[Array, Array]:
-            turn = jnp.minimum(turn, ways - 1)
+        def cells_of(turn: Array) -> tuple[Array, Array]:
             return self.grid.divided(cell, jnp.where(turn & 1 == 0, turn >> 1, ways - 1 - (turn >> 1)))
 
-        turns = at.dividing.tried[:, None] + jnp.arange(_WAYS_AT_ONCE, dtype=jnp.int32)[None]
-        # Only a piece that branches is divided. In other lanes these are no columns, and nothing comes of them.
-        symbols = (jnp.minimum(get(child, choice), self._empty - 1) for child in (self.moves.now, self.moves.later))
-        cells = cells_of(turns, at.cell[:, None], ways[:, None])
-        left, right = (get(self.sums.symbols, (c, s[:, None])) for c, s in zip(cells, symbols, strict=True))
-        whole = get(self.sums.children, (at.cell, get(self.moves.piece, choice)))
-        shares = jnp.where(turns < ways[:, None], jnp.exp(logspace.times(left, right) - whole[:, None]), 0)
+        def log_prob(turn: Array) -> Array:
+            left, right = cells_of(turn)
+            symbols = self.sums.symbols
+            return logspace.times(get(symbols, left, move.now), get(symbols, right, move.later)) - whole
 
-        scan = thresholds.scanned(shares, at.dividing.running, draw, at.dividing.tried + _WAYS_AT_ONCE >= ways)
-        return scan, *cells_of(at.dividing.tried + scan.place, at.cell, ways)
-
-    def _moved(
-        self, at: _Position, choice: Array, left: Array, right: Array, goes_on: Array
-    ) -> tuple[_Position, Array]:
-        """The position once the lanes that go on have expanded their symbols, and whose stacks are then full."""
-        now, later, lanes = get(self.moves.now, choice), get(self.moves.later, choice), len(choice)
-        pushes, pops = goes_on & (later != self._empty), goes_on & (now == self._empty) & (at.height > 0)
-        height = at.height + pushes - pops
-        is_full = height >= len(at.stacks) // lanes
-
-        # Every lane writes to its first free place, which counts only if it pushes. A lane that pops reads below that.
-        lane = jnp.arange(lanes, dtype=jnp.int32)
-        entry = later if self.sums is None else right.astype(jnp.int64) << 32 | later
-        unchecked: Any = {"mode": "promise_in_bounds", "wrap_negative_indices": False, "unique_indices": True}
-        stacks = at.stacks.at[at.height * lanes + lane].set(entry, **unchecked)
-        height = jnp.where(is_full, 0, height)
-        top = get(stacks, height * lanes + lane)
-
-        symbol = jnp.where(pops, top.astype(jnp.int32), jnp.where(goes_on, now, at.symbol))
-        cell = left if self.sums is None else jnp.where(pops, (top >> 32).astype(jnp.int32), left)
-        return _Position(symbol, cell, None, height, stacks), is_full
+        turn, total = thresholds.scan(log_prob, jnp.int32(0), ways, draw)
+        # A piece that needs no dividing is drawn again just as often, or else it would be favoured.
+        total = jnp.where(must_divide, total, thresholds.CERTAIN)
+        left, right = (jnp.where(must_divide, half, cell) for half in cells_of(turn))
+        return thresholds.Found(jnp.where(draw < total, turn, -1), total), left, right
 
 
 @program
-def expansions(pieces: Pieces, rounding: Any, grid: Grid, sums: CountSums, cells: Int[Array, " slots"]) -> Expansions:
-    """The walker for strings that owe these cells."""
-    shape = pieces.shape
-    groups = thresholds.grouped(shape.parent, pieces.weights, shape.columns)
-    piece = jnp.minimum(groups.order, len(shape.parent) - 1)
-    weights, events = groups.sorted(pieces.weights, -jnp.inf), groups.sorted(pieces.events, 0)
+def expansions(pieces: Pieces, rounding: Any, grid: Grid, sums: CountSums) -> Expansions:
+    """The walker for every cell of a table."""
+    order, parent, first = thresholds.grouped(pieces.shape.parent, pieces.weights, pieces.shape.columns)
+    weights, events = pieces.weights[order], pieces.events[order]
 
-    def tabulate(cell: Array, rows: Array) -> Array:
+    def log_probs(cell: Array) -> Array:
         after, is_possible = grid.after(cell, events)
-        here = sums.symbols[cell, groups.group]
-        logs = logspace.times(weights, sums.children[after, piece] - here)
-        row = groups.thresholds(jnp.where(is_possible & logspace.is_resolved(here, rounding), logs, -jnp.inf))
-        return lax.dynamic_update_index_in_dim(rows, row, cell, 0)
+        here = sums.symbols[cell, parent]
+        logs = logspace.times(weights, sums.children[after, order] - here)
+        return jnp.where(is_possible & logspace.is_resolved(here, rounding), logs, -jnp.inf)
 
-    # No child owes a later cell than its parent does.
-    blank = jnp.zeros((len(sums.symbols), len(piece)), jnp.uint32)
-    rows = lax.fori_loop(jnp.int32(0), batch_max(cells.max()) + 1, tabulate, blank)
-    needs = jnp.diff(groups.first).max(keepdims=True)
-    return Expansions(groups.first, rows, *_moves(pieces, groups), sums if grid.sizes else None, needs, grid)
+    cells = jnp.arange(len(sums.symbols), dtype=jnp.int32)
+    filled = batch_max(jnp.max(cells + 1, where=jnp.any(sums.symbols > -jnp.inf, 1), initial=0))
+    found = thresholds.tabulated(log_probs, parent, first, len(cells), filled)
+    return Expansions(first, found, jnp.stack(_moves(pieces, order), 1), sums, grid)
 
 
-def _moves(pieces: Pieces, groups: thresholds.Groups) -> tuple[_Moves, Array, Array]:
-    """The moves, and the rule and the terminal that each writes."""
+def _moves(pieces: Pieces, order: Int[Array, " pieces"]) -> _Move:
     shape, empty = pieces.shape, pieces.shape.empty
     # A terminal that has had to wait is written by a choice of its own, as the left child of a piece.
     leaves = empty + jnp.arange(shape.terminals + 1, dtype=jnp.int32)
 
     def by_choice(by_piece: Array, elsewhere: int) -> Array:
-        return jnp.pad(groups.sorted(by_piece, elsewhere), (0, len(leaves)), constant_values=elsewhere)
+        return jnp.pad(by_piece[order], (0, len(leaves)), constant_values=elsewhere)
 
-    left = jnp.concatenate([groups.sorted(shape.left, empty), leaves])
-    right, rule = by_choice(shape.right, empty), by_choice(shape.rule, -1)
-    label, choices = jnp.maximum(left - empty - 1, -1), jnp.arange(len(left), dtype=jnp.int32)
+    left, right = jnp.concatenate([shape.left[order], leaves]), by_choice(shape.right, empty)
     of_leaves = [jnp.maximum(column - shape.first_leaf, 0) for column in (pieces.left, pieces.right)]
-    moves = _Moves(
-        now=jnp.where(left >= empty, right, left),
-        later=jnp.where(left >= empty, empty, right),
-        mark=jnp.where((rule >= 0) | (label >= 0), choices, NOTHING).at[len(groups.order)].set(STOP),
-        events=jnp.stack([by_choice(events, 0) for events in (pieces.events, *of_leaves)]),
-        branches=(left < empty) & (right < empty),
-        piece=by_choice(jnp.arange(len(shape.left), dtype=jnp.int32), 0),
+    return _Move(
+        jnp.where(left >= empty, right, left),
+        jnp.where(left >= empty, empty, right),
+        by_choice(shape.rule, -1),
+        jnp.maximum(left - empty - 1, -1),
+        jnp.pad(order, (0, len(leaves))),
+        *(by_choice(events, 0) for events in (pieces.events, *of_leaves)),
     )
-    return moves, rule, label
-
-
-@program(donate_argnames="parts")
-def _spelled(rule: Array, label: Array, parts: Array, sizes: Array) -> Spelled:
-    def only(by_choice: Array) -> tuple[Array, Array]:
-        return compacted(jnp.where(parts < 0, -1, get(by_choice, jnp.maximum(parts, 0))), sizes)
-
-    (rules, path_lengths), (symbols, lengths) = only(rule), only(label)
-    return Spelled(path_lengths, rules, symbols, lengths)

@@ -80,8 +80,8 @@ class GrammarCounter:
 
         return only_if(may_pass, bound, np.float64(-np.inf))
 
-    def walker(self, table: Table, cells: Int[Array, " slots"]) -> Expansions:
-        return expansions(self.steps.pieces, self.given_rounding, table.grid, table.sums, cells)
+    def walker(self, table: Table, usual: Int[Any, ""], strings: int) -> Expansions:
+        return expansions(self.steps.pieces, self.given_rounding, table.grid, table.sums)
 
 
 @program(light=True)
@@ -126,7 +126,6 @@ class GrammarSource:
     grammar: Grammar
 
     wording = Wording("grammar", "rule or terminal", "rules and terminals")
-    nests = True
     parts_are_symbols = False
 
     @property

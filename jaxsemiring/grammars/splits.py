@@ -11,9 +11,9 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxsemiring.counts.grid import Grid
-from jaxsemiring.counts.thresholds import get
 from jaxsemiring.grammars.pieces import Pieces
 from jaxsemiring.numerics import logspace
+from jaxsemiring.numerics.native import get
 from jaxsemiring.semirings.real import dot
 
 _AT_ONCE = 128  # The ways in one turn of a loop.
@@ -91,7 +91,7 @@ def by_matrix(pieces: Pieces, grid: Grid, table: Scaled, ways: Ways) -> tuple[Fl
     turns, columns = _turns(ways.first, end), table.sums.shape[1]
     top = lax.fori_loop(jnp.int32(0), turns, raise_top, jnp.float64(-jnp.inf))
     pairs = lax.fori_loop(jnp.int32(0), turns, add, jnp.zeros((columns, columns)))
-    found = get(pairs, (pieces.left, pieces.right)) + (get(pairs, (pieces.right, pieces.left)) if is_mirrored else 0)
+    found = get(pairs, pieces.left, pieces.right) + (get(pairs, pieces.right, pieces.left) if is_mirrored else 0)
     found = jnp.where(pieces.weights > -jnp.inf, found, 0)
     # Dividing by the headroom could turn what the floors have kept positive into zero.
     relative = jnp.where(found > 0, jnp.maximum(found, 1), found) / _HEADROOM

@@ -11,9 +11,9 @@ import numpy as np
 from jax.sharding import Mesh
 
 from jaxsemiring.neural.model import Model
-from jaxsemiring.neural.progress import progress_bar
 from jaxsemiring.neural.trainer import Job, Trainer
 from jaxsemiring.numerics import batches
+from jaxsemiring.numerics.progress import progress_bar
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,7 +47,7 @@ def fit_in_chunks(
         groups[trainers[index]].append(index)
 
     results = []
-    with progress_bar("Training", len(trainers) * epochs, progress) as advance:
+    with progress_bar("Training", len(trainers) * epochs, progress, delay=0) as advance:
         for trainer, members in groups.items():
             layout = _layout(trainer, _taken(jobs, members), mesh, chunk_size)
             for first in range(0, len(members), layout.chunk):

@@ -8,8 +8,9 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from jaxsemiring.counts.allocate import DRAW_TOLERANCE, fitted, weigh
+from jaxsemiring.counts.allocate import DRAW_TOLERANCE, weigh
 from jaxsemiring.counts.constraints import Constraint, Counts, all_parts
+from jaxsemiring.counts.cuts import fitted
 from jaxsemiring.counts.demand import Demand, demand_of, table_room
 from jaxsemiring.counts.derivative import change_in_evidence
 from jaxsemiring.counts.grid import Grid
@@ -114,7 +115,7 @@ def log_evidence(
         _require_distribution(still, source_status)
     if eager and on_host(status) == Status.UNCERTIFIED:
         with jax.enable_x64(True):
-            raise failure(Status.UNCERTIFIED, still, parts, demand, None)
+            raise failure(Status.UNCERTIFIED, still, parts, demand)
     if is_concrete(source):
         return value
     # Reverse mode pays for all the room that there is, so the derivative gets no more than it needs.
@@ -144,7 +145,7 @@ def _evidence(source: Source, demand: Demand) -> tuple[Array, Int[Array, ""], In
     if not demand.windows:
         return _as(counter.poison, source.dtype), counter.status, counter.status, []
     weighed = weigh(counter, demand, source.cell_size, _tolerance(source))
-    return _as(weighed.log_evidence, source.dtype), counter.status, weighed.status, weighed.reach
+    return _as(weighed.log_evidence, source.dtype), counter.status, weighed.status, weighed.cut.reach
 
 
 def _as(value: Array, dtype: Any) -> Array:

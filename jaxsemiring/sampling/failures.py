@@ -9,31 +9,40 @@ from jaxtyping import Bool
 
 from jaxsemiring.counts.allocate import Weighed, weigh
 from jaxsemiring.counts.constraints import Counting, Total
+from jaxsemiring.counts.dealing import Dealer
 from jaxsemiring.counts.demand import Demand, Part, demand_of, table_room
 from jaxsemiring.counts.grid import Grid
-from jaxsemiring.counts.limits import MAX_CORPUS_ARCS, MAX_LOG_PRODUCT
+from jaxsemiring.counts.limits import MAX_LOG_PRODUCT
 from jaxsemiring.counts.source import Source
 from jaxsemiring.errors import InfeasibleError, TooLargeError
 from jaxsemiring.numerics.staging import bucket
 from jaxsemiring.strings.status import Status
 
 
-def failure(status: Status, source: Source, parts: Sequence[Part], demand: Demand, capacity: int | None) -> ValueError:
+def failure(status: Status, source: Source, parts: Sequence[Part], demand: Demand) -> ValueError:
     """What an eager call raises."""
     source.check()
-    if status == Status.OVERFLOW:
-        limit = f"the limit of {MAX_CORPUS_ARCS:,}" if capacity is None else f"capacity={capacity:,}; raise it"
-        return TooLargeError(f"the corpus has more {source.wording.parts} than {limit}")
     if status == Status.INFEASIBLE:
         return _infeasible(source.tamed(), parts, int(demand.num_strings))
     if status == Status.UNCERTIFIED and demand.tallies:
         counter = source.anonymous().counter(demand.masks, demand.grid, demand.bounded)
-        if counter.status == Status.OK and not np.isnan(weigh(counter, demand, source.cell_size).table.law).any():
+        if counter.status == Status.OK and not np.isnan(weigh(counter, demand, source.cell_size).cut.table.law).any():
             return TooLargeError(
                 "even after tilting, these counts are too improbable for the fast convolutions, and the one that has "
                 f"no such limit takes totals below {MAX_LOG_PRODUCT:,}; lower them"
             )
     return source.error(status, demand.bounded)
+
+
+def dealing_failure(dealer: Dealer, source: Source, parts: Sequence[Part], demand: Demand) -> ValueError:
+    """The same where the totals are too large to convolve."""
+    source.check()
+    if dealer.status == Status.INFEASIBLE:
+        hint = dealer.obstacle or "some string cannot meet its own conditions"
+        return _no_corpus(parts, int(demand.num_strings), f": {hint}")
+    if dealer.classes is None:
+        return source.error(dealer.status, demand.bounded)
+    return TooLargeError("totals this large are met by trials, and these too seldom; give ranges, or fewer conditions")
 
 
 def _infeasible(source: Source, parts: Sequence[Part], num_strings: int) -> ValueError:
@@ -54,16 +63,17 @@ def _infeasible(source: Source, parts: Sequence[Part], num_strings: int) -> Valu
                 needed = others
         except TooLargeError:
             continue
-    strings = f"{num_strings:,} string{'s' * (num_strings != 1)}"
-    named = " together with ".join(repr(part) for part, _ in needed)
-    return InfeasibleError(
-        f"no corpus of {strings} has {named}{_hint(source, [p for p, _ in needed], *weighed(needed))}"
-    )
+    return _no_corpus(needed, num_strings, _hint(source, [part for part, _ in needed], *weighed(needed)))
+
+
+def _no_corpus(parts: Sequence[Part], num_strings: int, hint: str) -> InfeasibleError:
+    named = " together with ".join(repr(part) for part, _ in parts)
+    return InfeasibleError(f"no corpus of {num_strings:,} string{'s' * (num_strings != 1)} has {named}{hint}")
 
 
 def _hint(source: Source, parts: Sequence[Counting], weighed: Weighed, demand: Demand) -> str:
     (low, high), mask, alone = parts[0].ends(), demand.masks[0], len(parts) == 1
-    impossible = np.flatnonzero(np.asarray(weighed.tilted.mass) == -np.inf)
+    impossible = np.flatnonzero(np.asarray(weighed.cut.tilted.mass) == -np.inf)
     if alone and high is not None and np.any(np.asarray(low) > np.asarray(high)):
         return ": at_least is above at_most"
     if alone and not np.any(np.asarray(mask)):

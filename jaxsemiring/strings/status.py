@@ -4,6 +4,7 @@ import enum
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Int
 
 from jaxsemiring.errors import DivergenceError, InfeasibleError, TooLargeError
@@ -67,10 +68,12 @@ _ERRORS = {
 
 def first_failure(status: ArrayLike, *failures: tuple[ArrayLike, Status]) -> Int[Array, ""]:
     """`status` if it is a failure already, or else the first of these that has happened."""
-    status = jnp.asarray(status, jnp.int32)
-    for happened, failure in failures:
-        status = jnp.where((status == Status.OK.value) & happened, failure.value, status)
-    return status
+    status, flags = on_host((status, [happened for happened, _ in failures]))
+    xp: Any = np if is_concrete(status, flags) else jnp
+    result = xp.asarray(status, np.int32)
+    for happened, (_, failure) in zip(flags, failures, strict=True):
+        result = xp.where((result == Status.OK.value) & happened, np.int32(failure), result)
+    return result
 
 
 def require_distribution(status: Int[Array, ""], *arguments: Any) -> None:

@@ -77,7 +77,7 @@ def test_a_total_is_split_by_its_exact_law(product):
     tilted, combiner = tilted_rules(jnp.log(law), total, total, num_strings)
     laws = by_product(combiner, tilted.laws, num_strings, TOLERANCE, 4, False, product)
     seeds = jax.random.key_data(jax.random.split(jax.random.key(0), 30_000))
-    ((counts, _),), stuck = jax.vmap(split, (0, None, None, None))(seeds, combiner, laws, num_strings)
+    ((counts, _),), stuck = jax.vmap(lambda seed: split(seed, combiner, laws, num_strings, np.int32(0), slots=8))(seeds)
     counts = np.asarray(counts)
     assert not counts[:, num_strings:].any()
     assert not np.any(stuck)
@@ -115,7 +115,7 @@ def test_a_range_that_a_correlated_total_has_met_already_keeps_a_level_slope():
     counts = np.indices((2, 512)).reshape(2, -1)
     law = np.where(counts[0] == (counts[1] > 0), (-1.0 - counts[1]) * np.log(2), -np.inf)
     tallies = [Tally(54, 54, 0, True, True, 128), Tally(340, 340, 0, False, False, 512)]
-    slopes = find_slopes(jnp.asarray(law[None]), jnp.asarray(counts, float), jnp.float64(100), tallies)
+    slopes = find_slopes(jnp.asarray(law[None]), jnp.asarray(counts, float), jnp.full(1, 100.0), tallies)
     assert slopes.tolist() == [0, pytest.approx(np.log(2 * 3.4 / 4.4), abs=0.007)]
 
 

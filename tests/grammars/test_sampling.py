@@ -7,7 +7,7 @@ from scipy.special import gammaln
 
 import jaxsemiring as js
 from jaxsemiring.grammars import table
-from jaxsemiring.sampling import driver
+from jaxsemiring.sampling import pieces
 from tests.grammars import cases
 from tests.grammars.cases import grammar
 
@@ -118,7 +118,6 @@ def test_a_critical_grammar_says_so_where_the_mean_length_is_infinite(monkeypatc
     for g, given in (CRITICAL, None), (grammar(cases.CRITICAL_BELOW), js.Total(A, 9)):
         with pytest.warns(UserWarning, match="critical.*max_length="):
             js.sample(KEY, g, 3, given)
-    monkeypatch.setattr(driver, "_PATIENT_DRAWS", 100)
     with pytest.warns(UserWarning, match="critical"), pytest.raises(js.TooLargeError, match=r"critical.*max_length="):
         js.sample(KEY, CRITICAL, 4000)
 
@@ -134,7 +133,8 @@ def test_a_table_past_the_limit_is_refused_unless_no_string_needs_it(monkeypatch
 def test_a_stack_that_runs_out_gives_the_same_draws_with_more_room(monkeypatch):
     deep = grammar("S: S a .495 | S b .495 | .01")
     roomy = js.sample(KEY, deep, 20)
-    monkeypatch.setattr(driver, "_FIRST_DEPTH", 64)
+    monkeypatch.setattr(pieces, "_SLOTS", 4)
+    monkeypatch.setattr(pieces, "_ROOM", 64)
     assert roomy.lengths.max() > 64
     assert js.sample(KEY, deep, 20).strings() == roomy.strings()
 

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import jaxsemiring as js
-from jaxsemiring.sampling import walk
 from tests import reference
 from tests.machines import loop, machine, tangle
 from tests.sampling.enumeration import paths_of
@@ -76,7 +75,7 @@ def test_ancestral_strings_follow_the_enumerated_law():
 
 
 @pytest.mark.thorough
-def test_the_draw_does_not_depend_on_lanes_capacity_or_tracing(monkeypatch):
+def test_the_draw_does_not_depend_on_capacity_or_tracing():
     m, totals = tangle(0), [0, 9, 14]
     eager = [js.sample(KEY, m, 12, js.Total(A, total)) for total in totals]
     needed = max(int(corpus.path_lengths.sum()) for corpus in eager)
@@ -84,7 +83,6 @@ def test_the_draw_does_not_depend_on_lanes_capacity_or_tracing(monkeypatch):
     with pytest.raises(js.TooLargeError, match="capacity="):
         js.sample(KEY, m, 12, js.Total(A, 9), capacity=int(eager[1].path_lengths.sum()) - 1)
 
-    monkeypatch.setattr(walk, "lanes_for", lambda *_: 3)
     sweep = jax.jit(jax.vmap(lambda n: js.sample(KEY, m, 12, js.Total(A, n), capacity=needed, max_count=1500)))
     traced = sweep(jnp.array([*totals, 1500]))
     assert [corpus.strings() for corpus in traced] == [*(corpus.strings() for corpus in eager), [[]] * 12]

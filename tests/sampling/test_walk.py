@@ -3,8 +3,7 @@ import numpy as np
 import pytest
 
 import jaxsemiring as js
-from jaxsemiring.automata.choices import Choices
-from jaxsemiring.sampling import walk
+from jaxsemiring.automata.counters import MachineCounter
 from tests import reference
 from tests.machines import loop, machine, tangle
 
@@ -23,13 +22,14 @@ def test_every_choice_of_a_wide_state_is_drawn_by_its_weight(width):
 def test_scanning_the_weights_draws_the_strings_that_thresholds_do(monkeypatch):
     m, given = tangle(0, states=3, arcs=100), js.Total(A, 90)
     tabulated = js.sample(KEY, m, 12, given)
-    tuned = Choices.tuned
+    walker = MachineCounter.walker
 
-    def scanning(self, needs):
-        assert not needs[1]
-        return tuned(self, [needs[0], True])
+    def scanning(*arguments):
+        choices = walker(*arguments)
+        assert choices.filled > 20
+        return choices._replace(filled=np.int32(0))
 
-    monkeypatch.setattr(Choices, "tuned", scanning)
+    monkeypatch.setattr(MachineCounter, "walker", scanning)
     np.testing.assert_array_equal(js.sample(KEY, m, 12, given).arcs, tabulated.arcs)
 
 
@@ -43,7 +43,7 @@ def test_one_string_may_hold_a_total_far_past_the_thresholds():
 
 
 def test_a_corpus_that_just_fits_does_not_overflow_however_unequal_its_strings():
-    lengths = [5 * walk.BLOCK + 1, *[1] * 10, walk.BLOCK, 0, 2 * walk.BLOCK - 1]
+    lengths = [161, *[1] * 10, 32, 0, 63]
 
     def draw(capacity):
         return jax.jit(lambda key: js.sample(key, loop(), len(lengths), lengths=lengths, capacity=capacity))(KEY)

@@ -40,7 +40,7 @@ class Expansion(NamedTuple):
     """For each state, the original one whose final weight it has."""
 
 
-class _Leaves(NamedTuple):
+class Leaves(NamedTuple):
     """Sorted by state and symbol."""
 
     state: Ids
@@ -67,19 +67,31 @@ class _Links(NamedTuple):
     length: Ids
 
 
-@once_per_skeleton
 def expansion(skeleton: Skeleton) -> Expansion:
     """Costs O(arcs * log symbols), borrowed leaves counted as arcs. An n-gram model borrows only at its gaps."""
-    leaves, below, backoff = _leaves(skeleton), skeleton.below, skeleton.backoff
+    return _ranked_expansion(skeleton)[0]
+
+
+def ranks_of(skeleton: Skeleton) -> Ids:
+    """For each state of the expansion: 0 for the skeleton's own, and for a new one more than any that it leads to."""
+    return _ranked_expansion(skeleton)[1]
+
+
+@once_per_skeleton
+def _ranked_expansion(skeleton: Skeleton) -> tuple[Expansion, Ids]:
+    leaves, below, backoff = leaves_of(skeleton), skeleton.below, skeleton.backoff
     upper, borrowed = np.flatnonzero(below >= 0), np.flatnonzero(leaves.is_borrowed)
     size = len(below)
     gate = _numbered(below >= 0, size)
     size += len(upper)
     # A leaf from which another is borrowed needs a state to itself.
-    lent = np.unique(leaves.lower[borrowed])
+    lent = _distinct(leaves.lower[borrowed])
     lender = _numbered(only(lent, len(leaves.state)), size)
     size += len(lent)
-    epsilons, (holder, leaf), size = _trees(_covers(leaves, below, gate), len(leaves.state), size)
+    epsilons, (holder, leaf), depths = _trees(_covers(leaves, below, gate), len(leaves.state), size)
+    size += len(depths)
+    heights, top = skeleton.heights, skeleton.heights.max() + 1
+    ranks = [0 * below, top + depths.max(initial=0) + heights[upper], 1 + heights[leaves.state[lent]], top + depths]
     holder = np.concatenate([holder, leaves.state[borrowed], lender[lent]])
     leaf = np.concatenate([leaf, borrowed, lent])
 
@@ -102,7 +114,8 @@ def expansion(skeleton: Skeleton) -> Expansion:
     ]
     source, target, origin = (np.concatenate(column, dtype=np.int32) for column in zip(*groups, strict=True))
     label = np.append(np.where(skeleton.label == BACKOFF.value, EPSILON, skeleton.label), np.int32(EPSILON))[origin]
-    return Expansion(source, target, label, np.append(skeleton.present, True)[origin], origin, stop_origin)
+    present = np.append(skeleton.present, True)[origin]
+    return Expansion(source, target, label, present, origin, stop_origin), np.concatenate(ranks, dtype=np.int32)
 
 
 def longest_detour(skeleton: Skeleton) -> int:
@@ -115,12 +128,19 @@ def _numbered(wanted: Flags, first: int) -> Ids:
     return first - 1 + np.cumsum(wanted)
 
 
-def _leaves(skeleton: Skeleton) -> _Leaves:
+def _distinct(*keys: Ids) -> Ids:
+    """`np.unique`, whose hashing is ten times as slow on keys that are nearly sorted."""
+    ordered = np.sort(np.concatenate(keys))
+    return ordered[np.diff(ordered, prepend=-1) != 0]
+
+
+@once_per_skeleton
+def leaves_of(skeleton: Skeleton) -> Leaves:
     below, heights = skeleton.below.astype(np.int64), skeleton.heights
     reads, stop = skeleton.present & (skeleton.label >= 0), int(skeleton.label.max(initial=0)) + 1
     stride = stop + 1  # A leaf's key is state * stride + symbol.
     arc_keys = skeleton.source.astype(np.int64) * stride + skeleton.label
-    own = np.unique(np.concatenate([arc_keys[reads], np.flatnonzero(~skeleton.backs_off_to_stop) * stride + stop]))
+    own = _distinct(arc_keys[reads], np.flatnonzero(~skeleton.backs_off_to_stop) * stride + stop)
 
     def lowered(keys: Ids) -> Ids:
         return below[keys // stride] * stride + keys % stride
@@ -128,13 +148,13 @@ def _leaves(skeleton: Skeleton) -> _Leaves:
     by_height, layers, total = Index(heights[own // stride]), [own[:0]], 0
     for height in range(int(heights.max()), -1, -1):
         _, here = by_height.find(np.array([height]))
-        layers.append(np.union1d(own[here], lowered(layers[-1])))
+        layers.append(_distinct(own[here], lowered(layers[-1])))
         require_room(total := total + len(layers[-1]))
     keys = np.sort(np.concatenate(layers))
     state = keys // stride
     count = np.bincount(state, minlength=len(below))
     is_own = only(keys.searchsorted(own), len(keys))
-    return _Leaves(
+    return Leaves(
         state=state,
         first=count.cumsum() - count,
         number=count,
@@ -145,7 +165,7 @@ def _leaves(skeleton: Skeleton) -> _Leaves:
     )
 
 
-def _covers(leaves: _Leaves, below: Ids, gate: Ids) -> _Links:
+def _covers(leaves: Leaves, below: Ids, gate: Ids) -> _Links:
     """From each gate, to the nodes that cover the gaps which its state's symbols leave among the lower leaves."""
     upper, blocking = np.flatnonzero(below >= 0), np.flatnonzero(below[leaves.state] >= 0)
     blocked = leaves.lower[blocking] - leaves.first[below[leaves.state[blocking]]]
@@ -153,7 +173,8 @@ def _covers(leaves: _Leaves, below: Ids, gate: Ids) -> _Links:
     state = np.concatenate([upper, leaves.state[blocking]])
     low = np.concatenate([np.zeros_like(upper), blocked + 1])
     high = np.concatenate([np.full_like(upper, bucket(int(leaves.number.max()), 1)), blocked])
-    low, high, state = low[np.lexsort((low, state))], high[np.lexsort((high, state))], np.sort(state)
+    low, high = (np.sort(state << 32 | end) & 0xFFFFFFFF for end in (low, high))
+    state = np.sort(state)
 
     # A gap is measured in nodes of one level, which span so many leaves each.
     found, total, span = [(state[:0],) * 3], 0, 1
@@ -169,24 +190,26 @@ def _covers(leaves: _Leaves, below: Ids, gate: Ids) -> _Links:
     return _Links(*_joined(found))
 
 
-def _trees(links: _Links, num_leaves: int, size: int) -> tuple[list[Ids], list[Ids], int]:
+def _trees(links: _Links, num_leaves: int, size: int) -> tuple[list[Ids], list[Ids], Ids]:
     """Make states, from `size` on, of the inner nodes that the links reach.
 
-    Returns the epsilons as sources and targets, the links to leaves as holders and leaves, and the new size.
+    Returns the epsilons as sources and targets, the links to leaves as holders and leaves, and each new state's depth.
     """
     state_at = np.full(num_leaves, NONE)  # That of the node which is halved at each leaf.
-    epsilons, held = [], []
+    epsilons, held, depths = [], [], []
     while True:
         held.append((links.holder[links.length == 1], links.start[links.length == 1]))
         holder, start, length = (column[links.length > 1] for column in links)
         half = 1 << np.log2(length - 1).astype(int)
-        middle, new = np.unique(start + half, return_index=True)
-        new = new[state_at[middle] == NONE]
+        link_at = np.full(num_leaves, NONE)
+        link_at[start + half] = np.arange(len(start))  # Any link to a node will do.
+        new = link_at[(link_at != NONE) & (state_at == NONE)]
         states = size + np.arange(len(new))
         state_at[(start + half)[new]], size = states, size + len(new)
         epsilons.append((holder, state_at[start + half]))
+        depths.append(np.log2(2 * half[new]).astype(int))
         if not len(new):
-            return _joined(epsilons), _joined(held), size
+            return _joined(epsilons), _joined(held), np.concatenate(depths)
         start, half, length = start[new], half[new], length[new]
         links = _Links(*_joined([(states, start, half), (states, start + half, length - half)]))
 

@@ -1,0 +1,41 @@
+"""The sums of a concrete machine that is too large for a closure, by iteration on the host."""
+
+import contextlib
+
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxsemiring.automata.backoff.compact import compact_product
+from jaxsemiring.automata.backoff.skeleton import Skeleton
+from jaxsemiring.automata.backoff.trees import ranks_of
+from jaxsemiring.linalg.graph import Graph
+from jaxsemiring.linalg.host import HostSystem, Layout, Unproven, Vector, plain
+from jaxsemiring.linalg.order import Order
+from jaxsemiring.linalg.solve import MAX_DENSE_STATES
+from jaxsemiring.numerics.staging import is_eager, on_host
+
+
+class HostGraph:
+    """A `rooted` machine in logarithms. If it is the expansion of a skeleton, only that one's states are iterated."""
+
+    def __init__(self, graph: Graph, states: int, skeleton: Skeleton | None) -> None:
+        self.graph, self._skeleton = on_host(graph), skeleton
+        ranks = np.zeros(states - 1, np.int32) if skeleton is None else ranks_of(skeleton)
+        # Nothing leads to the padding or the root, so they can come last.
+        self._layout = Layout(self.graph, np.pad(ranks, (0, states - len(ranks)), constant_values=ranks.max() + 1))
+
+    def system(self, log_factors: Float[np.ndarray, "*arcs"] | float = 0.0) -> HostSystem:
+        """That in which each arc has gained a factor. Arcs that stand for the same one must gain the same."""
+        weights, skeleton = plain(self.graph.weights + log_factors), self._skeleton
+        estimate = None if skeleton is None else compact_product(skeleton, weights[: len(skeleton.source)])
+        return HostSystem(self._layout, weights, estimate)
+
+
+def host_sums(
+    graph: Graph, final: Float[Array, " states"], order: Order | None, skeleton: Skeleton | None
+) -> Vector | None:
+    """The sum from each state, if this is the quickest way to it and it can be proven."""
+    if order is None and len(final) > MAX_DENSE_STATES and is_eager(graph, final):
+        with contextlib.suppress(Unproven):
+            return HostGraph(graph, len(final), skeleton).system().solve(on_host(final))
+    return None

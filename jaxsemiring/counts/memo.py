@@ -1,0 +1,41 @@
+"""A counter that keeps its last table and walker, for further draws from one source."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Int
+
+from jaxsemiring.counts.demand import Demand
+from jaxsemiring.counts.grid import Grid
+from jaxsemiring.counts.source import Source, Table, Walker
+
+
+class Memo:
+    """The `Counter` of an eager call. Whatever it does not keep, it asks of the source's own."""
+
+    def __init__(self, source: Source, demand: Demand) -> None:
+        self._demand, self._counter = demand, source.counter(demand.masks, demand.grid, demand.bounded)
+        self._table: tuple[Sequence[Any], Table] | None = None
+        self._walker: tuple[Table, int, Walker] | None = None
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._counter, name)
+
+    def serves(self, demand: Demand) -> bool:
+        """Whether the demand counts the same events in the same way, whatever its counts are."""
+        ways = [(each.grid.open, each.grid.length, each.bounded) for each in (demand, self._demand)]
+        return ways[0] == ways[1] and all(map(np.array_equal, demand.masks, self._demand.masks))
+
+    def table(self, grid: Grid, reach: Sequence[Any]) -> Table:
+        kept = self._table
+        if kept is None or np.any(np.greater(reach, kept[0])):
+            kept = self._table = reach, self._counter.table(grid, reach)
+        return kept[1]
+
+    def walker(self, table: Table, usual: Int[Any, ""], strings: int) -> Walker:
+        kept = self._walker
+        if kept is None or kept[0] is not table or usual > 2 * kept[1]:
+            kept = self._walker = table, int(usual), jax.device_put(self._counter.walker(table, usual, strings))
+        return kept[2]

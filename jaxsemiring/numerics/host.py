@@ -1,0 +1,74 @@
+"""Work on the host: sharing it among the cores, and handing its results to JAX without a copy."""
+
+import collections
+import itertools
+import math
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import numpy as np
+from jaxtyping import Int
+
+from jaxsemiring.numerics import device
+
+_Task, _Result = TypeVar("_Task"), TypeVar("_Result")
+_FEW_KEYS = 1 << 20  # These are sorted sooner than SciPy is imported.
+_ALIGNMENT = 64  # On a CPU, JAX takes over an array that starts at a multiple of this without copying it.
+
+
+def cores() -> int:
+    """Those that this process may use for programs. An accelerator takes one at a time."""
+    if not device.is_cpu():
+        return 1
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def on_every_core(
+    function: Callable[[_Task], _Result], tasks: Iterable[_Task], most: int | None = None
+) -> Iterator[_Result]:
+    """`map` on threads. It keeps only a little ahead of its reader, so it can be given up at any time."""
+    threads, tasks = min(cores(), most or cores()), iter(tasks)
+    if threads == 1:
+        yield from map(function, tasks)
+        return
+    with ThreadPoolExecutor(threads) as pool:
+        pending = collections.deque(pool.submit(function, task) for task in itertools.islice(tasks, 2 * threads))
+        while pending:
+            result = pending.popleft().result()
+            pending.extend(pool.submit(function, task) for task in itertools.islice(tasks, 1))
+            yield result
+
+
+def stable_order(keys: Int[np.ndarray, " n"], size: int) -> Int[np.ndarray, " n"]:
+    """The order that sorts keys below `size`. Many are sorted by counting, as a sparse matrix's rows are."""
+    if len(keys) < _FEW_KEYS:
+        return np.argsort(keys, stable=True).astype(np.int32)
+    from scipy.sparse import csr_array
+
+    places = keys.astype(np.int32, copy=False), np.arange(len(keys), dtype=np.int32)
+    return csr_array((np.ones(len(keys), bool), places), (size, len(keys))).indices
+
+
+def empty(shape: tuple[int, ...], dtype: type) -> np.ndarray:
+    """An array that JAX can take over. It has memory only where it has been written."""
+    spare = np.empty(math.prod(shape) + _ALIGNMENT, dtype)
+    return spare[-spare.ctypes.data % _ALIGNMENT // spare.itemsize :][: math.prod(shape)].reshape(shape)
+
+
+def rows(vectors: Sequence[Int[np.ndarray, " _"]], size: int) -> Int[np.ndarray, "rows size"]:
+    """Each vector, and then -1."""
+    matrix = empty((len(vectors), size), np.int32)
+    for row, vector in zip(matrix, vectors, strict=True):
+        row[: len(vector)], row[len(vector) :] = vector, -1
+    return matrix
+
+
+def joined(vectors: Sequence[Int[np.ndarray, " _"]], size: int) -> Int[np.ndarray, " size"]:
+    """The vectors end to end, and then -1."""
+    whole = empty((size,), np.int32)
+    used = sum(map(len, vectors))
+    np.concatenate([whole[:0], *vectors], out=whole[:used])
+    whole[used:] = -1
+    return whole

@@ -1,0 +1,54 @@
+"""Scalar loops that a CPU runs as one native function, and the reads and writes that they may use."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.custom_batching
+import jax.numpy as jnp
+from jax import lax
+from jax.experimental.xla_metadata import set_xla_metadata
+from jaxtyping import Array, Int
+
+from jaxsemiring.numerics import device
+
+
+def natively(function: Callable) -> Callable:
+    """The same function of pytrees, which a CPU compiles whole.
+
+    It may hold no scatter, sort, FFT or matrix product, close over no traced value, and take no empty array.
+    XLA otherwise dispatches a kernel for each operation in each turn of a loop, which takes ten times as long as a
+    scalar step does. It spares small loops that by itself, with the mark that is set here for loops of any size.
+    """
+    if not device.is_cpu():
+        return function
+
+    @functools.wraps(function)
+    def with_witness(*arguments: Any) -> tuple[Any, Array]:
+        """XLA aborts if it has optimised away every use of an argument. So an idle result reads each of them."""
+        return function(*arguments), sum(leaf.ravel()[0].astype(jnp.float32) for leaf in jax.tree.leaves(arguments))
+
+    @functools.wraps(function)
+    @jax.custom_batching.sequential_vmap  # A batched write would be a scatter.
+    def marked(*arguments: Any) -> Any:
+        results = set_xla_metadata(jax.jit(with_witness)(*arguments), xla_cpu_small_call="true", inlineable="false")
+        return lax.optimization_barrier(results)[0]
+
+    return marked
+
+
+def get(array: Array, *index: Any) -> Array:
+    """`array[index]`, for indices that are not negative. Checking them would slow every step of a loop."""
+    if any(map(jnp.ndim, index)):
+        return array.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    rest = array.shape[len(index) :]
+    starts = [*(jnp.asarray(start, jnp.int32) for start in index), *[jnp.int32(0)] * len(rest)]
+    return lax.dynamic_slice(array, starts, (1,) * len(index) + rest, allow_negative_indices=False).reshape(rest)
+
+
+def put(array: Array, index: Int[Array, "*n"], value: Array) -> Array:
+    """The array with values at these indices. Whatever is past its end goes to its last entry."""
+    if index.ndim:
+        return array.at[index].set(value, mode="clip", wrap_negative_indices=False)
+    return lax.dynamic_update_index_in_dim(array, value, index, 0, allow_negative_indices=False)
