@@ -15,14 +15,13 @@ from jaxsemiring.counts import thresholds
 from jaxsemiring.counts.grid import Grid
 from jaxsemiring.counts.source import GOING, STOPPED, Bits, Step, Table
 from jaxsemiring.linalg.graph import Graph
-from jaxsemiring.numerics import logspace
+from jaxsemiring.numerics import host, logspace
 from jaxsemiring.numerics.native import get
 from jaxsemiring.numerics.programs import program
 from jaxsemiring.numerics.staging import batch_max, bucket, is_concrete, on_host, padded
 from jaxsemiring.semirings import elements
 
-_FREE_ENTRIES = 1 << 15  # So many thresholds cost next to nothing.
-_LEAST_ENTRIES, _MOST_ENTRIES = 1 << 18, 1 << 26  # The room for them, which is at most 256 MiB.
+_LEAST_ENTRIES, _MOST_ENTRIES = 1 << 18, 1 << 26  # The room for thresholds, which is at most 256 MiB.
 
 
 class _Position(NamedTuple):
@@ -109,21 +108,31 @@ def choices(arcs: Arcs, rounding: float, table: Table, usual: Int[Any, ""], stri
     groups = thresholds.grouped(xp.concatenate([source, xp.arange(states, dtype=np.int32)]), weights, states)
     columns = [padded(*column) for column in ((target, size, states - 1), (events, size, 0))]
     columns += [padded(column, size, -1) for column in (origin, label)]
-    moves, weights = xp.take(xp.stack(columns, 1), groups.order, 0), xp.take(weights, groups.order)
+    moves, weights = _sorted(xp.stack(columns, 1), groups.order), _sorted(weights, groups.order)
 
-    size = len(weights)
-    # Strings seldom owe much, so only the first cells get thresholds: the more, the larger the corpus.
-    wanted = (np if is_concrete(usual) else jnp).maximum(usual + 1, max(_FREE_ENTRIES, 16 * strings) // size)
-    entries = max(256 * strings, 64 * size)
-    if is_concrete(wanted):
-        entries = min(entries, bucket(int(wanted), 1, steps=2) * size)
     sums = table.sums.reshape(-1, states)
-    rows = np.clip(np.clip(bucket(entries, _LEAST_ENTRIES, steps=8), 0, _MOST_ENTRIES) // size, 1, len(sums))
+    wanted, rows = _rows(len(weights), len(sums), usual, strings)
 
     blank = Choices(groups.first, moves, weights, sums, np.float64(rounding), table.grid, None, None)  # type: ignore[arg-type]
     blank = jax.device_put(blank) if is_concrete(blank) else blank
-    found, filled = _tabulated(blank, groups.group, wanted.astype(np.int32), rows=int(rows))
+    found, filled = _tabulated(blank, groups.group, wanted, rows=rows)
     return blank._replace(thresholds=found, filled=filled)
+
+
+def _rows(choices: int, cells: int, usual: Int[Any, ""], strings: int) -> tuple[Int[Any, ""], int]:
+    """How many cells should get thresholds, and the room for them. A larger corpus repays more of both."""
+    wanted = (np if is_concrete(usual) else jnp).maximum(usual + 1, 16 * strings // choices).astype(np.int32)
+    entries = max(256 * strings, 64 * choices)
+    if is_concrete(wanted):
+        entries = min(entries, bucket(int(wanted), 1, steps=2) * choices)
+    return wanted, min(max(min(bucket(entries, _LEAST_ENTRIES, steps=8), _MOST_ENTRIES) // choices, 1), cells)
+
+
+def _sorted(rows: Any, order: Int[Any, " choices"]) -> Any:
+    """On the host they are put where JAX can take them over, since a large machine's are too many to copy."""
+    if not is_concrete(rows, order):
+        return jnp.asarray(rows)[order]
+    return np.take(rows, order, 0, host.empty((len(order), *rows.shape[1:]), rows.dtype), "clip")
 
 
 @program(static_argnames="rows")

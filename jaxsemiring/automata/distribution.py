@@ -15,13 +15,13 @@ from jaxsemiring.automata.automaton import Automaton, Params
 from jaxsemiring.automata.backoff.remove import remove_backoff
 from jaxsemiring.automata.backoff.skeleton import Skeleton
 from jaxsemiring.automata.large import host_sums
-from jaxsemiring.automata.sums import START, canonical, order_of, rooted_logs
+from jaxsemiring.automata.sums import SHARED_STATES, START, canonical, order_of, rooted_logs
 from jaxsemiring.linalg.graph import Graph
 from jaxsemiring.linalg.order import Order
 from jaxsemiring.linalg.solve import prepare, rounding_of
 from jaxsemiring.linalg.system import System, correction, in_units, solution
 from jaxsemiring.numerics import logspace
-from jaxsemiring.numerics.programs import program
+from jaxsemiring.numerics.programs import program, up_to
 from jaxsemiring.numerics.staging import is_concrete, known_true, only_if
 from jaxsemiring.semirings import elements
 from jaxsemiring.semirings.base import Law
@@ -129,7 +129,7 @@ def _centred(solved: Distribution, shift: Array, missing: Array) -> Distribution
     )
 
 
-@program(static_argnames="differentiable")
+@program(light=up_to(SHARED_STATES**2), static_argnames="differentiable")
 def _solved(
     system: System, graph: Graph, final: Array, invalid: Array, rounding: Array, differentiable: bool
 ) -> tuple[Distribution, Bool[Array, ""]]:

@@ -63,7 +63,7 @@ def random_pdfa(
     return machine
 
 
-@program(static_argnames=("num_states", "num_symbols"))
+@program(light=lambda _, states, symbols, *__: states * symbols <= 4096, static_argnames=("num_states", "num_symbols"))
 def _random_pdfa(
     key: PRNGKeyArray, num_states: int, num_symbols: int, arc_prob: float, accept_prob: float, draws: int
 ) -> tuple[Automaton, Array]:

@@ -131,8 +131,9 @@ def _mask(event: Event, machine: Automaton, stacked: bool) -> Bool[Any, "*batch 
 @program(light=True, static_argnums=1)
 def _tamed(machine: Automaton, dtype: Any) -> Automaton:
     """Each state's arcs share a weight of at most a half."""
-    given = machine.graph.weights, machine.initial, machine.final
+    given = machine.weights, machine.initial, machine.final
     arcs, initial, final = ((~machine.semiring.is_zero(part)).astype(dtype) for part in given)
+    arcs *= machine.present
     weights = arcs / (2 * jax.ops.segment_sum(arcs, machine.source, machine.num_states) + 1)[machine.source]
     return dataclasses.replace(machine, semiring=Real(), weights=weights, initial=initial, final=final)
 

@@ -14,14 +14,14 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxsemiring.automata.sums import START
+from jaxsemiring.automata.sums import SHARED_STATES, START
 from jaxsemiring.counts.grid import Grid
 from jaxsemiring.counts.limits import check_table
 from jaxsemiring.linalg.graph import Graph
 from jaxsemiring.linalg.solve import MAX_DENSE_STATES, prepare
 from jaxsemiring.linalg.system import System, solution
 from jaxsemiring.numerics import logspace
-from jaxsemiring.numerics.programs import program
+from jaxsemiring.numerics.programs import program, up_to
 from jaxsemiring.numerics.staging import batch_max, only_if
 from jaxsemiring.semirings.real import dot
 
@@ -113,7 +113,7 @@ def _divided(graph: Graph, masks: list[Array], free_sets: tuple[int, ...]) -> tu
     ]
 
 
-@program(static_argnames="event_sets")
+@program(light=up_to(SHARED_STATES**2), static_argnames="event_sets")
 def _transfer(steps: Recurrence, event_sets: tuple[int, ...]) -> Transfer:
     """Its systems must be dense."""
     (source, target, weights), states = steps.graph, len(steps.final)

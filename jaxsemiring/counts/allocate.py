@@ -105,7 +105,7 @@ def allocate(
     return cells, first_failure(weighed.status, (stuck, Status.UNCERTIFIED))
 
 
-@program(static_argnames="strings")
+@program(light=lambda _, law, *__, strings: len(law) + strings <= 1024, static_argnames="strings")
 def _cells(
     seed: Seed, law: Array, grid: Grid, demand: Demand, reach: list[Array], first: Array, shares: Shares, strings: int
 ) -> Array:

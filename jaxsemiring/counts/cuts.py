@@ -16,7 +16,7 @@ from jaxsemiring.counts.source import Counter, Table
 from jaxsemiring.counts.tilt import Tilted, tilt
 from jaxsemiring.counts.windows import string_laws
 from jaxsemiring.numerics import logspace
-from jaxsemiring.numerics.programs import program
+from jaxsemiring.numerics.programs import program, up_to
 from jaxsemiring.numerics.staging import bucket, is_concrete, on_host, only_if
 from jaxsemiring.strings.status import Status, first_failure
 
@@ -100,7 +100,7 @@ def fitted(grid: Grid, reach: Sequence[Any], cell_size: int | None = None) -> Gr
     return dataclasses.replace(grid, sizes=tuple(map(min, grid.sizes, rooms)))
 
 
-@program
+@program(light=up_to(512))
 def _tilted(
     status: Array, law: Array, grid: Grid, demand: Demand, reach: list[Array], copies: Array, tolerance: Array
 ) -> tuple[Tilted, Array, Array, Array]:

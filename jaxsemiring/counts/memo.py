@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import jax
 import numpy as np
 from jaxtyping import Int
 
@@ -37,5 +36,5 @@ class Memo:
     def walker(self, table: Table, usual: Int[Any, ""], strings: int) -> Walker:
         kept = self._walker
         if kept is None or kept[0] is not table or usual > 2 * kept[1]:
-            kept = self._walker = table, int(usual), jax.device_put(self._counter.walker(table, usual, strings))
+            kept = self._walker = table, int(usual), self._counter.walker(table, usual, strings)
         return kept[2]

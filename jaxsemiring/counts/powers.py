@@ -97,7 +97,11 @@ def _checked_size(combiner: Combiner, leaves: Sequence[int], levels: int) -> int
     return check_tallies(combiner.tallies)
 
 
-@program(static_argnames=("levels", "posterior", "product"))
+def _is_light(combiner: Combiner, laws: Array, *_: Any, **__: Any) -> bool:
+    return len(laws) * math.prod(combiner.shape) <= 128
+
+
+@program(light=_is_light, static_argnames=("levels", "posterior", "product"))
 def by_product(
     combiner: Combiner,
     laws: Array,

@@ -19,7 +19,7 @@ from jaxsemiring.numerics.staging import running_sums
 from jaxsemiring.semirings import elements
 
 
-@program(static_argnames="slots")
+@program(light=lambda _, combiner, *__, slots: math.prod(combiner.shape) + slots <= 1024, static_argnames="slots")
 def split(
     seed: draws.Seed, combiner: Combiner, laws: Powers, num_strings: Int[Array, ""], first: Int[Array, ""], slots: int
 ) -> tuple[Shares, Bool[Array, ""]]:

@@ -20,6 +20,7 @@ from jaxsemiring.numerics.host import stable_order
 from jaxsemiring.numerics.native import get
 from jaxsemiring.numerics.staging import bucket, is_concrete, running_sums
 
+_LAST_HALVINGS = 4
 _FEW_CHOICES = 1 << 20
 _SPARE_BITS = 20  # Below those of a threshold, so that the roundings of a million choices add up to less than one.
 CERTAIN = np.uint32((1 << 32) - (1 << 16))
@@ -87,12 +88,14 @@ def bisect(thresholds: UInt32[Array, "rows choices"], row: Array, first: Array, 
     """The choice from `first` up to `end`, in O(log choices)."""
 
     def halve(span: tuple[Array, Array]) -> tuple[Array, Array]:
-        # The turns depend on the group's size alone, so that a CPU can foresee them.
         low, size = span
         half = size >> 1
         return lax.select(get(thresholds, row, low + half - 1) <= draw, low + half, low), size - half
 
-    choice, _ = lax.while_loop(lambda span: span[1] > 1, halve, (first, end - first + 1))
+    span = lax.while_loop(lambda span: span[1] > 1 << _LAST_HALVINGS, halve, (first, end - first + 1))
+    for _ in range(_LAST_HALVINGS):  # A spare halving changes nothing, and costs less than a mispredicted branch.
+        span = halve(span)
+    choice, _ = span
     return Found(choice, jnp.where(end > first, get(thresholds, row, jnp.maximum(end - 1, 0)), 0))
 
 

@@ -43,7 +43,7 @@ def get(array: Array, *index: Any) -> Array:
     if any(map(jnp.ndim, index)):
         return array.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
     rest = array.shape[len(index) :]
-    starts = [*(jnp.asarray(start, jnp.int32) for start in index), *[jnp.int32(0)] * len(rest)]
+    starts = list(map(_unsigned, (*index, *[0] * len(rest))))
     return lax.dynamic_slice(array, starts, (1,) * len(index) + rest, allow_negative_indices=False).reshape(rest)
 
 
@@ -51,4 +51,9 @@ def put(array: Array, index: Int[Array, "*n"], value: Array) -> Array:
     """The array with values at these indices. Whatever is past its end goes to its last entry."""
     if index.ndim:
         return array.at[index].set(value, mode="clip", wrap_negative_indices=False)
-    return lax.dynamic_update_index_in_dim(array, value, index, 0, allow_negative_indices=False)
+    return lax.dynamic_update_index_in_dim(array, value, _unsigned(index), 0, allow_negative_indices=False)
+
+
+def _unsigned(index: Any) -> Array:
+    """XLA clamps such an index at one end only."""
+    return lax.convert_element_type(index, jnp.uint32)

@@ -12,30 +12,36 @@ from jaxsemiring.numerics.staging import is_eager
 _MOST_ENTRIES = 1 << 18  # On larger arrays, the best code soon pays for itself.
 
 
-def _has_small_arrays(*arguments: Any) -> bool:
-    return all(getattr(leaf, "size", 1) <= _MOST_ENTRIES for leaf in jax.tree.leaves(arguments))
-
-
-def program(
-    function: Callable | None = None, *, light: bool = False, is_small: Callable = _has_small_arrays, **jit_options: Any
-) -> Any:
+def program(function: Callable | None = None, *, light: bool | Callable[..., bool] = False, **jit_options: Any) -> Any:
     """Like `jax.jit`, but an eager call on a CPU whose arguments are small asks the compiler for less effort.
 
     That saves about two fifths of its compiling. A `light` program does so little that it is not optimised at all,
-    which halves the rest.
+    which halves the rest. If that depends on its sizes, `light` is a function of its arguments.
     """
     if function is None:
-        return functools.partial(program, light=light, is_small=is_small, **jit_options)
+        return functools.partial(program, light=light, **jit_options)
     thorough = jax.jit(function, **jit_options)
-    quick = jax.jit(function, compiler_options=_options(light), **jit_options)
+    quick, lightest = (jax.jit(function, compiler_options=_options(flag), **jit_options) for flag in (False, True))
 
     @functools.wraps(function)
     def run(*arguments: Any, **keywords: Any) -> Any:
+        leaves = jax.tree.leaves(arguments)
         # JAX takes compiler options only on the outermost `jit`.
-        is_quick = is_eager(arguments) and device.is_cpu() and is_small(*arguments)
-        return (quick if is_quick else thorough)(*arguments, **keywords)
+        if not (is_eager(leaves) and device.is_cpu() and _most_entries(leaves) <= _MOST_ENTRIES):
+            return thorough(*arguments, **keywords)
+        is_light = light(*arguments, **keywords) if callable(light) else light
+        return (lightest if is_light else quick)(*arguments, **keywords)
 
     return run
+
+
+def up_to(entries: int) -> Callable[..., bool]:
+    """For a program that is `light` if none of its arrays is larger than this."""
+    return lambda *arguments, **_: _most_entries(jax.tree.leaves(arguments)) <= entries
+
+
+def _most_entries(leaves: list[Any]) -> int:
+    return max((getattr(leaf, "size", 1) for leaf in leaves), default=0)
 
 
 def _options(light: bool) -> dict[str, Any]:

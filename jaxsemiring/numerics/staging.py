@@ -20,7 +20,7 @@ mlir.register_lowering(_probe, mlir.lower_fun(lambda: np.True_, multiple_results
 
 def is_concrete(*trees: Any) -> bool:
     """Whether the values can be read on the host, so that an error can be raised about them."""
-    return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+    return not any(issubclass(kind, jax.core.Tracer) for kind in set(map(type, jax.tree.leaves(trees))))
 
 
 def is_eager(*trees: Any) -> bool:

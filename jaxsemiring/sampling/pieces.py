@@ -34,9 +34,10 @@ def walk_in_pieces(run: Run, capacity: int | None, lookout: Lookout) -> Drawn:
     """All the strings of a run that is on the host. Raises if they cannot be drawn."""
     count, limit = int(run.count), MAX_CORPUS_ARCS if capacity is None else capacity
     slots = _SLOTS if device.is_cpu() else min(bucket(count, 512), device.room(_SLOTS))
+    least = max(_ROOM, 16 * slots)
 
     def pieces_of(start: int, end: int) -> Iterator[_Piece]:
-        room = least = max(_ROOM, 16 * slots)
+        room = least
         while start < end:
             cells = padded(run.cells[start:end], slots, 0)
             some = Run(run.seed, run.walker, cells, np.int32(run.first + start), np.int32(end - start))
@@ -57,11 +58,12 @@ def walk_in_pieces(run: Run, capacity: int | None, lookout: Lookout) -> Drawn:
             start, room = start + int(done), least
 
     # The first piece compiles for all, and shows how many strings are likely to fit the others.
-    pieces = list(itertools.islice(pieces_of(0, min(count, slots)), 1))
+    pieces = list(itertools.islice(pieces_of(0, min(count, slots // 16 if device.is_cpu() else slots)), 1))
     done, parts = sum(len(piece.lengths) for piece in pieces), sum(piece.parts for piece in pieces)
     if capacity is None and parts * count > MAX_CORPUS_ARCS // 2 * done:
         lookout.check(longest=0)
-    stride = slots if done == slots else max(done * 7 // 8, 1)
+    fitting = min(done * least * 7 // max(8 * parts, 1), slots)
+    stride = max(min(fitting, -(-(count - done) // host.cores())), 1)
     tasks = ((start, min(start + stride, count)) for start in range(done, count, stride))
     with progress_bar("Drawing strings", count - done) as advance:
         for piece in itertools.chain.from_iterable(host.on_every_core(lambda task: list(pieces_of(*task)), tasks)):

@@ -127,7 +127,7 @@ def test_a_short_table_serves_only_when_nothing_lies_beyond_it():
         demand = demand_of([(js.Total(A, 1000), None)], source, 500, shared=True)
         with jax.enable_x64():
             weighed = weigh(source.counter(demand.masks, demand.grid, False), demand, source.cell_size)
-        return np.isfinite(np.asarray(weighed.table.law)).sum()
+        return np.isfinite(np.asarray(weighed.cut.table.law)).sum()
 
     assert levels_filled(loop()) < 500
     assert levels_filled(machine(*HARD["one takes all"][:2])) == 1001
