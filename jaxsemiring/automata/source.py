@@ -76,6 +76,12 @@ class MachineSource:
     def mask(self, event: Event, stacked: bool) -> Bool[Any, "*batch arcs"]:
         return _mask(event, self.machine if self.original is None else self.original, stacked)
 
+    def most_occurrences(self, mask: Bool[Any, "*batch arcs"], longest: int | None) -> None:
+        """None is known, beyond what follows from `parts_are_symbols`."""
+
+    def check_counts(self, masks: Sequence[Array], grid: Grid, reach: Sequence[int]) -> None:
+        """A machine's table takes time in proportion to its size, which is checked where it is made."""
+
     def anonymous(self) -> "MachineSource":
         return MachineSource(anonymous(self.machine), None, self.origin)
 

@@ -98,6 +98,17 @@ class Demand:
         windows = tuple(dataclasses.replace(window, mask=None) for window in self.windows)  # type: ignore[arg-type]
         return dataclasses.replace(self, windows=windows, grid=Grid())
 
+    def first_guess(self, xp: Any) -> list[Any]:
+        """How far to fill an axis that may be cut, in multiples of 4.
+
+        A count whose mean is m seldom passes 48 m; one that only an `Each` limits has no known mean.
+        """
+        guess = [4 * xp.maximum(256, xp.max(window.low)) for window in self.windows]
+        for tally in self.tallies:
+            if not tally.once:
+                guess[tally.axis] = 4 * (6 + 12 * tally.high // xp.maximum(self.num_strings, 1))
+        return [xp.asarray(n, np.int32) for n in guess]
+
 
 class _Range(NamedTuple):
     """A part while it is being checked and merged with the others on its event."""
@@ -139,7 +150,16 @@ def demand_of(
     ends = _Ends(xp, source.batch, num_strings, room.slots(num_strings))
     windows, sizes = [_window(ends, axis) for axis in axes], list(map(room.axis_size, axes))
 
-    length = _length_axis(axes, is_open) if source.parts_are_symbols else None
+    length = _length_axis(axes, is_open)
+    longest = None if length is None else _extent(_of(Each | Total, axes[length]))[0]
+    for axis, unbounded in enumerate(is_open):
+        most = source.most_occurrences(windows[axis].mask, longest)
+        if most is not None and most < MAX_COUNT:
+            windows[axis] = dataclasses.replace(windows[axis], cap=xp.minimum(windows[axis].cap, most + unbounded))
+            if not (source.batch and max_count):  # The room of a sweep must not depend on its target.
+                sizes[axis] = min(sizes[axis], room.size_for(most + unbounded))
+
+    length = length if source.parts_are_symbols else None
     if length is not None:  # No event can occur more often than a string has symbols.
         for axis, unbounded in enumerate(is_open):
             cap = xp.minimum(windows[axis].cap, windows[length].cap + unbounded)
@@ -148,7 +168,7 @@ def demand_of(
 
     # Only a traced count can be above the bound that its room was made for.
     above = (ends.most(one.low if one.high is None else one.high) > one.bound for one in ranges)
-    return Demand(
+    demand = Demand(
         windows=tuple(windows),
         tallies=_tallies(ends, room, ranges, axes),
         num_strings=np.full(source.batch, num_strings, np.int32),  # type: ignore[arg-type]
@@ -157,6 +177,16 @@ def demand_of(
         levels=ends.slots.bit_length() - 1,
         bounded=bool(_of(Length, ranges)),
     )
+    if xp is np and windows:  # Inside a compiled program the counts are values, and nothing can be raised about them.
+        source.check_counts(demand.masks, demand.grid, _first_reach(demand))
+    return demand
+
+
+def _first_reach(demand: Demand) -> list[int]:
+    """The counts that the first table has to reach. In a batch, they are the least that every member needs."""
+    axes = zip(demand.first_guess(np), demand.caps, demand.grid.open, strict=True)
+    reach = [np.where(demand.alike & (not unbounded) & (2 * n < cap), n, cap) for n, cap, unbounded in axes]
+    return [int(counts.min()) for counts in reach]
 
 
 class _Room(NamedTuple):
@@ -180,7 +210,9 @@ class _Room(NamedTuple):
         counting = _of(Each | Total, axis)
         if not counting:
             return 2  # `Containing` tells only 0 from more.
-        bound, _ = _extent(counting)
+        return self.size_for(_extent(counting)[0])
+
+    def size_for(self, bound: int) -> int:
         if self.is_generous:
             return table_room(bound + 1, self.cell_size)
         return bucket(bound + 1, self.least, steps=4 if self.axes > 1 else 1)

@@ -125,6 +125,12 @@ class Source(Protocol):
     def mask(self, event: Event, stacked: bool) -> Bool[Any, "*batch parts"]:
         """The parts that an event names. If it is `stacked`, there is one event for each model of the batch."""
 
+    def most_occurrences(self, mask: Bool[Any, "*batch parts"], longest: int | None) -> int | None:
+        """A bound on an event's count in a string of at most so many symbols, if one is known whatever the weights."""
+
+    def check_counts(self, masks: Sequence[Array], grid: Grid, reach: Sequence[int]) -> None:
+        """Raise a `TooLargeError` if a table that reaches so far is known to be past a limit. It compiles nothing."""
+
     def anonymous(self) -> Self:
         """The same without an alphabet, so that compiled programs do not depend on one."""
 

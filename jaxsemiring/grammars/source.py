@@ -20,6 +20,7 @@ from jaxsemiring.grammars.branching import EXACT
 from jaxsemiring.grammars.distribution import distribution, error_of
 from jaxsemiring.grammars.equations import dtype_of, rounding_of, rule_logs
 from jaxsemiring.grammars.expansions import Expansions, expansions
+from jaxsemiring.grammars.extremes import most_occurrences
 from jaxsemiring.grammars.grammar import Grammar
 from jaxsemiring.grammars.pieces import Pieces, pieces_of, shape_of, total_weights
 from jaxsemiring.grammars.stack import stack_grammars
@@ -165,6 +166,18 @@ class GrammarSource:
         kinds = [np.zeros(size, bool) if kind is None else kind for kind, size in zip(selection, sizes, strict=True)]
         return (np if is_concrete(kinds) else jnp).concatenate(kinds)
 
+    def most_occurrences(self, mask: Bool[Any, "*batch parts"], longest: int | None) -> int | None:
+        """Rules of weight zero count too, so that the table is the same when the weights are traced."""
+        return self._most(mask, longest, np.ones(len(self.grammar.syntax.lefts), bool))
+
+    def check_counts(self, masks: Sequence[Array], grid: Grid, reach: Sequence[int]) -> None:
+        """The table checks its own limits."""
+
+    def _most(self, mask: Bool[Any, "*batch parts"], longest: int | None, is_used: np.ndarray) -> int | None:
+        if not is_concrete(mask):
+            return None
+        return most_occurrences(self.grammar.syntax, _in_any_member(mask), longest, is_used)
+
     def anonymous(self) -> "GrammarSource":
         return self  # The programs of an eager call take padded pieces, which hold no names.
 
@@ -224,6 +237,10 @@ class GrammarSource:
             if is_possible[count + 1 :, START].any() or not is_possible[reach // 2 :].any():
                 return gap
             gap *= 4
+
+
+def _in_any_member(flags: Bool[Any, "*batch n"]) -> Bool[np.ndarray, " n"]:
+    return np.logical_or.reduce(np.atleast_2d(np.asarray(flags)))
 
 
 @program(light=True)
