@@ -16,6 +16,7 @@ from jaxsemiring.counts.source import Table, Wording, source_of
 from jaxsemiring.counts.stack import STACKERS
 from jaxsemiring.errors import DivergenceError
 from jaxsemiring.events.events import Event, selection_of
+from jaxsemiring.grammars import work
 from jaxsemiring.grammars.branching import EXACT
 from jaxsemiring.grammars.distribution import distribution, error_of
 from jaxsemiring.grammars.equations import dtype_of, rounding_of, rule_logs
@@ -30,7 +31,7 @@ from jaxsemiring.grammars.trees import occurrences
 from jaxsemiring.linalg.solve import MAX_DENSE_STATES, solved
 from jaxsemiring.numerics import logspace
 from jaxsemiring.numerics.programs import program
-from jaxsemiring.numerics.staging import is_concrete, on_host, only_if
+from jaxsemiring.numerics.staging import is_concrete, keeping_concrete, on_host, only_if
 from jaxsemiring.semirings import elements
 from jaxsemiring.semirings.base import Law
 from jaxsemiring.semirings.real import Real
@@ -171,7 +172,15 @@ class GrammarSource:
         return self._most(mask, longest, np.ones(len(self.grammar.syntax.lefts), bool))
 
     def check_counts(self, masks: Sequence[Array], grid: Grid, reach: Sequence[int]) -> None:
-        """The table checks its own limits."""
+        shape = shape_of(self.grammar.syntax, len(masks))
+        if work.is_within_limits(shape, grid, reach) or not is_concrete(masks):
+            return
+        is_used = np.ones(len(self.grammar.syntax.lefts), bool)
+        if is_concrete(self.grammar):  # A table ends by itself where the rules that have weight allow no more.
+            with keeping_concrete(self.grammar):
+                is_used = _in_any_member(~self.grammar.semiring.is_zero(self.grammar.weights))
+        mosts = [self._most(mask, None, is_used) for mask in masks]
+        work.require_table(shape, grid, [n if m is None else min(n, m) for n, m in zip(reach, mosts, strict=True)])
 
     def _most(self, mask: Bool[Any, "*batch parts"], longest: int | None, is_used: np.ndarray) -> int | None:
         if not is_concrete(mask):

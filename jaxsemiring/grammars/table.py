@@ -19,23 +19,19 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxsemiring.counts.grid import Grid
 from jaxsemiring.counts.limits import check_table
-from jaxsemiring.errors import TooLargeError
-from jaxsemiring.grammars import splits
+from jaxsemiring.grammars import splits, work
+from jaxsemiring.grammars.layers import Layers
 from jaxsemiring.grammars.pieces import Pieces, total_weights
 from jaxsemiring.grammars.splits import Scaled
+from jaxsemiring.grammars.work import Method
 from jaxsemiring.linalg.graph import Graph
 from jaxsemiring.linalg.solve import MAX_DENSE_STATES, prepare
 from jaxsemiring.linalg.system import System, solution
 from jaxsemiring.numerics import logspace
 from jaxsemiring.numerics.programs import program
-from jaxsemiring.numerics.staging import batch_max, is_concrete, is_eager, only_if
+from jaxsemiring.numerics.staging import batch_max, is_concrete, known_true, on_host, only_if
 from jaxsemiring.semirings import elements
-
-MAX_WORK = 2.0**42
-"""The multiplications in one table. They take several minutes."""
-
-_TRIAL_WORK = MAX_WORK / 128
-_LOG_COST = 64  # A term in logarithms takes about as long as so many multiplications in a matrix product.
+from jaxsemiring.semirings.base import Semiring
 
 
 class Recurrence(NamedTuple):
@@ -90,46 +86,34 @@ def _jacobian(pieces: Pieces, beside_left: Array, beside_right: Array, free: Arr
 
 
 def count_table(steps: Recurrence, grid: Grid, reach: Sequence[Any], differentiable: bool) -> CountSums:
-    """The table, filled up to `reach` on every axis. Costs the square of its cells, times columns^2 or pieces."""
-    columns, pieces = steps.pieces.shape.columns, len(steps.pieces.left)
-    counts = " x ".join(f"{size:,}" for size in grid.sizes)
-    check_table(grid.fronts * grid.width * (columns + pieces), f"{counts} counts for every rule")
+    """The table, filled up to `reach` on every axis. Costs the square of its cells, times columns^2 or pieces.
+
+    If that is past the limit, an eager call raises. A traced one gives NaN.
+    """
+    shape = steps.pieces.shape
+    work.require_room(shape, grid)
+    if differentiable:
+        work.require_derivatives(shape, grid)
     reach, still = list(reach), steps if is_concrete(steps) else lax.stop_gradient(steps)
-    is_dense = columns**2 <= _LOG_COST * pieces
 
-    def filled(reach: list[Any], by_matrix: bool) -> _Filling:
-        return _filled(still, grid, reach, by_matrix)
-
-    def checked(by_matrix: bool) -> _Filling:
-        if not is_eager(still, reach):
-            return filled(reach, by_matrix)
-        trial = _within_limit(grid, reach, columns**2 if by_matrix else _LOG_COST * pieces)
-        found = filled(trial, by_matrix)
+    def filled(method: Method) -> _Filling:
         assert grid.lead is not None
-        if trial is not reach and _is_in_range(trial[grid.lead] + 1, int(found.largest)):
-            asked = " x ".join(f"{int(count):,}" for count in reach)
-            raise TooLargeError(
-                f"one string may have counts up to {asked}, and a grammar's table costs their square, which is past "
-                "the limit; lower the counts, spread them over more strings, or combine fewer conditions"
-            )
-        return found
+        trial = work.affordable(shape, grid, reach, method)
+        found = _filled(still, grid, trial, method)
+        if trial is reach:
+            return found
+        is_short = (trial[grid.lead] < reach[grid.lead]) & _is_in_range(trial[grid.lead] + 1, on_host(found.largest))
+        if known_true(is_short):
+            raise work.too_much(reach)
+        spoilt = jax.tree.map(functools.partial(Semiring.spoil, is_short), found.sums)
+        return found._replace(sums=spoilt, is_suspect=found.is_suspect & ~is_short)
 
-    first = checked(is_dense)
-    # One scale for each cell loses a symbol whose sum decays much faster than the others'.
-    sums = only_if(first.is_suspect, lambda: checked(False).sums, first.sums) if is_dense else first.sums
+    method = work.method_for(shape, grid)
+    first = filled(method)
+    sums = first.sums
+    if method is Method.MATRIX:  # One scale for each cell loses a symbol whose sum decays much faster than the others'.
+        sums = only_if(first.is_suspect, lambda: filled(Method.LOGS).sums, sums)
     return _with_derivatives(steps, grid, reach, sums) if differentiable else sums
-
-
-def _within_limit(grid: Grid, reach: list[Any], cost: int) -> list[Any]:
-    """`reach` itself if it is within the limit. Otherwise a short trial, which will do if no string goes further."""
-    ways = [(int(count) + 1) * (int(count) + 2) / 2 for count in reach]
-    work = cost * grid.modes * math.prod(ways)
-    if work <= MAX_WORK:
-        return reach
-    shrink = math.sqrt(_TRIAL_WORK / work)
-    if shrink * int(reach[grid.lead or 0]) < 1:
-        raise TooLargeError("a grammar's table for these counts is past the limit; combine fewer conditions")
-    return [np.int32(int(count) * shrink) if axis == grid.lead else count for axis, count in enumerate(reach)]
 
 
 def _is_in_range(count: Any, largest: Any) -> Any:
@@ -147,41 +131,58 @@ class _Filling(NamedTuple):
     is_suspect: Bool[Array, ""]
 
 
-@program(static_argnames="by_matrix")
-def _filled(steps: Recurrence, grid: Grid, reach: list[Array], by_matrix: bool) -> _Filling:
+@program(static_argnames="method")
+def _filled(steps: Recurrence, grid: Grid, reach: list[Array], method: Method) -> _Filling:
     # A batch fills the same cells for all its members, so that its loops have one bound.
     reach = [jnp.minimum(batch_max(jnp.int32(n)), size - 1) for n, size in zip(reach, grid.sizes, strict=True)]
-    cells, pieces, stacked = grid.modes * math.prod(n + 1 for n in reach), steps.pieces, _stacked(steps)
+    pieces, stacked, lead = steps.pieces, _stacked(steps), grid.lead or 0
+    in_a_layer = grid.modes * math.prod(n + 1 for axis, n in enumerate(reach) if axis != lead)
 
     def lead_count(cell: Array) -> Array:
-        return grid.coordinates(cell)[0][grid.lead or 0]
+        return grid.coordinates(cell)[0][lead]
 
     def going(state: _Filling) -> Array:
-        return (state.done < cells) & _is_in_range(lead_count(grid.nth(state.done, reach)), state.largest)
+        count = lax.div(state.done, jnp.int32(in_a_layer))
+        return (count <= reach[lead]) & _is_in_range(count, state.largest)
 
-    def fill(state: _Filling) -> _Filling:
-        cell = grid.nth(state.done, reach)
-        ways, is_suspect = splits.ways_of(grid, cell, state.largest), state.is_suspect
-        if state.scaled is None:
-            shared = splits.in_logs(pieces, grid, state.sums.symbols, ways)
-        else:
-            shared, doubt = splits.by_matrix(pieces, grid, state.scaled, ways)
-            is_suspect |= doubt
+    def with_cell(state: _Filling, cell: Array, shared: Array) -> _Filling:
         row = _row(stacked, grid, state.sums, cell, shared, differentiable=False)
         is_possible = batch_max(jnp.any(row.symbols > -jnp.inf))
-        return _Filling(
+        return state._replace(
             done=state.done + 1,
             sums=_put(state.sums, row, cell),
             scaled=state.scaled and _put(state.scaled, Scaled.of(row.symbols), cell),
             largest=jnp.where(is_possible, lead_count(cell), state.largest),
-            is_suspect=is_suspect,
         )
+
+    def fill_cell(state: _Filling) -> _Filling:
+        cell = grid.nth(state.done, reach)
+        ways = splits.ways_of(grid, cell, state.largest)
+        if state.scaled is None:
+            return with_cell(state, cell, splits.in_logs(pieces, grid, state.sums.symbols, ways))
+        shared, doubt = splits.by_matrix(pieces, grid, state.scaled, ways)
+        return with_cell(state._replace(is_suspect=state.is_suspect | doubt), cell, shared)
+
+    def fill_layer(both: tuple[_Filling, Layers]) -> tuple[_Filling, Layers]:
+        state, earlier = both
+        count = lax.div(state.done, jnp.int32(in_a_layer))
+        inner = earlier.inner_sums(pieces, grid, count)
+
+        def fill(_: Array, state: _Filling) -> _Filling:
+            cell = grid.nth(state.done, reach)
+            outer = earlier.outer_sums(pieces, grid, state.sums.symbols, cell)
+            return with_cell(state, cell, logspace.logaddexp(inner[cell % grid.width], outer))
+
+        state = lax.fori_loop(jnp.int32(0), jnp.int32(in_a_layer), fill, state)
+        return state, earlier.with_layer(grid, state.sums.symbols, count)
 
     rows = grid.fronts * grid.width
     blank = CountSums(*(jnp.full((rows, size), -jnp.inf, float) for size in (pieces.shape.columns, len(pieces.left))))
-    scaled = Scaled(jnp.zeros_like(blank.symbols), blank.symbols[:, 0]) if by_matrix else None
+    scaled = Scaled(jnp.zeros_like(blank.symbols), blank.symbols[:, 0]) if method is Method.MATRIX else None
     start = _Filling(jnp.int32(0), blank, scaled, jnp.int32(0), jnp.bool(False))
-    return lax.while_loop(going, fill, start)._replace(scaled=None)
+    if method is Method.LAYERS:
+        return lax.while_loop(lambda both: going(both[0]), fill_layer, (start, Layers.blank(pieces, grid)))[0]
+    return lax.while_loop(going, fill_cell, start)._replace(scaled=None)
 
 
 def _put(tables: Any, rows: Any, cell: Array) -> Any:
@@ -251,7 +252,6 @@ def _tangents(
 ) -> CountSums:
     # Reverse mode needs loops of fixed length, so every cell pays for the ways of the largest.
     ends, most_ways = [size - 1 for size in grid.sizes], math.prod(grid.sizes)
-    check_table(most_ways * len(steps.pieces.left), "the derivatives of the count table", copies=8)
 
     def row_of(cell: Array, weights: Array, settled: list[Array], sums: CountSums) -> CountSums:
         pieces, ways = steps.pieces._replace(weights=weights), splits.ways_of(grid, cell, max(ends))

@@ -10,7 +10,7 @@ import pytest
 import jaxsemiring as js
 from jaxsemiring.counts.grid import Grid
 from jaxsemiring.counts.source import source_of
-from jaxsemiring.grammars import table
+from jaxsemiring.grammars import table, work
 from tests import reference
 from tests.grammars import derivations
 from tests.grammars.cases import NEARLY_ALWAYS_EMPTY, grammar, totals
@@ -79,9 +79,9 @@ def test_a_large_count_is_divided_as_catalan_numbers_say():
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize("log_cost", [table._LOG_COST, 1], ids=["by matrix", "in logarithms"])
+@pytest.mark.parametrize("log_cost", [work._LOG_COST, 1], ids=["by matrix", "in logarithms"])
 def test_both_forms_of_the_table_give_the_evidence_of_open_totals(log_cost, monkeypatch):
-    monkeypatch.setattr(table, "_LOG_COST", log_cost)
+    monkeypatch.setattr(work, "_LOG_COST", log_cost)
     parts = [js.Total(A, at_least=2), js.Containing(LONG, at_least=1)]
     assert js.log_evidence(G, K, joined(parts)) == pytest.approx(derivations.log_evidence(G.rules, K, parts), abs=1e-5)
 

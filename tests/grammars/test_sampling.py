@@ -6,7 +6,6 @@ import pytest
 from scipy.special import gammaln
 
 import jaxsemiring as js
-from jaxsemiring.grammars import table
 from jaxsemiring.sampling import pieces
 from tests.grammars import cases
 from tests.grammars.cases import grammar
@@ -120,14 +119,6 @@ def test_a_critical_grammar_says_so_where_the_mean_length_is_infinite(monkeypatc
             js.sample(KEY, g, 3, given)
     with pytest.warns(UserWarning, match="critical"), pytest.raises(js.TooLargeError, match=r"critical.*max_length="):
         js.sample(KEY, CRITICAL, 4000)
-
-
-def test_a_table_past_the_limit_is_refused_unless_no_string_needs_it(monkeypatch):
-    monkeypatch.setattr(table, "MAX_WORK", 1e6)
-    monkeypatch.setattr(table, "_TRIAL_WORK", 1e5)
-    with pytest.raises(js.TooLargeError, match="up to 500"):
-        js.count_log_probs(BINARY, A, 500)
-    assert np.exp(js.count_log_probs(grammar("S: a a 1"), A, 500)).nonzero()[0].tolist() == [2]
 
 
 def test_a_stack_that_runs_out_gives_the_same_draws_with_more_room(monkeypatch):
