@@ -24,6 +24,7 @@ BENCHMARKS = {
     "backoff": ["ngram_scoring", "ngram_sampling"],
     "parsing": ["earley", "more_rules", "more_rules_memory"],
     "derivations": ["grammar_count", "grammar_rules", "grammar_free", "first_grammar_sample"],
+    "layered": ["layered_scores", "layered_total"],
     "transducers": ["compose"],
     "files": ["arpa_loading"],
     "bidirectional": ["decomposition", "bimachine"],

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from experiments.benchmarks.measure import Absent
 
-RELEASE = "920da6f"
+RELEASE = "fa4b4f7"
 CHECKOUT = Path(__file__).parents[2]
 
 

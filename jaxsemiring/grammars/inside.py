@@ -1,7 +1,7 @@
 """The inside chart: for each span of a lane and each slot, the weight of all the ways in which the slot yields it.
 
 This is the algorithm of Cocke, Kasami and Younger, one width at a time. It costs O(pairs * length^3 + rules *
-length^2), and runs inside `double`.
+length^2), or less where `bands` finds that spans are short, and runs inside `double`.
 """
 
 import functools
@@ -15,23 +15,24 @@ from jax import lax
 from jax.tree_util import Partial
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxsemiring.grammars.bands import Bands
 from jaxsemiring.grammars.chains import Chains, chains_of, unstored
 from jaxsemiring.grammars.equations import equations_of
 from jaxsemiring.grammars.floored import LEAST_TRUSTED_LOG, Floored
+from jaxsemiring.grammars.joining import Spans, pair_sums
 from jaxsemiring.grammars.lanes import Lane
-from jaxsemiring.grammars.layout import Joins, Layout, Words, layout_of, nullable_rules
+from jaxsemiring.grammars.layout import Joins, Words, layout_of, nullable_rules
 from jaxsemiring.grammars.plain import plain_solution
 from jaxsemiring.grammars.sums import total_logs
 from jaxsemiring.grammars.syntax import START, Syntax
-from jaxsemiring.numerics import logspace, memory
+from jaxsemiring.numerics import logspace
 from jaxsemiring.numerics.programs import program
 from jaxsemiring.numerics.staging import batch_max, fast_unless, only_if, padded
 from jaxsemiring.semirings import real
-from jaxsemiring.semirings.base import Law, Scalar, Semiring
+from jaxsemiring.semirings.base import Law, Scalar
 from jaxsemiring.semirings.log import Log
 from jaxsemiring.semirings.tropical import Tropical
 
-_SPLITS_AT_ONCE = 4
 _MOST_KEPT_STEPS = 64
 
 
@@ -51,11 +52,18 @@ class Parser(NamedTuple):
 class Chart(NamedTuple):
     """The logarithm of an entry is that of its value, plus the scale of its width."""
 
-    values: Float[Array, "widths slots positions"]
-    """By where the span ends. Width 0 holds zeros."""
+    values: Float[Array, "rows positions"]
+    """By where the span ends."""
     scales: Float[Array, " widths"]
     least: Float[Array, ""]
     """In plain floats, the logarithm of the smallest entry that is not zero, before or after it was scaled."""
+
+
+class Inside(NamedTuple):
+    """A finished chart, in the same form as its parser's weights."""
+
+    bands: Bands
+    entries: Float[Array, "rows positions"]
 
 
 def parser_of(syntax: Syntax, logs: Array, rounding: float, selective: bool, differentiable: bool) -> Parser:
@@ -87,24 +95,11 @@ def _weights(logs: Array, nullable: Bool[Array, " rules"], size: int) -> tuple[A
     return jnp.append(logs, 0), jnp.where(nullable, logs, -jnp.inf), jnp.full(size, -jnp.inf)
 
 
-def require_room(layout: Layout, lanes: Lane, differentiable: bool) -> None:
-    """Raise a `TooLargeError` if the work on one of these lanes would not fit in memory."""
-    widths, positions = lanes.widths.shape[-1], lanes.label.shape[-1]
-    pairs, steps = len(layout.joins.left), len(layout.joins.rule) + len(layout.words.rule)
-    chart = widths * layout.num_slots * positions
-    numbers = 3 * chart + 4 * (pairs + steps) * positions
-    if differentiable:
-        kept = widths if widths <= _MOST_KEPT_STEPS else 2 * math.isqrt(widths) + 2
-        numbers += 2 * kept * chart + 4 * widths * pairs * positions
-    what = f"the chart of {layout.num_slots:,} symbols over {positions:,} positions"
-    memory.require(8 * numbers, what, "use shorter strings, a smaller width=, or fewer long rules")
-
-
-def read_chart(read: Partial, parser: Parser, lane: Lane, num_slots: int, differentiable: bool) -> Array:
-    """`read(parser, lane, logs)` of the chart's logarithms. They come from plain floats wherever those lose nothing."""
+def read_chart(read: Partial, parser: Parser, lane: Lane, bands: Bands, differentiable: bool) -> Array:
+    """`read(parser, lane, inside)`. The chart's logarithms come from plain floats wherever those lose nothing."""
     if parser.semiring.linear:  # Then `read` gets plain entries, and not their logarithms.
-        return read(parser, lane, _chart(parser.semiring, parser, lane, num_slots, differentiable).values)
-    run = functools.partial(_read, num_slots=num_slots)
+        return read(parser, lane, Inside(bands, _chart(parser.semiring, parser, lane, bands, differentiable).values))
+    run = functools.partial(_read, bands=bands)
     if Law.SELECTIVE in parser.semiring.laws:
         return run(parser.semiring, read, parser, lane, differentiable=differentiable)[0]
 
@@ -118,26 +113,28 @@ def read_chart(read: Partial, parser: Parser, lane: Lane, num_slots: int, differ
     return only_if(is_suspect, lambda: over(Log())(read, parser), result)
 
 
-def whole_prefixes(parser: Parser, lane: Lane, inside: Array) -> Float[Array, " positions"]:
+def whole_prefixes(parser: Parser, lane: Lane, inside: Inside) -> Float[Array, " positions"]:
     """The weight of each prefix as a complete string, in the same form as the parser's."""
-    positions = jnp.arange(len(lane.length))
-    return jnp.where(lane.length == 0, parser.empty[START], inside[lane.length, START, positions])
+    found = inside.entries[inside.bands.row(lane.length, START), jnp.arange(len(lane.length))]
+    return jnp.where(lane.length == 0, parser.empty[START], found)
 
 
-@functools.partial(jax.jit, static_argnames=("num_slots", "differentiable"))  # As a `program` it is 4 times slower.
+@functools.partial(jax.jit, static_argnames="differentiable")  # As a `program` it is 4 times slower.
 def _read(
-    s: Scalar, read: Partial, parser: Parser, lane: Lane, *, num_slots: int, differentiable: bool
+    s: Scalar, read: Partial, parser: Parser, lane: Lane, *, bands: Bands, differentiable: bool
 ) -> tuple[Array, Bool[Array, ""]]:
     """The result, and whether it cannot be trusted, if it is from plain floats."""
-    chart = _chart(s, parser, lane, num_slots, differentiable)
-    logs = logspace.times(s.to_log(chart.values), chart.scales[:, None, None])
+    chart = _chart(s, parser, lane, bands, differentiable)
+    logs = logspace.times(s.to_log(chart.values), chart.scales[bands.widths(), None])
     # What a floor has added may since have been multiplied by a heavy rule, and by a chain of them.
     growth = parser.weights.max() + (0 if parser.units is None else parser.units.heaviest())
-    return read(parser, lane, logs), ~(chart.least - growth > LEAST_TRUSTED_LOG)
+    return read(parser, lane, Inside(bands, logs)), ~(chart.least - growth > LEAST_TRUSTED_LOG)
 
 
-def _chart(s: Scalar, parser: Parser, lane: Lane, num_slots: int, differentiable: bool) -> Chart:
+def _chart(s: Scalar, parser: Parser, lane: Lane, bands: Bands, differentiable: bool) -> Chart:
     joins, words, weights = parser.joins, parser.words, unstored(s, parser.weights)[:, None]
+    num_slots, positions = len(bands.order), len(lane.label)
+    last = batch_max(jnp.max(jnp.arange(positions, dtype=jnp.int32), where=lane.length > 0, initial=0))
     is_written = words.label[:, None] == jnp.roll(lane.label, 1)[None]
     written = s.segment_sum(jnp.where(is_written, weights[words.rule], s.zeros()), words.parent, num_slots)
 
@@ -146,7 +143,9 @@ def _chart(s: Scalar, parser: Parser, lane: Lane, num_slots: int, differentiable
         is_split = (lane.widths > 0) & (lane.widths < width)
         splits = jnp.where(is_split, chart.scales + chart.scales[width - lane.widths], -jnp.inf)
         common = real.finite_part(splits.max())
-        pairs = _pair_sums(s, joins, chart.values, width, s.from_log(splits - common), differentiable)
+        pairs = pair_sums(
+            s, joins, Spans(bands, chart.values, width, s.from_log(splits - common), last), differentiable
+        )
         joined = s.segment_sum(s.mul(weights[joins.rule], pairs[joins.pair]), joins.parent, num_slots)
 
         row = jnp.where(width == 1, written, joined)
@@ -157,52 +156,21 @@ def _chart(s: Scalar, parser: Parser, lane: Lane, num_slots: int, differentiable
         total = jnp.zeros(()) if s.linear else s.to_log(s.sum(still))
         scale = real.finite_part(total)
         least = s.to_log(jnp.min(still, where=still != s.zero, initial=s.one)) - jnp.maximum(total, 0)
+        scaled = s.mul(row[bands.order], s.from_log(-scale))
         return Chart(
-            values=lax.dynamic_update_index_in_dim(chart.values, s.mul(row, s.from_log(-scale)), width, 0),
+            values=lax.dynamic_update_slice_in_dim(chart.values, scaled, bands.first[width], 0),
             scales=chart.scales.at[width].set(jnp.where(total == -jnp.inf, total, common + scale)),
             least=jnp.minimum(chart.least, least),
         )
 
     widths = len(lane.widths)
-    blank = Chart(s.zeros((widths, num_slots, len(lane.label))), jnp.full(widths, -jnp.inf), jnp.zeros(()))
+    blank = Chart(s.zeros((bands.num_rows, positions)), jnp.full(widths, -jnp.inf), jnp.zeros(()))
     return _for_each_width(add_width, blank, batch_max(lane.length.max()), widths, differentiable)
 
 
-def _pair_sums(
-    s: Semiring, joins: Joins, values: Array, width: Array, factors: Float[Array, " widths"], differentiable: bool
-) -> Float[Array, "pairs positions"]:
-    """For each pair of children and each span of this width, the sum over the ways to split the span between them."""
-    widths, slots, positions = values.shape
-    nothing = s.zeros((len(joins.left), positions))
-
-    def left_of(right_width: Array) -> Float[Array, "slots positions"]:
-        # The left child ends earlier, so its row is read from earlier. What that takes from a neighbouring row meets
-        # a right child that would begin before the lane does, and so is zero.
-        start = jnp.maximum((width - right_width) * (slots * positions) - right_width, 0)
-        return lax.dynamic_slice_in_dim(values.ravel(), start, slots * positions).reshape(slots, positions)
-
-    def with_split(sums: Array, left: Array, right: Array, factor: Array) -> Float[Array, "pairs positions"]:
-        return s.add(sums, s.mul(left[joins.left], s.mul(right, factor)[joins.right]))
-
-    def some_splits(turn: Array, sums: Array) -> Array:
-        for offset in range(_SPLITS_AT_ONCE):
-            right_width = 1 + turn * _SPLITS_AT_ONCE + offset
-            factor = jnp.where(right_width < width, factors[right_width], s.zeros())
-            sums = with_split(sums, left_of(right_width), values[right_width], factor)
-        return sums
-
-    if not differentiable:
-        turns = (width + _SPLITS_AT_ONCE - 2) // _SPLITS_AT_ONCE
-        return lax.fori_loop(jnp.int32(0), turns, some_splits, nothing)
-
-    @functools.partial(jax.checkpoint, prevent_cse=False)
-    def one_split(sums: Array, split: tuple[Array, ...]) -> tuple[Array, None]:
-        right_width, *operands = split
-        return lax.cond(right_width < width, with_split, lambda sums, *_: sums, sums, *operands), None
-
-    # The rows are cut out beforehand, since the transpose of a slice in a loop copies the whole chart at each turn.
-    right_widths = jnp.arange(widths, dtype=jnp.int32)
-    return lax.scan(one_split, nothing, (right_widths, jax.vmap(left_of)(right_widths), values, factors))[0]
+def kept_charts(widths: int) -> int:
+    """How many states of the chart reverse mode keeps."""
+    return widths if widths <= _MOST_KEPT_STEPS else 2 * math.isqrt(widths) + 2
 
 
 def _for_each_width(step: Callable, state: Any, longest: Int[Array, ""], widths: int, differentiable: bool) -> Any:

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int
 
+from jaxsemiring.errors import TooLargeError
 from jaxsemiring.numerics.staging import bucket, is_concrete
 from jaxsemiring.strings.alphabet import UNKNOWN, Alphabet
 from jaxsemiring.strings.corpus import Corpus, spans
@@ -14,6 +15,7 @@ from jaxsemiring.strings.text import Text, text_of
 _SHARED_WIDTHS, _SHARED_POSITIONS = 64, 128
 _MOST_SHARED_SLOTS = 256  # With more, the unused part of a chart costs more than compiling for a closer fit.
 _MOST_ASSUMED_WIDTH = 512
+_LONGEST = (1 << 15) - 1  # Even a chart that holds only short spans takes minutes to pass over so many widths.
 
 
 class Lane(NamedTuple):
@@ -45,7 +47,7 @@ def packed(corpus: Corpus, alphabet: Alphabet, width: int | None, num_slots: int
     lengths = np.asarray(text.lengths)[: len(corpus)]
     starts, first = lengths.cumsum() - lengths, np.zeros(len(lengths), np.int64)
 
-    longest = int(lengths.max(initial=0))
+    longest = _checked(int(lengths.max(initial=0)))
     size_for = {length: _size(length if is_eager else longest, num_slots, is_eager) for length in np.unique(lengths)}
     groups: list[Lane] = []
     for widths, positions in sorted(set(size_for.values())) or [_size(0, num_slots, is_eager)]:
@@ -62,6 +64,15 @@ def packed(corpus: Corpus, alphabet: Alphabet, width: int | None, num_slots: int
         first[members] = at + sum(group.label.size for group in groups)
         groups.append(Lane(label.reshape(count, positions), length.reshape(count, positions), _widths(count, widths)))
     return Packing(groups, first, lengths, np.zeros(len(lengths), bool))
+
+
+def _checked(length: int) -> int:
+    if length > _LONGEST:
+        raise TooLargeError(
+            f"a grammar's chart for {length:,} symbols is past the limit of {_LONGEST:,}; "
+            "use shorter strings, or a smaller width="
+        )
+    return length
 
 
 def _size(length: int, num_slots: int, is_eager: bool) -> tuple[int, int]:
@@ -92,7 +103,7 @@ def _one_to_a_lane(text: Text, width: int | None) -> Packing:
     capacity = len(text.labels) - 1
     if width is None and capacity > _MOST_ASSUMED_WIDTH:
         raise ValueError("under jit or vmap the longest string is not known, so a grammar's chart needs width=")
-    width = capacity if width is None else width
+    width = _checked(capacity if width is None else width)
     lengths: Array = jnp.minimum(text.lengths, width)
     starts, places = jnp.cumsum(text.lengths) - text.lengths, jnp.arange(width + 1, dtype=jnp.int32)[None]
     label = jnp.where(places < lengths[:, None], text.labels[starts[:, None] + places], UNKNOWN)

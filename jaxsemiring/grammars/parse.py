@@ -11,11 +11,12 @@ from jax.tree_util import Partial
 from jaxtyping import Array, Float, Int
 
 from jaxsemiring.errors import DivergenceError, InfeasibleError
+from jaxsemiring.grammars.bands import bands_of
 from jaxsemiring.grammars.best import best_solution
 from jaxsemiring.grammars.distribution import checked_grammar, require_distribution
 from jaxsemiring.grammars.equations import equations_of, rounding_of, rule_logs
 from jaxsemiring.grammars.grammar import Grammar
-from jaxsemiring.grammars.inside import Parser, parser_of
+from jaxsemiring.grammars.inside import Inside, Parser, parser_of
 from jaxsemiring.grammars.lanes import Lane
 from jaxsemiring.grammars.layout import nullable_rules, slots_of
 from jaxsemiring.grammars.newton import least_solution
@@ -79,7 +80,7 @@ def best_parse(grammar: Grammar, string: Iterable[str], *, unknown: str | None =
         totals = least_solution(equations, logs, rounding, False).logs
         require_distribution(certified(totals))
 
-    search = _Search(syntax, logs, chart, groups[0].label[0], *empty)
+    search = _Search(syntax, logs, chart, groups[0], *empty)
     best = float(search.weight(np.array(START), np.array(0), np.array(length)))
     if best == -math.inf:
         raise InfeasibleError(f"the grammar has no derivation of {corpus[0]!r:.200}")
@@ -91,8 +92,8 @@ def best_parse(grammar: Grammar, string: Iterable[str], *, unknown: str | None =
     return Parse(tree_text(grammar, search.rules(length)), best - float(np.asarray(totals)[START]))
 
 
-def _by_end(parser: Parser, lane: Lane, inside: Array) -> Float[Array, "positions widths slots"]:
-    return inside.transpose(2, 0, 1)
+def _by_end(parser: Parser, lane: Lane, inside: Inside) -> Float[Array, "positions rows"]:
+    return inside.entries.T
 
 
 class _Step(NamedTuple):
@@ -108,15 +109,16 @@ class _Search:
         self,
         syntax: Syntax,
         logs: Float[np.ndarray, " rules"],
-        chart: Float[np.ndarray, "positions widths slots"],
-        labels: Int[np.ndarray, " positions"],
+        chart: Float[np.ndarray, "positions rows"],
+        lanes: Lane,
         empty_logs: Float[np.ndarray, " size"],
         empty_rules: Int[np.ndarray, " size"],
     ) -> None:
         form, rules, first = normal_form(syntax), len(syntax.parent), len(syntax.nonterminals)
         self.form, self.num_rules, self.chart, self.slot = form, rules, chart, slots_of(syntax)
         self.logs = padded(logs[:rules], len(form.parent), 0)
-        self.written = np.where(labels >= 0, first + labels, -1)
+        self.bands = bands_of(syntax, lanes.widths.shape[1])
+        self.written = np.where(lanes.label[0] >= 0, first + lanes.label[0], -1)
         self.is_expanded = np.isin(np.arange(form.num_symbols), form.parent)
 
         # How each symbol best yields the empty string. A helper has one piece, and comes after its own helper.
@@ -130,7 +132,8 @@ class _Search:
     def weight(self, symbol: np.ndarray, start: np.ndarray, end: np.ndarray) -> np.ndarray:
         """The best log-weight with which symbols yield spans. The arguments broadcast."""
         as_terminal = np.where((end == start + 1) & (self.written[start] == symbol), 0, -np.inf)
-        found = np.where(self.is_expanded[symbol], self.chart[end, end - start, self.slot[symbol]], as_terminal)
+        row = self.bands.row(end - start, self.slot[symbol])
+        found = np.where(self.is_expanded[symbol], self.chart[end, row], as_terminal)
         return np.where(start == end, self.empty[symbol], found)
 
     def rules(self, length: int) -> Iterator[int]:

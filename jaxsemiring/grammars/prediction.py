@@ -13,7 +13,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 from jaxsemiring.grammars.distribution import checked_grammar, distribution, require_distribution
 from jaxsemiring.grammars.equations import rounding_of
 from jaxsemiring.grammars.grammar import Grammar
-from jaxsemiring.grammars.inside import Parser, parser_of, whole_prefixes
+from jaxsemiring.grammars.inside import Inside, Parser, parser_of, whole_prefixes
 from jaxsemiring.grammars.lanes import Lane
 from jaxsemiring.grammars.prefixes import Descent, continuations, descent_of
 from jaxsemiring.grammars.reading import answer, packing_of, read_lanes
@@ -91,13 +91,13 @@ def _without(logs: Float[Array, " rules"], rules: Bool[Array, " rules"]) -> Floa
     return jnp.where(rules, -jnp.inf, logs)
 
 
-def _next(descent: Descent, parser: Parser, lane: Lane, inside: Array) -> Float[Array, "positions symbols_and_end"]:
+def _next(descent: Descent, parser: Parser, lane: Lane, inside: Inside) -> Float[Array, "positions symbols_and_end"]:
     going_on, ending = continuations(descent, parser, lane, inside), whole_prefixes(parser, lane, inside)
     logs = jnp.concatenate([going_on, ending[:, None]], 1)
     return logspace.over(logs, logspace.logsumexp(logs, 1)[:, None])
 
 
-def _under(descent: Descent, avoiding: Descent, parser: Parser, lane: Lane, inside: Array) -> Array:
+def _under(descent: Descent, avoiding: Descent, parser: Parser, lane: Lane, inside: Inside) -> Array:
     """What is not reached by the descent that avoids some rules is under them."""
     both = jax.tree.map(lambda *leaves: jnp.stack(leaves), descent, avoiding)
     anyhow, otherwise = lax.map(lambda one: continuations(one, parser, lane, inside), both)

@@ -12,7 +12,7 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from jaxsemiring.grammars.chains import Chains, chains_of
-from jaxsemiring.grammars.inside import Parser
+from jaxsemiring.grammars.inside import Inside, Parser
 from jaxsemiring.grammars.lanes import Lane
 from jaxsemiring.grammars.layout import Joins, Words, layout_of
 from jaxsemiring.grammars.syntax import START, Syntax
@@ -39,30 +39,37 @@ def descent_of(syntax: Syntax, parser: Parser, weights: Float[Array, " rules_and
     return Descent(weights, chains, bucket(len(syntax.alphabet), 16, steps=4))
 
 
-def continuations(
-    descent: Descent, parser: Parser, lane: Lane, inside: Float[Array, "widths slots positions"]
-) -> Float[Array, "positions symbols"]:
+def continuations(descent: Descent, parser: Parser, lane: Lane, inside: Inside) -> Float[Array, "positions symbols"]:
     """For each prefix and terminal, the log-probability that a string begins with the one and then the other."""
-    joins, words = parser.joins, parser.words
-    widths, slots, _ = inside.shape
+    joins, words, bands = parser.joins, parser.words, inside.bands
+    slots = len(bands.order)
     root = jnp.full(slots, -jnp.inf).at[START].set(0)
     downwards = None if descent.corners is None else descent.corners.reversed()
+    left_rows = [
+        bands.row(jnp.arange(1, band.longest_left + 1)[:, None], band.left.slots[band.left.child][None])
+        for band in bands.each
+    ]
 
     @jax.checkpoint
-    def advance(waiting: Float[Array, "widths pairs"], here: tuple[Array, Array]) -> tuple[Array, Array]:
-        """`waiting[k]` weighs each pair of children that was predicted k positions ago."""
+    def advance(waiting: list[Float[Array, "widths pairs"]], here: tuple[Array, Array]) -> tuple[list[Array], Array]:
+        """For each band, `waiting[k]` weighs each pair of children that was predicted k + 1 positions ago."""
         length, ending = here
         # A left child that ends here hands over to its sibling.
-        handed_over = logspace.logsumexp(logspace.times(waiting, ending[:, joins.left]), 0)
-        begun = jnp.where(length == 0, root, logspace.segment_logsumexp(handed_over, joins.right, slots))
+        terms = (logspace.times(earlier, ending[rows]) for earlier, rows in zip(waiting, left_rows, strict=True))
+        handed_over = jnp.concatenate([logspace.logsumexp(some, 0) for some in terms])
+        siblings = jnp.concatenate([joins.right[band.pairs] for band in bands.each])
+        begun = jnp.where(length == 0, root, logspace.segment_logsumexp(handed_over, siblings, slots))
         forward = begun if downwards is None else downwards.times(Log(), begun[:, None])[:, 0]
 
         def expanded(steps: Joins | Words) -> Array:
             return logspace.times(forward[steps.parent], descent.weights[steps.rule])
 
         predicted = logspace.segment_logsumexp(expanded(joins), joins.pair, len(joins.left))
-        waiting = jnp.concatenate([waiting[:1], predicted[None], waiting[1:]])[:widths]
+        waiting = [
+            jnp.concatenate([predicted[band.pairs][None], earlier])[:-1]
+            for band, earlier in zip(bands.each, waiting, strict=True)
+        ]
         return waiting, logspace.segment_logsumexp(expanded(words), words.label, descent.num_symbols)
 
-    nothing = jnp.full((widths, len(joins.left)), -jnp.inf)
-    return lax.scan(advance, nothing, (lane.length, jnp.moveaxis(inside, 2, 0)))[1]
+    nothing = [jnp.full(rows.shape, -jnp.inf) for rows in left_rows]
+    return lax.scan(advance, nothing, (lane.length, inside.entries.T))[1]

@@ -206,9 +206,13 @@ def test_unknown_symbols_are_named_or_replaced():
     assert log_prob(g, []).shape == (0,)
 
 
-def test_a_chart_that_cannot_fit_is_refused():
+@pytest.mark.parametrize("length", [30_000, 1_000_000])
+def test_a_chart_that_cannot_fit_is_refused_before_the_grammar_is_solved(length, monkeypatch):
+    monkeypatch.delattr("jaxsemiring.grammars.scores.distribution")
     with pytest.raises(js.TooLargeError, match="chart"):
-        log_prob(grammar(cases.BINARY), [["a"] * 1_000_000])
+        log_prob(grammar(cases.BINARY), [["a"] * length])
+    with pytest.raises(js.TooLargeError, match="chart"):
+        jax.jit(lambda corpus: log_prob(grammar(cases.BINARY), corpus, width=length))(corpus_of("a"))
 
 
 @pytest.mark.thorough
