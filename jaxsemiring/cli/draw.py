@@ -8,6 +8,7 @@ import typer
 import jaxsemiring as js
 from jaxsemiring.cli import options, streams
 from jaxsemiring.formats import drawing
+from jaxsemiring.formats.compression import plain_name
 
 
 @options.expand(machine=options.open_any_machine)
@@ -21,7 +22,7 @@ def draw(
     """
     if isinstance(machine, js.Grammar):
         raise ValueError("draw is for a machine, and cannot take a grammar; convert --to nltk prints its rules")
-    if output is None or output.suffix.lower() in ("", ".dot", ".gv"):
+    if output is None or Path(plain_name(output)).suffix.lower() in ("", ".dot", ".gv"):
         streams.deliver(machine, output, "dot")
     elif output.suffix.lower()[1:] not in drawing.PICTURES:
         raise ValueError(f"{output}: the name of a drawing ends in .svg, .png, .pdf or .dot")

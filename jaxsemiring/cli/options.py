@@ -113,7 +113,7 @@ def any_reader(
             machines, grammars = ", ".join(js.names()), ", ".join(js.names("grammar"))
             raise ValueError(f"{name} is neither a file nor a built-in machine ({machines}) or grammar ({grammars})")
         with streams.opened(name) as file:
-            return js.load(
+            loaded = js.load(
                 file,
                 symbols=symbols,
                 output_symbols=output_symbols,
@@ -124,6 +124,9 @@ def any_reader(
                 labels=labels,
                 backoff=backoff,
             )
+        if isinstance(loaded, js.Corpus):
+            raise ValueError(f"{name} holds a corpus, where a machine or a grammar is needed")
+        return loaded
 
     return read
 

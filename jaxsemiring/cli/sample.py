@@ -9,10 +9,10 @@ import jax
 import typer
 
 import jaxsemiring as js
-from jaxsemiring.atomic import write_atomically
 from jaxsemiring.cli import conditions, options, streams
 from jaxsemiring.cli.inspect import log_pathsum
 from jaxsemiring.formats import files, jsonl
+from jaxsemiring.formats.compression import write_text
 from jaxsemiring.formats.drawing import from_log
 
 
@@ -87,7 +87,7 @@ def _deliver_trees(trees: list[str], corpus: js.Corpus, output: Path | None, for
     """A tree per line, or JSON Lines with one more key."""
     lines = jsonl.records(corpus, tree=trees) if format == "jsonl" else (f"{tree}\n" for tree in trees)
     if output is not None and streams.is_file(output):
-        write_atomically(output, lines)
+        write_text(output, lines)
     else:
         streams.write(lines)
 

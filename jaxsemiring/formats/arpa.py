@@ -1,17 +1,13 @@
 """ARPA n-gram models, as KenLM, SRILM, Kaldi and OpenGrm write them."""
 
-import contextlib
-import gzip
 import itertools
 import math
 import re
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from jaxsemiring.atomic import replacing
 from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.automata.constructions import host
 from jaxsemiring.automata.constructions.graphs import MAX_ARCS, Floats, Ids, only
@@ -213,12 +209,4 @@ def _without_markers(m: HostMachine) -> HostMachine:
     return host.with_alphabet(m, Alphabet(symbol for symbol in m.alphabet if symbol not in _MARKERS))
 
 
-def _save(path: Path, machine: Automaton) -> None:
-    with contextlib.ExitStack() as stack:
-        file: Any = stack.enter_context(replacing(path))
-        if path.suffix.lower() == ".gz":  # With no name or time in it, the same model always gives the same file.
-            file = stack.enter_context(gzip.GzipFile("", "wb", compresslevel=6, fileobj=file, mtime=0))
-        file.writelines(map(str.encode, _write(machine)))
-
-
-FORMAT = Format("arpa", Automaton, (".arpa", ".arpa.gz"), _recognise, _read, _write, _save)
+FORMAT = Format("arpa", Automaton, (".arpa",), _recognise, _read, _write)

@@ -23,10 +23,10 @@ from jaxsemiring.events.labels import BACKOFF
 from jaxsemiring.formats import att_writing
 from jaxsemiring.formats.arcs import ByState, largest_log, log_machine
 from jaxsemiring.formats.att_lines import Side, Weights, first_state, has_one_label, lines_of, log_weight
-from jaxsemiring.formats.lines import Line, PathLike, Source, is_natural, without_gz
+from jaxsemiring.formats.lines import Line, PathLike, Source, is_natural
 from jaxsemiring.formats.ngrams import looks_like_a_model
 from jaxsemiring.formats.record import Format, Match
-from jaxsemiring.formats.symbols import KALDI_BACKOFF, Labels, Table, is_epsilon, meanings, read_table
+from jaxsemiring.formats.symbols import KALDI_BACKOFF, Labels, Table, is_epsilon, meanings, read_table, table_beside
 from jaxsemiring.strings.alphabet import EPSILON, Alphabet
 from jaxsemiring.transducers.transducer import Machine, joined
 
@@ -77,7 +77,7 @@ def _read(
         raise ValueError(
             "a transducer has no back-off arcs; drop side='both', and compose takes the automaton as it is"
         )
-    beside = None if source.path is None else Path(without_gz(source.path)).with_suffix(".syms")
+    beside = None if source.path is None else table_beside(source.path)
     if symbols is None and beside is not None and beside.is_file():
         symbols = beside
     table = None if symbols is None else read_table(symbols)

@@ -12,8 +12,9 @@ from jaxsemiring.automata.constructions.host import HostMachine
 from jaxsemiring.events.labels import BACKOFF
 from jaxsemiring.formats.arcs import blocks, in_logs, label_names, printed, sides_of, with_one_start
 from jaxsemiring.formats.att_lines import NUMBER
+from jaxsemiring.formats.compression import plain_name, write_into
 from jaxsemiring.formats.lines import Source
-from jaxsemiring.formats.symbols import KALDI_BACKOFF, escaped, to_table
+from jaxsemiring.formats.symbols import KALDI_BACKOFF, escaped, table_beside, to_table
 from jaxsemiring.transducers.transducer import Machine, Transducer
 
 _EPSILON = "<eps>"
@@ -22,11 +23,11 @@ _OPENFST_DIGITS = 9
 
 def save(path: Path, machine: Machine) -> None:
     """The machine, and its table as NAME.syms."""
-    if (beside := path.with_suffix(".syms")) == path:
+    if (beside := table_beside(path)) == path:
         raise ValueError(f"{path} is the name of the machine's symbol table; end the machine's own in .att")
     with replacing(path) as file:
-        file.writelines(map(str.encode, write(machine)))
-        file.flush()  # The table is not replaced until the machine is known to fit on the disk.
+        write_into(file, path, write(machine))
+        # The table is not replaced until the machine is known to fit on the disk.
         if path.is_file() or not path.exists():
             table = "".join(to_table(_table(machine)))
             _require_unshared(beside, table, path)
@@ -45,7 +46,8 @@ def _require_unshared(beside: Path, table: str, path: Path) -> None:
     """Another table would change the meaning of any other file that is read with this one."""
     if beside.is_file() and not path.exists() and beside.read_bytes().split() != table.encode().split():
         for other in beside.parent.iterdir():
-            if other != beside and other.stem == beside.stem and other.suffix not in (".json", ".jsonl", ".npz"):
+            may_be_att = not plain_name(other).endswith((".json", ".jsonl", ".npz", ".bin"))
+            if other != beside and table_beside(other) == beside and may_be_att:
                 raise ValueError(f"{beside} may be the symbol table of {other}, and would change; choose another name")
 
 

@@ -6,7 +6,8 @@ from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from jaxsemiring.atomic import write_atomically
+import numpy as np
+
 from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.cautions import warn
 from jaxsemiring.errors import FormatError
@@ -23,9 +24,11 @@ from jaxsemiring.formats import (
     pautomac,
     pautomac_strings,
     text,
+    token_ids,
 )
 from jaxsemiring.formats.att_lines import Side, Weights
-from jaxsemiring.formats.lines import PathLike, Readable, Source, without_gz
+from jaxsemiring.formats.compression import CODECS, is_compressed_name, plain_name, write_text
+from jaxsemiring.formats.lines import PathLike, Readable, Source
 from jaxsemiring.formats.record import Format, Match
 from jaxsemiring.formats.symbols import Labels
 from jaxsemiring.grammars.grammar import Grammar
@@ -38,7 +41,7 @@ from jaxsemiring.transducers.transducer import Machine, Transducer
 FORMATS = (
     *(machine_json.FORMAT, arpa.FORMAT, pautomac.FORMAT, att.FORMAT, *drawing.FORMATS),
     *(grammar_json.FORMAT, nltk.FORMAT),
-    *(text.FORMAT, npz.FORMAT, jsonl.FORMAT, pautomac_strings.FORMAT, abbadingo.FORMAT),
+    *(text.FORMAT, npz.FORMAT, jsonl.FORMAT, token_ids.FORMAT, pautomac_strings.FORMAT, abbadingo.FORMAT),
 )
 
 Savable = Machine | Grammar | Corpus
@@ -69,8 +72,8 @@ def load(
     notation. The time is linear in the size of the file, but for a sort of an ARPA model's n-grams.
 
     Args:
-        path: A path, or a file that is open for reading bytes. It may be gzipped. The keywords are for AT&T text,
-            and `side` is for JSON too.
+        path: A path, or a file that is open for reading bytes. It may be compressed. The keywords are for AT&T
+            text, and `side` is for JSON too.
         symbols: A table of `name id` lines. By default NAME.syms beside the file, if there is one.
         weights: Whether numbers are costs (-ln p), scores (+ln p, as in k2) or plain probabilities.
         acceptor: Whether arcs have one label and not two, for a file that can be read either way.
@@ -84,7 +87,8 @@ def load(
     Returns:
         An `Automaton`, or a `Transducer` if `side` is "both" or the file is JSON that holds one. It has the file's
         state numbers and order of arcs, and is over `Log` unless the file is JSON. Or a `Grammar`, which has the
-        file's order of rules, and is over `Real` unless the file is JSON.
+        file's order of rules, and is over `Real` unless the file is JSON. A name that ends in `.bin` gives the
+        `Corpus` that `load_corpus` does.
 
     Raises:
         FormatError: The file is malformed, or needs a keyword that the message names.
@@ -105,7 +109,10 @@ def load(
     options |= {"weights": None if weights == "cost" else weights, "backoff": backoff, "output_symbols": output_symbols}
     given = {keyword: value for keyword, value in options.items() if value is not None}
 
-    source = Source.read(path)
+    source = Source.as_it_is(path)
+    if _named_format(source.name, Corpus) is token_ids.FORMAT and not given:
+        return _read_token_ids(source, None)
+    source = source.unpacked()
     format = _model_format(source)
     if given.keys() - format.keywords:
         raise FormatError(f"{source.name} is not AT&T text, so the options for reading that do not apply; drop them")
@@ -118,7 +125,7 @@ def _model_format(source: Source) -> Format:
     formats = dict.fromkeys([arpa.FORMAT, *formats_of(Grammar).values(), *formats_of(Automaton).values()])
     recognised = (format for format in formats if format.recognise(source))
     # A file that none recognises is malformed, and the reader that its name suggests can best say how.
-    suggested = _named_format(source.plain_name, Automaton) or _named_format(source.plain_name, Grammar)
+    suggested = _named_format(source.name, Automaton) or _named_format(source.name, Grammar)
     format = next(recognised, None) or suggested or att.FORMAT
     if format is att.FORMAT and names_a_corpus(source.name):  # Strings of digits can pass for AT&T text.
         raise FormatError(f"{source.name} is named as a corpus is; if it is a machine, end its name in .att")
@@ -129,9 +136,9 @@ def load_corpus(path: Readable, alphabet: Iterable[str] | None = None, *, format
     """Read a corpus in the format that the content or else the name shows. Takes linear time.
 
     Args:
-        path: A path, or a file that is open for reading bytes.
+        path: A path, or a file that is open for reading bytes. It may be compressed.
         alphabet: The corpus's alphabet. By default the file's own if it has one, and otherwise the sorted symbols.
-        format: "text", "jsonl", "npz", "pautomac" or "abbadingo", for a file that can be read in two ways.
+        format: "text", "jsonl", "npz", "bin", "pautomac" or "abbadingo", for a file that can be read in two ways.
 
     Returns:
         The strings in the file's order. Of labelled strings it has those labelled 1, and a warning counts the rest.
@@ -145,16 +152,24 @@ def load_corpus(path: Readable, alphabet: Iterable[str] | None = None, *, format
     [['a', 'b'], [], ['b']]
     """
     _require_among("format", format, (None, *formats_of(Corpus)))
-    source = Source.read(path)
+    source = Source.as_it_is(path)
     alphabet = None if alphabet is None else Alphabet(alphabet)
+    stated = _named_format(source.name, Corpus) if format is None else formats_of(Corpus)[format]
+    if stated is token_ids.FORMAT:
+        return _read_token_ids(source, alphabet)
     if format is None:
-        return _read_unknown_corpus(source, alphabet)
-    return _read(formats_of(Corpus)[format], source, alphabet)
+        return _read_unknown_corpus(source.unpacked(), alphabet)
+    return _read(formats_of(Corpus)[format], source.unpacked(), alphabet)
+
+
+def _read_token_ids(source: Source, alphabet: Alphabet | None) -> Corpus:
+    """Only the name can tell: the ids may spell anything, even the first bytes of a compressed file."""
+    return _read(token_ids.FORMAT, source.unpacked() if is_compressed_name(source.name) else source, alphabet)
 
 
 def _read_unknown_corpus(source: Source, alphabet: Alphabet | None) -> Corpus:
     """Nearly any file is valid plain text, so that is the other reading wherever the content leaves a doubt."""
-    named = _named_format(source.plain_name, Corpus) or text.FORMAT
+    named = _named_format(source.name, Corpus) or text.FORMAT
     matches = {format: format.recognise(source) for format in formats_of(Corpus).values()}
     match = max(matches.values())
     likeliest = [format for format in matches if matches[format] == match]
@@ -191,10 +206,11 @@ def save(path: PathLike, value: Savable, *, format: str | None = None) -> None:
     A failure leaves the file as it was. The time is linear in the size of the file.
 
     Args:
-        path: For a machine `.json`, AT&T text (`.att`, `.txt`) with its table in NAME.syms, `.arpa`, `.arpa.gz`,
+        path: For a machine `.json`, AT&T text (`.att`, `.txt`) with its table in NAME.syms, `.arpa`,
             `*pautomac_model.txt`, or a drawing (`.dot`, `.svg`, `.png`, `.pdf`). For a grammar `.json`, or
-            NLTK's notation (`.pcfg`, `.cfg`). For a corpus `.txt`, `.tok`, `.jsonl`, `.npz`, `.train`, `.test` or
-            `.abbadingo`. A name without a suffix gets JSON, or text for a corpus.
+            NLTK's notation (`.pcfg`, `.cfg`). For a corpus `.txt`, `.tok`, `.jsonl`, `.npz`, `.train`, `.test`,
+            `.abbadingo`, or `.bin` with its alphabet in NAME.bin.json. A name without a suffix gets JSON, or text for
+            a corpus. After the name of any text format, `.gz`, `.bz2` or `.xz` compresses the file.
         value: One automaton, transducer, grammar or corpus. Only `.npz` holds a batch of corpora.
         format: The format's name, such as "att" or "jsonl", in place of what the ending shows.
 
@@ -214,10 +230,27 @@ def save(path: PathLike, value: Savable, *, format: str | None = None) -> None:
         raise ValueError("save cannot run under jit, vmap or grad; call it on the result")
     format = format or format_for(path, type(value))
     record = formats_of(type(value)).get(format)
-    if record is not None and record.save is not None:
-        record.save(Path(path), value)
-    else:
-        write_atomically(path, as_text(value, format))
+    if record is None or record.save is None:
+        write_text(path, as_text(value, format))
+        return
+    _require_compressible(path, record)
+    if isinstance(value, Corpus) and record is not npz.FORMAT:
+        _require_plain_strings(value)
+    record.save(Path(path), value)
+
+
+def _require_compressible(path: PathLike, format: Format) -> None:
+    if format.write is None and is_compressed_name(path):
+        raise ValueError(f"{path}: only text is compressed, and {format.name} is binary; drop the {Path(path).suffix}")
+
+
+def _require_plain_strings(corpus: Corpus) -> None:
+    """Only `.npz` holds a batch or a failure, and no format holds a symbol without a name."""
+    corpus.require_single("every format but .npz")
+    corpus.check()
+    in_strings = np.asarray(corpus.symbols)[: np.asarray(corpus.lengths).sum()]
+    if in_strings.min(initial=0) < 0:
+        raise ValueError("a string of the corpus has a symbol of -1, which stands for one outside its alphabet")
 
 
 def as_text(value: Savable, format: str) -> Iterator[str]:
@@ -229,8 +262,7 @@ def as_text(value: Savable, format: str) -> Iterator[str]:
         choices = ", ".join(writers) + f" or, to a file, {binary}" * bool(binary)
         raise ValueError(f"a {_noun(type(value))} is written as {choices}; not {format}")
     if isinstance(value, Corpus):
-        value.require_single("every format but .npz")
-        value.check()
+        _require_plain_strings(value)
     return writers[format](value)
 
 
@@ -238,21 +270,21 @@ def format_for(path: PathLike, kind: type) -> str:
     """The format in which a value of this kind is saved under this name. With no suffix, it is JSON or text."""
     formats = formats_of(kind)
     if format := _named_format(path, kind):
+        _require_compressible(path, format)
         return format.name
-    if not Path(path).suffix:
+    if not Path(plain_name(path)).suffix:
         return next(iter(formats))
     suffixes = ", ".join(suffix for format in formats.values() for suffix in format.suffixes)
-    raise ValueError(f"{path}: the name of a {_noun(kind)} ends in one of {suffixes}")
+    raise ValueError(f"{path}: the name of a {_noun(kind)} ends in one of {suffixes}, and perhaps {'/'.join(CODECS)}")
 
 
 def names_a_corpus(path: PathLike) -> bool:
     """Whether no machine's name ends as this one does."""
-    name = without_gz(path)
-    return _named_format(name, Corpus) is not None and _named_format(name, Automaton) is None
+    return _named_format(path, Corpus) is not None and _named_format(path, Automaton) is None
 
 
 def _named_format(path: PathLike, kind: type) -> Format | None:
-    name = os.fspath(path).lower()
+    name = plain_name(path).lower()
     return next((format for format in formats_of(kind).values() if name.endswith(format.suffixes)), None)
 
 

@@ -10,7 +10,7 @@ from jaxsemiring.formats.lines import Line, Source, fields_of
 from jaxsemiring.formats.record import Format, Match
 from jaxsemiring.formats.text import corpus_of
 from jaxsemiring.strings.alphabet import Alphabet
-from jaxsemiring.strings.corpus import Corpus
+from jaxsemiring.strings.corpus import Corpus, spelled
 
 
 def _recognise(source: Source) -> Match:
@@ -63,16 +63,15 @@ def records(corpus: Corpus, **columns: Sequence[Any]) -> Iterator[str]:
 
     Every record has the same keys, so that the file is a table. Only the first has the alphabet.
     """
-    ids = corpus.alphabet.ids
-    for number, string in enumerate(corpus):
-        record = {
-            "tokens": string,
-            "text": " ".join(string),
-            "ids": [ids[symbol] for symbol in string],
-            "alphabet": None if number else corpus.alphabet,
-        }
-        record |= {key: column[number] for key, column in columns.items()}
-        yield json.dumps(record) + "\n"
+    # Each symbol is turned into JSON once, and not at each occurrence.
+    escaped = [json.dumps(symbol)[1:-1] for symbol in corpus.alphabet]
+    ids = list(map(str, range(len(escaped))))
+    alphabet = json.dumps(corpus.alphabet)
+    for number, (string, numbers) in enumerate(zip(spelled(corpus, escaped), spelled(corpus, ids), strict=True)):
+        tokens = '"' + '", "'.join(string) + '"' if string else ""
+        own = f'"tokens": [{tokens}], "text": "{" ".join(string)}", "ids": [{", ".join(numbers)}]'
+        others = "".join([f', "{key}": {json.dumps(column[number])}' for key, column in columns.items()])
+        yield f'{{{own}, "alphabet": {"null" if number else alphabet}{others}}}\n'
 
 
 FORMAT = Format("jsonl", Corpus, (".jsonl",), _recognise, _read, records)

@@ -1,8 +1,8 @@
 """Files as bytes, as text, and as lines of fields."""
 
 import contextlib
-import gzip
 import io
+import lzma
 import math
 import os
 import re
@@ -13,6 +13,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 from jaxsemiring.automata.literals import MAX_ARCS, MAX_STATES
 from jaxsemiring.errors import FormatError, TooLargeError
+from jaxsemiring.formats import compression
 from jaxsemiring.numerics import memory
 
 PathLike = str | os.PathLike[str]
@@ -23,7 +24,6 @@ MAX_LINES = MAX_ARCS
 MAX_LINE_LENGTH = 1 << 26
 BYTE_ORDER_MARK = "\ufeff"
 
-_GZIP = b"\x1f\x8b"
 _SMALL = 1 << 27  # So many bytes are unpacked without asking how many more there are.
 
 
@@ -63,7 +63,7 @@ class Line(NamedTuple):
 
 
 class Source(NamedTuple):
-    """A whole file, read once so that it may be a pipe, and unpacked if it was gzipped."""
+    """A whole file, read once so that it may be a pipe, and unpacked if it was compressed."""
 
     name: str
     data: bytes
@@ -71,6 +71,10 @@ class Source(NamedTuple):
 
     @classmethod
     def read(cls, file: Readable) -> "Source":
+        return cls.as_it_is(file).unpacked()
+
+    @classmethod
+    def as_it_is(cls, file: Readable) -> "Source":
         with contextlib.ExitStack() as stack:
             path = Path(file) if isinstance(file, str | os.PathLike) else None
             stream: Any = file if path is None else stack.enter_context(path.open("rb"))
@@ -80,14 +84,17 @@ class Source(NamedTuple):
             size = 0 if path is None else path.stat().st_size
             while max(size, data.tell()) <= MAX_BYTES:
                 if not data.write(stream.read(1 << 24)):
-                    content = data.getvalue()
-                    return cls(name, _unpacked(content, name) if content.startswith(_GZIP) else content, path)
+                    return cls(name, data.getvalue(), path)
         raise _too_large(name)
+
+    def unpacked(self) -> "Source":
+        codec = compression.codec_of(self.data)
+        return self if codec is None else self._replace(data=_unpacked(self.data, codec, self.name))
 
     @property
     def plain_name(self) -> str:
         """The name whose ending shows the format."""
-        return without_gz(self.name)
+        return compression.plain_name(self.name)
 
     def begins(self, pattern: bytes) -> bool:
         """Whether the first that is not blank matches a regular expression."""
@@ -128,10 +135,10 @@ class Source(NamedTuple):
         return FormatError(f"{self.name} is not UTF-8 text; save, unpack or print it (fstprint) as that")
 
 
-def _unpacked(packed: bytes, name: str) -> bytes:
+def _unpacked(packed: bytes, codec: compression.Codec, name: str) -> bytes:
     """A small file can unpack to any size, so a large content is measured before it is kept."""
     try:
-        with gzip.open(io.BytesIO(packed)) as stream:
+        with codec.reader(io.BytesIO(packed)) as stream:
             if len(content := stream.read(_SMALL)) < min(_SMALL, MAX_BYTES):
                 return content
             del content
@@ -140,16 +147,12 @@ def _unpacked(packed: bytes, name: str) -> bytes:
             memory.require(size, f"{name}, unpacked,", "split or prune it")
             stream.seek(0)
             return stream.read(size)
-    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-        raise FormatError(f"{name} is gzipped, but damaged or cut short: {error}") from None
+    except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
+        raise FormatError(f"{name} is compressed with {codec.program}, but damaged or cut short: {error}") from None
 
 
 def _too_large(name: str) -> TooLargeError:
     return TooLargeError(f"{name} is past the limit of {MAX_BYTES:,} bytes; split or prune it")
-
-
-def without_gz(path: PathLike) -> str:
-    return re.sub(r"(?i)\.gz$", "", os.fspath(path))
 
 
 def fields_of(row: str) -> list[str]:

@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
 from typing import Literal
 
 from jaxsemiring.cautions import warn
 from jaxsemiring.events.labels import BACKOFF, Label
+from jaxsemiring.formats.compression import plain_name
 from jaxsemiring.formats.lines import Line, PathLike, Source, fields_of, is_natural
 from jaxsemiring.strings.alphabet import Alphabet
 
@@ -44,6 +46,11 @@ def _escape(character: str) -> str:
 
 def _unescaped(label: str) -> str:
     return _ESCAPE.sub(lambda found: _CHARACTERS[found[1]] if found[1] else chr(int(found[2], 16)), label)
+
+
+def table_beside(path: Path) -> Path:
+    """The table that is read and saved with a machine of this name. It is never compressed."""
+    return Path(plain_name(path)).with_suffix(".syms")
 
 
 def to_table(names: Sequence[str]) -> Iterator[str]:

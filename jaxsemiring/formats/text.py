@@ -10,6 +10,7 @@ from jaxsemiring.formats.lines import BYTE_ORDER_MARK, Line, Source
 from jaxsemiring.formats.record import Format
 from jaxsemiring.strings.alphabet import Alphabet
 from jaxsemiring.strings.corpus import Corpus
+from jaxsemiring.strings.tokens import token_blocks
 
 _FIELD = re.compile(r"[^ \t\r\n\0\ufeff][^ \t\r\n\0]*")
 
@@ -47,7 +48,14 @@ def require_fields(corpus: Corpus) -> None:
 
 def _write(corpus: Corpus) -> Iterator[str]:
     require_fields(corpus)
-    return (" ".join(string) + "\n" for string in corpus)
+    end = len(corpus.alphabet)
+    # Each token has two spellings: for within a line, and for its beginning.
+    spellings = np.array([*(f" {symbol}" for symbol in corpus.alphabet), "\n", *corpus.alphabet, "\n"], object)
+    last = end
+    for tokens in token_blocks(corpus, np.dtype(np.intp)):
+        begins_line = np.append(last, tokens[:-1]) == end
+        last = tokens[-1]
+        yield "".join(spellings.take(tokens + (end + 1) * begins_line).tolist())
 
 
 FORMAT = Format("text", Corpus, (".txt", ".tok"), read=_read, write=_write)

@@ -78,15 +78,7 @@ class Corpus:
             ValueError: This is a batch of corpora.
         """
         self.require_single("strings")
-        return list(self._spelled())
-
-    def _spelled(self) -> Iterator[list[str]]:
-        """A block at a time, so that a large corpus can be written without being in lists all at once."""
-        alphabet, rest, lengths = np.array(self.alphabet, object), np.asarray(self.symbols), np.asarray(self.lengths)
-        for first in range(0, len(lengths), _BLOCK):
-            ends = np.cumsum(lengths[first : first + _BLOCK]).tolist()
-            names, rest = alphabet[rest[: ends[-1]]].tolist(), rest[ends[-1] :]
-            yield from (names[start:end] for start, end in itertools.pairwise([0, *ends]))
+        return list(spelled(self, self.alphabet))
 
     def padded(self, width: int | None = None) -> Int[Array, "*batch strings width"]:
         """The strings as one rectangular array. No string is ever cut.
@@ -171,10 +163,19 @@ class Corpus:
         return jax.device_put(Corpus(symbols, lengths, self.alphabet, self.status, *paths))
 
     def __iter__(self) -> Iterator[Any]:
-        return self._spelled() if self.lengths.ndim == 1 else (self[index] for index in range(len(self)))
+        return spelled(self, self.alphabet) if self.lengths.ndim == 1 else map(self.__getitem__, range(len(self)))
 
     def __repr__(self) -> str:
         return f"Corpus({' x '.join(map(str, np.shape(self.lengths)))} strings over {len(self.alphabet)} symbols)"
+
+
+def spelled(corpus: Corpus, names: Sequence[str]) -> Iterator[list[str]]:
+    """Each string, given a name for each symbol. A block at a time, so that a large corpus never is all in lists."""
+    table, rest, lengths = np.array(names, object), np.asarray(corpus.symbols), np.asarray(corpus.lengths)
+    for first in range(0, len(lengths), _BLOCK):
+        ends = np.cumsum(lengths[first : first + _BLOCK]).tolist()
+        block, rest = table[rest[: ends[-1]]].tolist(), rest[ends[-1] :]
+        yield from (block[start:end] for start, end in itertools.pairwise([0, *ends]))
 
 
 def _checked(string: Iterable[str]) -> Iterable[str]:

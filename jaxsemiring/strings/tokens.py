@@ -16,6 +16,8 @@ from jaxsemiring.strings.corpus import Corpus
 
 Tokens = Int[Any, " tokens"]
 
+_BLOCK = 1 << 17  # Tokens. The arrays that are made of so many stay in the processor's cache.
+
 
 def tokens_of(corpus: Corpus, alphabet: Alphabet) -> Tokens:
     """The tokens of a corpus. If it is traced, there is room for its whole capacity.
@@ -33,6 +35,24 @@ def tokens_of(corpus: Corpus, alphabet: Alphabet) -> Tokens:
     symbols = jnp.append(corpus.symbols, -1)[jnp.arange(len(string)) - string]
     tokens = jnp.where(position < jnp.append(corpus.lengths, 0)[string], jnp.asarray(labels)[symbols], end)
     return jnp.where(string < len(corpus), tokens, -1)
+
+
+def token_blocks(corpus: Corpus, dtype: np.dtype) -> Iterator[Int[np.ndarray, " block"]]:
+    """The tokens of a concrete corpus over its own alphabet, a part at a time, so that no copy of it is made.
+
+    >>> [block.tolist() for block in token_blocks(Corpus.from_strings([["b", "a"], []]), np.dtype("u2"))]
+    [[1, 0, 2, 2]]
+    """
+    symbols, ends = np.asarray(corpus.symbols), starts_of(corpus)[1:] - 1
+    total = int(ends[-1]) + 1 if len(ends) else 0
+    for first in range(0, total, _BLOCK):
+        last = min(first + _BLOCK, total)
+        ends_before, ends_so_far = ends.searchsorted([first, last])
+        is_symbol = np.ones(last - first, bool)
+        is_symbol[ends[ends_before:ends_so_far] - first] = False
+        block = np.full(last - first, len(corpus.alphabet), dtype)
+        block[is_symbol] = symbols[first - ends_before : last - ends_so_far].astype(dtype)
+        yield block
 
 
 def starts_of(corpus: Corpus) -> Int[Any, " strings+1"]:

@@ -38,6 +38,8 @@ def opened(table: Named | File, base: Path) -> Source:
         machine = js.load(base / Path(table.file).expanduser(), symbols=symbols, **options)
     except OSError as error:
         raise ValueError(f"{error.filename}: {error.strerror}; paths are relative to the spec's folder") from None
+    if isinstance(machine, js.Corpus):
+        raise ValueError("it is a corpus, where a machine or a grammar is needed")
     if isinstance(machine, js.Transducer):
         raise ValueError(
             'it is a transducer, which gives no distribution over strings; choose side="input" or "output"'

@@ -1,5 +1,6 @@
 """Grammars on the command line."""
 
+import gzip
 import json
 import math
 import re
@@ -34,9 +35,10 @@ def test_sample_meets_its_count_in_the_trees_that_it_prints(run, target, mark):
 def test_every_file_that_can_keeps_the_trees(run, tmp_path):
     command = "sample anbn:p=0.5 --strings 21 --symbol a --count 55 --trees"
     trees = run(command)[1].splitlines()
-    for name in ("c.txt", "c.jsonl", "c.npz"):
+    for name in ("c.txt", "c.txt.gz", "c.jsonl", "c.npz"):
         assert run(f"{command} -o {name}")[:2] == (0, "")
     assert (tmp_path / "c.txt").read_text().splitlines() == trees
+    assert gzip.decompress((tmp_path / "c.txt.gz").read_bytes()).decode().splitlines() == trees
     assert [json.loads(line)["tree"] for line in (tmp_path / "c.jsonl").read_text().splitlines()] == trees
     assert js.load_corpus(tmp_path / "c.jsonl").strings() == list(map(leaves, trees))
     assert run("convert c.npz again.npz")[0] == 0

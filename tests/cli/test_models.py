@@ -1,5 +1,6 @@
 """N-gram models and transducers on the command line."""
 
+import bz2
 import json
 import math
 
@@ -63,3 +64,12 @@ def test_a_transducer_is_converted_drawn_and_inspected(run, tmp_path):
         code, _, err = run(command)
         assert (code, "pass --side input or --side output" in err) == (2, True)
     assert run("sample t.json --side output --symbol x --count 9")[1].split() == ["x"] * 9
+
+
+def test_commands_read_and_write_compressed_text_and_token_ids(run, tmp_path):
+    printed = run("sample parity")[1]
+    assert run("sample parity -o c.txt.bz2")[0] == run("sample parity -o c.bin")[0] == 0
+    assert bz2.decompress((tmp_path / "c.txt.bz2").read_bytes()).decode() == printed
+    assert run("convert c.bin")[1] == printed
+    assert run("fit c.txt.bz2")[1] == run("fit c.bin")[1] == run("fit -", printed)[1]
+    assert "c.bin holds a corpus, where a machine" in run("inspect c.bin")[2]

@@ -58,3 +58,8 @@ def test_version_1_of_a_batch_of_corpora():
     assert (batch.alphabet, batch.status.tolist()) == (ALPHABET, [js.Status.OK, js.Status.OVERFLOW])
     assert [corpus.strings() for corpus in batch] == [[["a b", "é"], []], [[], []]]
     assert (batch.arcs.tolist(), batch.path_lengths.tolist()) == ([[1, 2, 0, -1], [-1] * 4], [[2, 1], [0, 0]])
+
+
+def test_version_1_of_token_ids():
+    corpus = js.load_corpus(SAVED / "corpus-1.bin")
+    assert (corpus.alphabet, corpus.strings()) == (ALPHABET, [["a b", "é"], [], ["0"]])
