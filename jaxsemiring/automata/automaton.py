@@ -98,10 +98,12 @@ class Automaton:
         for index, arc in enumerate(arcs):
             if len(arc) != 4:
                 raise ValueError(f"arc {index} should be (source, target, symbol, weight), but is {arc!r}")
-        source, target, symbols, weights = (list[Any](arc[field] for arc in arcs) for field in range(4))
-        used = (symbol for symbol in symbols if symbol is not None and symbol is not BACKOFF)
+        source, target, symbols, weights = (list[Any]([arc[field] for arc in arcs]) for field in range(4))
+        distinct = dict.fromkeys(symbols)
+        used = (symbol for symbol in distinct if symbol is not None and symbol is not BACKOFF)
         alphabet = Alphabet.of(used) if alphabet is None else Alphabet(alphabet)
-        label = np.array([label_of(symbol, alphabet) for symbol in symbols], np.int32)
+        labels = {symbol: label_of(symbol, alphabet) for symbol in distinct}
+        label = np.array([labels[symbol] for symbol in symbols], np.int32)
         states, num_states = state_numbers([source, target, list(initial), list(final)], num_states)
         params = stack_weights(
             s,

@@ -57,7 +57,8 @@ def state_numbers(groups: Sequence[Sequence[Any]], num_states: int | None) -> tu
     """Each group of states as an array, and the number of states, which defaults to the fewest that hold them."""
     largest = 0
     for group in groups:
-        for state in group:
+        are_plain = set(map(type, group)) <= {int} and min(group, default=0) >= 0  # A quick look at millions.
+        for state in () if are_plain else group:
             if not hasattr(state, "__index__") or state < 0:
                 raise ValueError(f"states are whole numbers from 0, but one is {state!r}")
         largest = max(largest, int(max(group, default=0)))

@@ -110,7 +110,25 @@ def with_one_start(m: HostMachine) -> tuple[HostMachine, int]:
 
 def printed(numbers: np.ndarray) -> list[Any]:
     """Each as the shortest text that reads back the same in its dtype, or in float32 if that is narrower."""
-    return numbers.astype(np.float32 if numbers.itemsize < 4 else numbers.dtype).astype(str).tolist()
+    numbers = numbers.astype(np.float32 if numbers.itemsize < 4 else numbers.dtype)
+    # Finding the digits is the slow part, and most weights of a fitted model recur. Bits tell 0.0 from -0.0.
+    bits, places = np.unique(numbers.view(f"u{numbers.itemsize}"), return_inverse=True)
+    return bits.view(numbers.dtype).astype(str).astype(object)[places].tolist()
+
+
+def side_by_side(*columns: str | list[str]) -> str:
+    """Row after row of these columns, as one text. A column that is one text is the same in every row.
+
+    >>> side_by_side(["a", "b"], "=", ["1", "2"], ";")
+    'a=1;b=2;'
+    """
+    rows = next(len(column) for column in columns if isinstance(column, list))
+    # One join of all the cells is several times as fast as a format for each row.
+    cells = [column if isinstance(column, str) else "" for column in columns] * rows
+    for place, column in enumerate(columns):
+        if isinstance(column, list):
+            cells[place :: len(columns)] = column
+    return "".join(cells)
 
 
 def blocks(*columns: Any) -> Iterator[Any]:

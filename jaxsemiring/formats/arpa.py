@@ -14,7 +14,15 @@ from jaxsemiring.automata.constructions.graphs import MAX_ARCS, Floats, Ids, onl
 from jaxsemiring.automata.constructions.host import HostMachine
 from jaxsemiring.cautions import warn
 from jaxsemiring.errors import FormatError, TooLargeError
-from jaxsemiring.formats.arcs import blocks, in_logs, largest_log, printed, with_one_start, without_padding
+from jaxsemiring.formats.arcs import (
+    blocks,
+    in_logs,
+    largest_log,
+    printed,
+    side_by_side,
+    with_one_start,
+    without_padding,
+)
 from jaxsemiring.formats.columns import Columns, Vocabulary, columns_of
 from jaxsemiring.formats.lines import Line, Source
 from jaxsemiring.formats.ngrams import END, FIRST_SYMBOL, MAX_ORDER, START, Grams, Trie, machine_of, trie_from, trie_of
@@ -27,6 +35,7 @@ _MARKERS = ("</s>", "<s>")  # The words `END` and `START`.
 _DATA = re.compile(rb"(?:\A|[\r\n])(?:\xef\xbb\xbf)?[ \t]*\\data\\[ \t]*(?=[\r\n]|\Z)")
 _HEADING = re.compile(rb"\n[ \t]*(\\[^\n]*)")
 _COUNT = re.compile(r"ngram ([0-9]{1,9}) ?= ?([0-9]{1,30})")
+_WORD = re.compile(r"[^ \t\r\n\0]+")
 _LN_10 = math.log(10)
 _LOG_ZERO = -99.0  # The custom, where an infinity is not allowed.
 _ROUNDING = 1e-6  # A logarithm up to this stands for a probability of 1.
@@ -188,23 +197,24 @@ def _write(machine: Automaton) -> Iterator[str]:
     orders[0].log_prob[START] = _LOG_ZERO * _LN_10
 
     yield "\\data\\\n" + "".join(f"ngram {order}={len(grams.words)}\n" for order, grams in enumerate(orders, 1))
+    spaced = np.array([f" {word}" for word in (*_MARKERS, *m.alphabet)], object)
     names, dtype = np.array([*_MARKERS, *m.alphabet], object), elements.float_dtype(machine.params) or np.float32
     for order, grams in enumerate(orders, 1):
         yield f"\n\\{order}-grams:\n"
         for words, log_prob, backoff in blocks(*grams):
-            phrases = map(" ".join, names[words].tolist())
             before = printed((np.minimum(log_prob, 0) / _LN_10).astype(dtype))
+            phrases = names[words[:, 0]].tolist(), *spaced[words[:, 1:].T].tolist()
             after = printed(np.where(backoff == -np.inf, _LOG_ZERO, backoff / _LN_10).astype(dtype))
-            lines = zip(before, phrases, after, strict=True)
-            yield "".join(f"{p}\t{phrase}\n" if b == "0.0" else f"{p}\t{phrase}\t{b}\n" for p, phrase, b in lines)
+            endings = ["\n" if weight == "0.0" else f"\t{weight}\n" for weight in after]
+            yield side_by_side(before, "\t", *phrases, endings)
     yield "\n\\end\\\n"
 
 
 def _without_markers(m: HostMachine) -> HostMachine:
     """A symbol table may list the markers, as Kaldi's does. No arc may read them, nor any word that has a blank."""
     used = only(m.label[m.label >= 0], len(m.alphabet))
-    for symbol, is_used in zip(m.alphabet, used, strict=True):
-        if (is_used and symbol in _MARKERS) or not re.fullmatch(r"[^ \t\r\n\0]+", symbol):
+    for symbol, is_used in zip(m.alphabet, used.tolist(), strict=True):
+        if (is_used and symbol in _MARKERS) or not _WORD.fullmatch(symbol):
             raise ValueError(f"ARPA cannot hold the symbol {symbol!r:.40}; save the machine as .json")
     return host.with_alphabet(m, Alphabet(symbol for symbol in m.alphabet if symbol not in _MARKERS))
 

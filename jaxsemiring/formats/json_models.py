@@ -1,5 +1,7 @@
 """What the JSON of machines and of grammars share: the version, the semiring, its weights, and a limit on size."""
 
+import contextlib
+import gc
 import json
 import math
 import re
@@ -35,6 +37,7 @@ _SEMIRINGS: dict[str, Any] = {
     kind.__name__: kind for kind in (Real, Log, Tropical, Viterbi, Boolean, Expectation, Product, Marginal, KBest)
 }
 _ARGUMENTS = {"Product": ("first", "second"), "Marginal": ("base", "order", "method"), "KBest": ("k",)}
+_ENCODER = json.JSONEncoder(ensure_ascii=False)  # `json.dumps` would make one anew for each symbol.
 _INFINITIES = {"inf": math.inf, "-inf": -math.inf}
 
 
@@ -50,12 +53,27 @@ def has_key(source: Source, key: str) -> bool:
 def read(source: Source, build: Callable[[Any], Model]) -> Model:
     """What `build` makes of a file's content. Its errors get the file's name."""
     _require_size(len(source.data), source.name)
-    document = parse("".join(source.rows()), source.name, has_weights=True)
+    with _without_collecting():
+        document = parse(source.text(), source.name, has_weights=True)
+        try:
+            return build(document)
+        except (ValueError, OverflowError, RecursionError) as error:
+            kind = TooLargeError if isinstance(error, TooLargeError) else FormatError
+            raise kind(f"{source.name}: {error}") from None
+        finally:
+            del document  # While collecting is still off.
+
+
+@contextlib.contextmanager
+def _without_collecting() -> Iterator[None]:
+    """JSON has no cycles, but Python's collector would search its millions of lists for them again and again."""
+    was_on = gc.isenabled()
+    gc.disable()
     try:
-        return build(document)
-    except (ValueError, OverflowError, RecursionError) as error:
-        kind = TooLargeError if isinstance(error, TooLargeError) else FormatError
-        raise kind(f"{source.name}: {error}") from None
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def within_limit(pieces: Iterable[str], name: str) -> Iterator[str]:
@@ -157,7 +175,7 @@ def opening(version: int, semiring: Semiring, others: Mapping[str, Any]) -> str:
 
 
 def dumps(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)
+    return _ENCODER.encode(value)
 
 
 def _described(value: Any) -> Any:
@@ -176,4 +194,7 @@ def literals(weights: Element) -> list[str]:
         return [f"[{', '.join(row)}]" for row in zip(*map(literals, parts), strict=True)]
     if weights.dtype == bool:
         return np.where(weights, "true", "false").tolist()
-    return [f'"{text}"' if text in _INFINITIES else text for text in printed(weights)]
+    texts = printed(weights)
+    for place in np.flatnonzero(np.isinf(weights)).tolist():
+        texts[place] = f'"{texts[place]}"'
+    return texts

@@ -3,6 +3,7 @@
 import collections
 import json
 import math
+import re
 from typing import Any
 
 from jaxsemiring.errors import FormatError
@@ -10,6 +11,8 @@ from jaxsemiring.semirings.weights import warn_of_loss
 
 COMMENTS = rb"(?:(?:(?://|#)[^\r\n]*+|/\*(?s:.*?)\*/)\s*+)*+"
 """A pattern for the comments that people put before JSON, which has none."""
+
+_NOT_ZERO = re.compile(r"[+\-0.]*[1-9]")
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -22,8 +25,7 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def weight_of(text: str) -> float:
     """A number in digits. One that is too small or too large for a float gets a warning."""
     value = float(text)
-    mantissa = text.lower().partition("e")[0]
-    if math.isinf(value) or (value == 0 and mantissa.strip("+-0.")):
+    if math.isinf(value) or (value == 0 and _NOT_ZERO.match(text)):
         warn_of_loss(text[:40], "float64")
     return value
 

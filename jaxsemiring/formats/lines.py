@@ -24,6 +24,7 @@ MAX_LINES = MAX_ARCS
 MAX_LINE_LENGTH = 1 << 26
 BYTE_ORDER_MARK = "\ufeff"
 
+_MARKS = re.compile(f"^{BYTE_ORDER_MARK}+", re.MULTILINE)
 _SMALL = 1 << 27  # So many bytes are unpacked without asking how many more there are.
 
 
@@ -104,6 +105,14 @@ class Source(NamedTuple):
         """The bytes, with a newline for every kind of line ending."""
         self._require_text()
         return self.data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in self.data else self.data
+
+    def text(self) -> str:
+        """The whole text, as `rows` gives it."""
+        try:
+            text = self.plain_text().decode()
+        except UnicodeDecodeError:
+            raise self._not_text() from None
+        return _MARKS.sub("", text) if BYTE_ORDER_MARK in text else text
 
     def rows(self) -> Iterator[str]:
         """Each line of text. It ends in a newline, whatever the file has there, unless it is the last."""

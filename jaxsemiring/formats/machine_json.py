@@ -10,7 +10,7 @@ from jaxsemiring.automata.constructions import algebra
 from jaxsemiring.automata.constructions.graphs import Flags
 from jaxsemiring.events.labels import BACKOFF
 from jaxsemiring.formats import json_models
-from jaxsemiring.formats.arcs import blocks, label_names, sides_of
+from jaxsemiring.formats.arcs import blocks, label_names, side_by_side, sides_of
 from jaxsemiring.formats.att_lines import Side
 from jaxsemiring.formats.json_models import dumps, literals, require
 from jaxsemiring.formats.lines import Source, is_natural
@@ -112,9 +112,11 @@ def _pieces(machine: Machine) -> Iterator[str]:
     names = [label_names(map(dumps, side.alphabet), "null", dumps(_BACKOFF)) for side in sides]
     columns = m.source, m.target, [side.label for side in sides], m.weights
     for index, (source, target, labels, weights) in enumerate(blocks(*columns)):
-        spelt = (map(name.__getitem__, label.tolist()) for name, label in zip(names, labels, strict=True))
-        arcs = zip(map(str, source.tolist()), map(str, target.tolist()), *spelt, literals(weights), strict=True)
-        yield "," * bool(index) + ",".join(f"\n    [{', '.join(arc)}]" for arc in arcs)
+        spelt = (list(map(name.__getitem__, label.tolist())) for name, label in zip(names, labels, strict=True))
+        fields = list(map(str, source.tolist())), list(map(str, target.tolist())), *spelt
+        with_commas = (part for field in fields for part in (field, ", "))
+        arcs = side_by_side(",\n    [", *with_commas, literals(weights), "]")
+        yield arcs if index else arcs.removeprefix(",")
     yield "\n  ]\n}\n"
 
 

@@ -60,7 +60,7 @@ def _description(source: Source) -> tuple[Alphabet, np.dtype]:
             f"{source.name} is named as a corpus of token ids, but {beside}, which has their alphabet, is missing; "
             "if it joins several shards, copy the JSON of any one of them"
         )
-    document = json_text.parse("".join(Source.read(beside).rows()), str(beside))
+    document = json_text.parse(Source.read(beside).text(), str(beside))
     try:
         return _checked(document)
     except ValueError as error:
