@@ -16,6 +16,7 @@ import pytest
 import jaxsemiring as js
 from jaxsemiring import neural
 from jaxsemiring.numerics import batches, device
+from jaxsemiring.sampling import pieces
 from tests import reference
 from tests.machines import tangle
 from tests.neural.examples import BUILT_IN, Bigram
@@ -160,3 +161,17 @@ def test_an_accelerators_layout_gives_the_same_law(gpu_of):
     log_chance = reference.count_log_probs(m, A.mask(m), 2)[2]
     share = reference.string_weight(m, "aa") / reference.plain(m).pathsum() / np.exp(log_chance)
     assert np.mean(np.asarray(corpus.lengths) == 2) == pytest.approx(share, abs=4 * np.sqrt(share / 2000))
+
+
+@pytest.mark.thorough
+def test_an_accelerator_draws_the_same_in_pieces_and_past_the_depth_of_its_stacks(gpu_of, monkeypatch):
+    deep, given = js.Grammar.from_rules([("S", ["S", "a"], 0.5), ("S", [], 0.5)]), js.Each(A, [300] + [1] * 39)
+    on_cpu = js.sample(KEY, deep, 40, given), js.sample(KEY, tangle(0), 700)
+    jax.clear_caches()
+    gpu_of(0)
+    monkeypatch.setattr(pieces, "_SLOTS", 16)
+    monkeypatch.setattr(pieces, "_ROOM", 256)
+    assert deep.trees(js.sample(KEY, deep, 40, given)) == deep.trees(on_cpu[0])
+    np.testing.assert_array_equal(js.sample(KEY, tangle(0), 700).arcs, on_cpu[1].arcs)
+    assert "stablehlo.while" in lowered(lambda key: js.sample(key, deep, 40, given, capacity=999), KEY)
+    jax.clear_caches()

@@ -14,6 +14,7 @@ from jaxtyping import Array, Float, Int, UInt32
 from jaxsemiring.counts import thresholds
 from jaxsemiring.counts.grid import Grid
 from jaxsemiring.counts.source import GOING, STOPPED, Bits, Step, Table
+from jaxsemiring.counts.thresholds import Found
 from jaxsemiring.linalg.graph import Graph
 from jaxsemiring.numerics import host, logspace
 from jaxsemiring.numerics.native import get
@@ -65,7 +66,7 @@ class Choices(NamedTuple):
     def _root(self) -> int:
         return len(self.first) - 2
 
-    def _search(self, at: _Position, first: Array, end: Array, draw: Array) -> thresholds.Found:
+    def _search(self, at: _Position, first: Array, end: Array, draw: Array) -> Found:
         if not self.grid.sizes:
             return thresholds.bisect(self.thresholds, at.cell, first, end, draw)
 

@@ -138,10 +138,7 @@ class _Hosted(NamedTuple):
 
 
 class LargeCounter:
-    """The `Counter` of one large concrete machine. What the host cannot prove is left to a `MachineCounter`.
-
-    It does nothing until it is asked, so that a table past the limit is refused at once.
-    """
+    """The `Counter` of one large concrete machine. What the host cannot prove is left to a `MachineCounter`."""
 
     def __init__(self, machine: Automaton, masks: Sequence[Array], grid: Grid, bounded: bool) -> None:
         self._machine, self._masks, self._grid, self._bounded = machine, masks, grid, bounded
@@ -175,7 +172,6 @@ class LargeCounter:
         return np.False_
 
     def table(self, grid: Grid, reach: Sequence[Any]) -> Table:
-        check_cells(grid, self._machine.num_states)
         if self._hosted is not None:
             levels, _, backward = self._hosted
             if not grid.sizes:

@@ -15,6 +15,7 @@ from jaxsemiring.automata.counters import LargeCounter, counter_of
 from jaxsemiring.automata.occurrences import arc_occurrences
 from jaxsemiring.automata.stack import stack_machines
 from jaxsemiring.automata.sums import SHARED_STATES, anonymous, event_mask
+from jaxsemiring.automata.table import check_cells
 from jaxsemiring.counts.cuts import CHEAP_CELL
 from jaxsemiring.counts.grid import Grid
 from jaxsemiring.counts.occurrences import occurrences_in
@@ -80,7 +81,9 @@ class MachineSource:
         """None is known, beyond what follows from `parts_are_symbols`."""
 
     def check_counts(self, masks: Sequence[Array], grid: Grid, reach: Sequence[int]) -> None:
-        """A machine's table takes time in proportion to its size, which is checked where it is made."""
+        """Its table takes time in proportion to its size. That of a lone axis is padded in an eager call."""
+        is_padded = len(grid.sizes) == 1 and not self.batch and is_eager(self)
+        check_cells(grid, self.cell_size if is_padded else self.machine.num_states + 1)
 
     def anonymous(self) -> "MachineSource":
         return MachineSource(anonymous(self.machine), None, self.origin)

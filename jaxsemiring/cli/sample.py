@@ -2,10 +2,12 @@
 
 import contextlib
 import math
+import re
 from pathlib import Path
 from typing import Annotated, Any
 
 import jax
+import numpy as np
 import typer
 
 import jaxsemiring as js
@@ -40,6 +42,9 @@ def sample(
     trees: Annotated[
         bool, typer.Option("--trees", help="Write a grammar's derivations in brackets, in place of the strings.")
     ] = False,
+    shard: Annotated[
+        str | None, typer.Option(metavar="I/N", help="Draw only part I, counted from 0, of N that make up the corpus.")
+    ] = None,
     seed: options.Seed = 0,
     output: options.Output = None,
     as_json: options.Json = False,
@@ -53,6 +58,8 @@ def sample(
     format = _format(output, as_json)
     if also and format != "npz":
         raise ValueError("--also draws a batch of corpora, which needs -o FILE.npz")
+    if also and shard is not None:
+        raise ValueError("--shard draws a part of one corpus, so it cannot be used with --also")
     if trees and format not in ("text", "jsonl", "npz"):
         raise ValueError(f"{output} has no place for --trees; end its name in .txt, .jsonl or .npz")
     grammar = options.grammar(machine, "--trees") if trees else None
@@ -65,7 +72,7 @@ def sample(
         batch = js.stack([each.to(js.Log()) for each in machines])
         corpus = js.sample_many(key, batch, strings, condition, mesh, **limits)
     else:
-        corpus = js.sample(key, machine, strings, condition, **limits)
+        corpus = js.sample(key, machine, strings, condition, shard=_pair(shard), **limits)
 
     if grammar is None or format == "npz":  # That always keeps the derivations.
         streams.deliver(corpus, output, format)
@@ -73,8 +80,18 @@ def sample(
         _deliver_trees(grammar.trees(corpus), corpus, output, format)
     for number, each in enumerate(machines):
         _note_normalising(each, whose=f" of machine {number}" if also else "")
-    summary = f"Drew {strings * len(machines):,} strings with {sum(corpus.lengths.ravel().tolist()):,} symbols"
+    summary = f"Drew {corpus.lengths.size:,} strings with {np.sum(np.asarray(corpus.lengths), dtype=int):,} symbols"
+    if shard is not None:
+        summary += f", as shard {shard} of {strings:,} strings"
     typer.echo(f"{summary}, given {condition}." if condition else f"{summary}.", err=True)
+
+
+def _pair(shard: str | None) -> tuple[int, int] | None:
+    if shard is None:
+        return None
+    if not (numbers := re.fullmatch(r"(\d+)/(\d+)", shard)):
+        raise ValueError(f"--shard takes two whole numbers such as 0/20, for the first of 20 shards, not {shard!r}")
+    return int(numbers[1]), int(numbers[2])
 
 
 def _format(output: Path | None, as_json: bool) -> str:

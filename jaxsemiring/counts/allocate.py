@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxsemiring.counts.cuts import CHEAP_CELL, Cut, ample_guess, close_guess, cut_table, cuttable, is_hopeless
+from jaxsemiring.counts.cuts import CHEAP_CELL, Cut, close_guess, cut_table, cuttable, is_hopeless
 from jaxsemiring.counts.demand import Demand
 from jaxsemiring.counts.draws import Seed
 from jaxsemiring.counts.grid import Grid, Shares
@@ -71,7 +71,7 @@ def weigh(counter: Counter, demand: Demand, cell_size: int, tolerance: float = D
     def widen(last: Weighed) -> Weighed:
         return attempt([n + n // 2 + 1 if is_dear else 4 * n for n in last.cut.reach])
 
-    guess = close_guess(demand, 18 - np.log(tolerance)) if is_dear else ample_guess(demand, np if eager else jnp)
+    guess = close_guess(demand, 18 - np.log(tolerance)) if is_dear else demand.first_guess(np if eager else jnp)
     if eager or not any(cuttable(demand, cell_size, demand.num_strings)):
         result = attempt(guess)
         while eager and not result.enough:

@@ -6,29 +6,75 @@ sizes, solves the conditions for those, and is accepted with their probability o
 is the probabilistic divide-and-conquer of Arratia and DeSalvo (2016). It is exact under any tilt, and quick under one
 that makes the totals typical.
 
+A free size is that of a whole *lump* of classes, which differ only in what the free sizes after it will put right: all
+the strings with one occurrence, say, whatever their length. Its spread is then wider, and trials succeed more often.
 A range is one more unknown, its *slack*: how far the total is from the end that the tilt favours least.
 """
 
 import dataclasses
 import functools
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 
-MAX_TRIALS = 1 << 22
+MAX_TRIALS = 1 << 24
 
-_MOST_AT_ONCE = 1 << 21  # Sizes, over all the trials that are made side by side.
+_HOPELESS = -60.0  # A trial with a lower log-probability of success is given up.
+_MOST_AT_ONCE = 1 << 20  # Random numbers, over all the trials that are made side by side.
+
+
+class _Lump:
+    """Some classes of each group, among which strings are divided by their means."""
+
+    def __init__(self, log_means: Float[np.ndarray, "groups columns"], steps: np.ndarray) -> None:
+        self.log_mean = np.logaddexp.reduce(log_means, 1)
+        # From the smallest up, so that what remains of a sum is never lost to cancellation.
+        self._columns = np.argsort(log_means.round(6), 1, stable=True)[
+            :, -max(np.isfinite(log_means).sum(1).max(), 1) :
+        ]
+        self._steps = np.take_along_axis(steps, self._columns[..., None], 1)
+        log_means = np.take_along_axis(log_means, self._columns, 1)
+        shares = np.exp(log_means - np.where(np.isfinite(self.log_mean), self.log_mean, 0)[:, None])
+
+        # A class that is seldom met is not worth a binomial. Those are drawn as one, and then string by string.
+        self._rare = min(np.count_nonzero(np.all(log_means < 0, 0)), shares.shape[1] - 1)
+        rare, common = np.split(shares, [self._rare], 1)
+        self._shares = np.column_stack([rare.sum(1), common])
+        # Each group has a range of whole numbers to itself, so that one search serves them all.
+        self._bits = min(52, 62 - len(rare).bit_length())
+        running = np.rint(rare.cumsum(1) / np.maximum(rare.cumsum(1)[:, -1:], 1e-300) * 2.0**self._bits)
+        self._running = running.astype(np.int64) + (np.arange(len(rare))[:, None] << self._bits)
+        self.cost = common.size + np.exp(log_means[:, : self._rare]).sum()
+
+    def divided(
+        self, random: np.random.Generator, strings: Int[np.ndarray, "trials groups"]
+    ) -> tuple[Int[np.ndarray, "trials totals"], Callable[[int, np.ndarray], None]]:
+        """What so many strings add to the totals, and a function that adds one trial's sizes to an array of them."""
+        sizes = random.multinomial(strings, self._shares)
+        added = np.einsum("tgc,gcd->td", sizes[..., 1:], self._steps[:, self._rare :])
+        trial, group = np.divmod(np.repeat(np.arange(strings.size), sizes[..., 0].ravel()), strings.shape[1])
+        drawn = (group << self._bits) + random.integers(1 << self._bits, size=len(group))
+        place = self._running.ravel().searchsorted(drawn, "right") - group * self._rare
+        np.add.at(added, trial, self._steps[group, place])
+
+        def record(chosen: int, result: np.ndarray) -> None:
+            result[np.arange(len(result))[:, None], self._columns[:, self._rare :]] += sizes[chosen, :, 1:]
+            own = trial == chosen
+            np.add.at(result, (group[own], self._columns[group[own], place[own]]), 1)
+
+        return added, record
 
 
 class _Free(NamedTuple):
-    """The unknowns that are solved for. A group that has one gives up its first class too, to keep its sum."""
+    """An unknown that is solved for: the size of a lump in one group, or else the slack of one total."""
 
-    group: Int[np.ndarray, " free_classes"]
-    column: Int[np.ndarray, " free_classes"]
-    is_slack: Bool[np.ndarray, " totals"]
-    steps: Int[np.ndarray, "unknowns totals"]
-    """What one more of each adds to the totals: the classes, and then the slacks."""
+    step: Int[np.ndarray, " totals"]
+    """What one more of it adds to the totals, but for what the later unknowns can put right."""
+    group: int = -1
+    lump: _Lump | None = None
+    total: int = -1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,41 +99,62 @@ class Classes:
         counts = np.stack(np.unravel_index(order, laws.shape[1:]), -1)
         return cls(copies.astype(np.int64), np.take_along_axis(flat, order, 1), counts, *conditions)
 
-    def sizes(self, random: np.random.Generator, trials: int = MAX_TRIALS) -> Int[np.ndarray, "groups columns"] | None:
+    def sizes(self, random: np.random.Generator, trials: int) -> Int[np.ndarray, "groups columns"] | None:
         """An exact draw, or None if so many trials have all failed."""
-        likely = np.count_nonzero(np.any(self._log_means > np.log(1e-3), 0)) * len(self.copies)
-        together = int(np.clip(_MOST_AT_ONCE // max(likely, 1), 16, 1024))
+        together = int(np.clip(min(_MOST_AT_ONCE / self.cost, self.expected_trials), 4, 1024))
         draws = (self._first_accepted(random, together) for _ in range(max(trials // together, 1)))
         return next((sizes for sizes in draws if sizes is not None), None)
 
+    @functools.cached_property
+    def cost(self) -> float:
+        """The random numbers in one trial."""
+        free, rest = self._unknowns
+        return rest.cost + sum(each.lump.cost for each in free if each.lump)
+
+    @functools.cached_property
+    def expected_trials(self) -> float:
+        """If the totals are about normal: their spread, over that of the unknowns that are solved for."""
+        means, (free, _) = np.exp(self._log_means), self._unknowns
+        deviations = self._steps - np.einsum("gc,gcd->gd", np.exp(self.log_probs), self._steps)[:, None]
+        covariance = 2 * np.pi * np.einsum("gc,gcd,gce->de", means, deviations, deviations)
+        _, log_volume = np.linalg.slogdet(covariance + np.diag(self._slack_spreads**2))
+        spreads = [
+            _spread(one.lump.log_mean[one.group]) if one.lump else self._slack_spreads[one.total] for one in free
+        ]
+        firsts = self.log_probs[self._free_groups, 0].sum()  # These classes must keep their groups' sums.
+        return float(np.exp(np.clip((log_volume - firsts) / 2 - np.log(spreads).sum(), 0, 100)))
+
     def _first_accepted(self, random: np.random.Generator, trials: int) -> np.ndarray | None:
-        free, (chances, log_drawn) = self._free, self._chances
-        pivots = np.unique(free.group)
-        drawn = np.tile(self.copies, (trials, 1))
-        drawn[:, pivots] = random.poisson(np.exp(log_drawn[pivots]), (trials, len(pivots)))
+        (free, rest), groups = self._unknowns, self._free_groups
+        strings = np.tile(self.copies, (trials, 1))
+        strings[:, groups] = random.poisson(np.exp(rest.log_mean[groups]), (trials, len(groups)))
+        added, record = rest.divided(random, strings)
+        is_drawn = ~np.isin(np.arange(len(self.low)), [one.total for one in free])
+        missing = self._aim - added - self._signs * is_drawn * self._slacks(random, trials)
 
-        missing = self._aim - self._signs * np.where(free.is_slack, 0, self._slacks(random, trials))
-        columns, left = [], drawn
-        while left.any():  # A multinomial, as one binomial after another.
-            sizes = random.binomial(left, chances[:, len(columns)])
-            missing, left = missing - sizes @ self._steps[:, len(columns)], left - sizes
-            columns.append(sizes)
+        left, records, log_ratios = self.copies - strings, [record], np.zeros(trials)
+        for (step, group, lump, total), dual in zip(free, self._duals, strict=True):
+            wanted = np.rint(missing @ dual).astype(np.int64)
+            # A size out of range is brought into it. Something then stays missing, and the trial fails.
+            if lump is None:
+                slack = np.clip(wanted, 0, self._widths[total])
+                missing, log_ratios = missing - np.outer(slack, step), log_ratios - slack * abs(self.slopes[total])
+            else:
+                strings = np.zeros_like(left)
+                strings[:, group] = np.clip(wanted, 0, np.maximum(left[:, group], 0))
+                log_ratios = log_ratios + _log_poisson_ratios(strings[:, group], lump.log_mean[group])
+                added, record = lump.divided(random, strings * (log_ratios > _HOPELESS)[:, None])
+                missing, left, records = missing - added, left - strings, [*records, record]
+        log_ratios += _log_poisson_ratios(np.maximum(left[:, groups], 0), self._log_means[groups, 0]).sum(1)
 
-        unknowns = np.rint(missing @ np.linalg.pinv(free.steps)).astype(np.int64)
-        solved, slacks = np.split(unknowns, [len(free.group)], 1)
-        firsts = (self.copies - drawn)[:, pivots] - solved @ (free.group[:, None] == pivots[None])
-        places = np.append(free.group, pivots), np.append(free.column, 0 * pivots)
-        solved = np.hstack([solved, firsts])
-
-        is_whole = np.all(unknowns @ free.steps == missing, 1)
-        is_in_range = np.all(solved >= 0, 1) & np.all((slacks >= 0) & (slacks <= self._widths[free.is_slack]), 1)
-        log_ratios = _log_poisson_ratios(np.maximum(solved, 0), self._log_means[places]).sum(1)
-        log_ratios -= slacks @ np.abs(self.slopes[free.is_slack])
-        for trial in np.flatnonzero(is_whole & is_in_range & (-random.standard_exponential(trials) < log_ratios))[:1]:
+        is_met = ~missing.any(1) & np.all(left >= 0, 1)
+        for trial in np.flatnonzero(
+            is_met & (np.maximum(-random.standard_exponential(trials), _HOPELESS) < log_ratios)
+        ):
             result = np.zeros(self.log_probs.shape, np.int64)
-            for column, sizes in enumerate(columns):
-                result[:, column] = sizes[trial]
-            result[places] = solved[trial]
+            result[:, 0] = left[trial]
+            for record in records:
+                record(trial, result)
             return result
         return None
 
@@ -97,32 +164,42 @@ class Classes:
         return np.minimum(inverse / self._rates, self._widths).astype(np.int64)
 
     @functools.cached_property
-    def _free(self) -> _Free:
-        """Independent unknowns, the most widely spread first. A trial succeeds in proportion to their spreads."""
-        totals, (groups, columns) = len(self.low), np.nonzero(self.log_probs > -np.inf)
-        spreads = np.sqrt(1 + 2 * np.pi * np.exp(self._log_means[groups, columns]))
-        slack_spreads = np.expm1(-self._rates * (self._widths + 1)) / np.expm1(-self._rates)
-        steps = np.vstack([self._steps[groups, columns], np.diag(self._signs * (self._widths > 0))])
-        order = np.argsort(-np.log(np.append(spreads, slack_spreads)).round(6), stable=True)
+    def _unknowns(self) -> tuple[list[_Free], _Lump]:
+        """Those that are solved for, in that order, and the classes that are drawn.
 
-        chosen, rest = [], steps[order]
+        They are independent, and as widely spread as can be, since a trial succeeds in proportion to their spreads.
+        """
+        logs, (groups, columns) = self._log_means.copy(), np.nonzero(self.log_probs > -np.inf)
+        steps = np.vstack([self._steps[groups, columns], np.diag(self._signs * (self._widths > 0))])
+        spreads = np.log(np.append(_spread(logs[groups, columns]), self._slack_spreads)).round(6)
+        free, rest = list[_Free](), steps
         while rest.any():
-            place = int(np.argmax(rest.any(1)))
-            chosen.append(order[place])
-            axis = np.argmax(rest[place] != 0)
-            rest = rest * rest[place, axis] - np.outer(rest[:, axis], rest[place])  # Elimination in whole numbers.
-            rest //= np.maximum(np.gcd.reduce(rest, 1, keepdims=True), 1)
-        picked = np.sort(np.array(chosen, int))
-        own = picked[picked < len(groups)]
-        return _Free(groups[own], columns[own], np.isin(len(groups) + np.arange(totals), picked), steps[picked])
+            best = int(np.argmax(np.where(rest.any(1), spreads, -1)))
+            if best < len(groups):
+                is_alike = np.all(rest[: len(groups)] == rest[best], 1) & (groups == groups[best])
+                members, own = (groups[is_alike], columns[is_alike]), np.full_like(logs, -np.inf)
+                own[members], logs[members], logs[groups[best], 0] = logs[members], -np.inf, -np.inf
+                free.insert(0, _Free(steps[best], int(groups[best]), _Lump(own, self._steps)))
+            else:
+                free.insert(0, _Free(steps[best], total=best - len(groups)))
+            axis = np.argmax(rest[best] != 0)
+            rest = rest * rest[best, axis] - np.outer(rest[:, axis], rest[best])  # Elimination in whole numbers.
+            rest //= max(np.gcd.reduce(rest, None), 1)
+        return free, _Lump(logs, self._steps)
 
     @functools.cached_property
-    def _chances(self) -> tuple[Float[np.ndarray, "groups columns"], Float[np.ndarray, " groups"]]:
-        """Each drawn class's share of those from it on, and the logarithm of the mean size of them all."""
-        logs, free = self._log_means.copy(), self._free
-        logs[free.group, free.column] = logs[free.group, 0] = -np.inf
-        onwards = np.logaddexp.accumulate(logs[:, ::-1], 1)[:, ::-1]
-        return np.exp(logs - np.where(logs == -np.inf, 0, onwards)), onwards[:, 0]
+    def _duals(self) -> Float[np.ndarray, "unknowns totals"]:
+        """Each reads one unknown off the totals, whatever the others are."""
+        return np.linalg.pinv(np.reshape([one.step for one in self._unknowns[0]], (-1, len(self.low)))).T
+
+    @functools.cached_property
+    def _free_groups(self) -> Int[np.ndarray, " free_groups"]:
+        """Those with a free lump. Their first class is solved for too, to keep their sum."""
+        return np.array(sorted({one.group for one in self._unknowns[0] if one.lump}), int)
+
+    @property
+    def _slack_spreads(self) -> Float[np.ndarray, " totals"]:
+        return np.expm1(-self._rates * (self._widths + 1)) / np.expm1(-self._rates)
 
     @functools.cached_property
     def _log_means(self) -> Float[np.ndarray, "groups columns"]:
@@ -154,10 +231,13 @@ class Classes:
         """Why no sizes can meet the totals, if their bounds or their divisibility show it."""
         base = self.copies @ self.counts[:, 0]
         least, most = (base + self.copies @ extreme(self._steps, 1) for extreme in (np.min, np.max))
-        for total in np.flatnonzero((self.high < least) | (self.low > most) | (self.low > self.high)):
-            if self.high[total] < least[total]:
-                return f"the smallest feasible total is {least[total]:,}, not {self.high[total]:,}"
-            return f"no total from {self.low[total]:,} to {self.high[total]:,} is feasible"
+        for low, high, fewest, largest in zip(self.low, self.high, least, most, strict=True):
+            if low > high:
+                return "at_least is above at_most"
+            if high < fewest:
+                return f"the smallest feasible total is {fewest:,}"
+            if low > largest:
+                return f"the largest feasible total is {largest:,}"
         # If the totals lie outside the classes' hull, the search for slopes has run off in a direction that shows it.
         direction = self.slopes / max(np.abs(self.slopes).max(), 1e-100)
         if self.copies @ (self._steps @ direction).max(1) < self._aim @ direction - 1e-3:
@@ -168,7 +248,12 @@ class Classes:
         return None
 
 
-def _log_poisson_ratios(sizes: Int[np.ndarray, "trials n"], log_means: Float[np.ndarray, " n"]) -> np.ndarray:
+def _spread(log_means: Any) -> Any:
+    """About 1 over the probability of a Poisson count's likeliest value."""
+    return np.sqrt(1 + 2 * np.pi * np.exp(log_means))
+
+
+def _log_poisson_ratios(sizes: Int[np.ndarray, " trials *n"], log_means: Float[Any, "*n"]) -> np.ndarray:
     """The logarithm of each size's probability over that of the likeliest size."""
     from scipy.special import gammaln
 

@@ -71,15 +71,6 @@ def cuttable(demand: Demand, cell_size: int, copies: Int[Any, "*rows"]) -> list[
     return [may_cut and (is_dear or size > 64) and not opens for size, opens in zip(sizes, is_open, strict=True)]
 
 
-def ample_guess(demand: Demand, xp: Any) -> list[Any]:
-    """Multiples of 4. A count whose mean is m seldom passes 48 m; one that only an `Each` limits has no known mean."""
-    guess = [4 * xp.maximum(256, xp.max(window.low)) for window in demand.windows]
-    for tally in demand.tallies:
-        if not tally.once:
-            guess[tally.axis] = 4 * (6 + 12 * tally.high // xp.maximum(demand.num_strings, 1))
-    return [xp.asarray(n, np.int32) for n in guess]
-
-
 def close_guess(demand: Demand, log_odds: float) -> list[int]:
     """The counts that no string passes, but with these odds against, if their laws are geometric."""
     strings = max(int(demand.num_strings), 1)
@@ -94,7 +85,7 @@ def close_guess(demand: Demand, log_odds: float) -> list[int]:
 def fitted(grid: Grid, reach: Sequence[Any], cell_size: int | None = None) -> Grid:
     """The grid without the room that a cut table does not need. Given `cell_size`, a lone axis stays generous."""
     sizes = [int(n) + 1 for n in reach]
-    rooms = [table_room(size, cell_size) if cell_size and len(sizes) == 1 else bucket(size, 32, 2) for size in sizes]
+    rooms = [table_room(size, cell_size) if cell_size and len(sizes) == 1 else bucket(size, 12, 2) for size in sizes]
     if cell_size and cell_size > CHEAP_CELL and len(sizes) > 1:
         rooms = sizes
     return dataclasses.replace(grid, sizes=tuple(map(min, grid.sizes, rooms)))

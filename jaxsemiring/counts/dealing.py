@@ -20,7 +20,9 @@ from jaxsemiring.strings.status import Status
 
 # Past so many totals, or strings with conditions of their own, convolutions take seconds.
 _MOST_TOTALS, _MOST_UNLIKE_STRINGS = 1 << 20, 1 << 14
-_FIRST_TRIALS = MAX_TRIALS >> 6  # If one of so many succeeds, hardly any key will need them all.
+# The random numbers that a draw may be expected to need. They take about a minute, and a few seconds.
+_MOST_WORK, _MOST_WORK_BESIDE_CONVOLUTION = 1 << 30, 1 << 25
+_PATIENCE = 64  # A draw gives up after so many times the trials that it is expected to need.
 
 
 def is_large(demand: Demand) -> bool:
@@ -36,13 +38,13 @@ class Dealer:
     """It stands in for a `Weighed`, but knows no evidence."""
 
     cut: Cut
-    status: Status
+    status: Any
     """It is UNCERTIFIED if trials seldom succeed."""
     classes: Classes | None = None
     members: Int[np.ndarray, " strings"] | None = None
     """The strings, group by group. None if they are all alike."""
-    obstacle: str | None = None
-    """Why the conditions are infeasible."""
+    obstacle: str = "some string cannot meet its own conditions"
+    """Why they are infeasible, if they are."""
     _last: tuple[bytes, Int[np.ndarray, " strings"]] | None = None
 
     def shares(self, seed: Seed, demand: Demand, first: Int[Any, ""], slots: int) -> tuple[Shares, Bool[Any, ""]]:
@@ -59,8 +61,9 @@ class Dealer:
 
     def _dealt(self, classes: Classes, random: np.random.Generator) -> Int[np.ndarray, " strings"]:
         """Each string's class."""
-        if (sizes := classes.sizes(random)) is None:
-            raise TooLargeError(f"none of {MAX_TRIALS:,} trials met these totals; try another key, or give a range")
+        trials = int(min(max(_PATIENCE * classes.expected_trials, _MOST_WORK / classes.cost), MAX_TRIALS))
+        if (sizes := classes.sizes(random, trials)) is None:
+            raise TooLargeError(f"totals this large are met by trials, and {trials:,} have failed; give ranges")
         dealt = np.repeat(np.arange(sizes.size, dtype=np.int32), sizes.ravel())
         for group in np.split(dealt, classes.copies.cumsum()[:-1]):
             random.shuffle(group)
@@ -69,7 +72,7 @@ class Dealer:
         return dealt
 
 
-def dealer(counter: Counter, demand: Demand, cell_size: int) -> Dealer:
+def dealer(counter: Counter, demand: Demand, cell_size: int, has_other_way: bool) -> Dealer:
     """For a concrete demand whose tallies are closed, from no more of the table than can matter.
 
     `log_beyond` bounds the chance that one trial would draw a class beyond the table. It must be negligible for all.
@@ -92,7 +95,10 @@ def dealer(counter: Counter, demand: Demand, cell_size: int) -> Dealer:
         if cut.log_beyond > -np.inf:
             obstacle += f", unless a string has counts beyond {' or '.join(f'{n:,}' for n in cut.reach)}"
         return Dealer(cut, Status.INFEASIBLE, obstacle=obstacle)
-    succeeds = classes.sizes(np.random.default_rng(0), _FIRST_TRIALS) is not None
+    most_work = _MOST_WORK_BESIDE_CONVOLUTION if has_other_way else _MOST_WORK
+    succeeds = classes.expected_trials < min(most_work / classes.cost, MAX_TRIALS / _PATIENCE)
+    if succeeds and has_other_way:  # The estimate can be far out, so it is put to the test.
+        succeeds = classes.sizes(np.random.default_rng(0), int(4 * classes.expected_trials) + 64) is not None
     return Dealer(cut, Status.OK if succeeds else Status.UNCERTIFIED, classes, members)
 
 

@@ -134,7 +134,7 @@ def demand_of(
     With `shared`, sizes are rounded up generously, so that eager calls seldom compile anything new. With `closed`, a
     tally that has no upper end gets one that it cannot pass.
     """
-    max_count = None if max_count is None else checked_count(max_count, "max_count")
+    max_count = None if max_count is None else checked_count(max_count, "max_count", MAX_TOTAL)
     ranges = [_checked(part, parts, source, num_strings, max_count) for part in parts]
     ranges = [_closed(one, num_strings) for one in ranges] if closed else ranges
     axes = _by_event(ranges)
@@ -177,7 +177,8 @@ def demand_of(
         levels=ends.slots.bit_length() - 1,
         bounded=bool(_of(Length, ranges)),
     )
-    if xp is np and windows:  # Inside a compiled program the counts are values, and nothing can be raised about them.
+    # Inside a compiled program the counts are values, and nothing can be raised about them. An eager call checks later.
+    if xp is np and windows and not shared:
         source.check_counts(demand.masks, demand.grid, _first_reach(demand))
     return demand
 

@@ -1,5 +1,6 @@
 """A counter that keeps its last table and walker, for further draws from one source."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,16 +9,29 @@ from jaxtyping import Int
 
 from jaxsemiring.counts.demand import Demand
 from jaxsemiring.counts.grid import Grid
-from jaxsemiring.counts.source import Source, Table, Walker
+from jaxsemiring.counts.source import Counter, Source, Table, Walker
+from jaxsemiring.numerics.staging import is_eager
+
+
+def counter_for(source: Source, demand: Demand) -> Any:
+    """The `Counter` for a demand, which in an eager call is a `Memo`."""
+    return (
+        Memo(source, demand) if is_eager(source, demand) else source.counter(demand.masks, demand.grid, demand.bounded)
+    )
 
 
 class Memo:
     """The `Counter` of an eager call. Whatever it does not keep, it asks of the source's own."""
 
     def __init__(self, source: Source, demand: Demand) -> None:
-        self._demand, self._counter = demand, source.counter(demand.masks, demand.grid, demand.bounded)
+        self._source, self._demand = source, demand
         self._table: tuple[Sequence[Any], Table] | None = None
         self._walker: tuple[Table, int, Walker] | None = None
+
+    @functools.cached_property
+    def _counter(self) -> Counter:
+        """It is made only once a table is known to be within the limits."""
+        return self._source.anonymous().counter(self._demand.masks, self._demand.grid, self._demand.bounded)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._counter, name)
@@ -30,6 +44,8 @@ class Memo:
     def table(self, grid: Grid, reach: Sequence[Any]) -> Table:
         kept = self._table
         if kept is None or np.any(np.greater(reach, kept[0])):
+            if reach:
+                self._source.check_counts(self._demand.masks, grid, list(map(int, reach)))
             kept = self._table = reach, self._counter.table(grid, reach)
         return kept[1]
 

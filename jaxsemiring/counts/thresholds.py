@@ -39,15 +39,16 @@ class Groups(NamedTuple):
 
 def grouped(group: Int[Any, " choices"], log_weights: Float[Any, " choices"], groups: int) -> Groups:
     """Sort choices by their group, keeping their order within it. The host sorts far sooner than a program does."""
-    if not is_concrete(group, log_weights):
-        keys = jnp.where(log_weights == -jnp.inf, groups, group)
-        order = jnp.argsort(keys, stable=True).astype(np.int32)
-        first = jnp.searchsorted(keys[order], jnp.arange(groups + 1, dtype=keys.dtype)).astype(np.int32)
-        return Groups(order, jnp.minimum(keys[order], groups - 1), first)
-    keys = np.where(log_weights == -np.inf, groups, group)
-    order, first = stable_order(keys, groups + 1), np.append(0, np.bincount(keys, minlength=groups)[:groups].cumsum())
-    order = order[: bucket(int(first[-1]), _FEW_CHOICES, steps=8)]  # A large machine is spared most of its zeros.
-    return Groups(order, np.minimum(keys[order], groups - 1), first.astype(np.int32))
+    xp: Any = np if is_concrete(group, log_weights) else jnp
+    keys = xp.where(log_weights == -np.inf, groups, group)
+    order: Any
+    if xp is np:  # A large machine is spared most of its zeros.
+        sizes = np.bincount(keys, minlength=groups)[:groups]
+        order = stable_order(keys, groups + 1)[: bucket(int(sizes.sum()), _FEW_CHOICES, steps=8)]
+    else:
+        sizes, order = xp.bincount(keys, length=groups), jnp.argsort(keys, stable=True).astype(np.int32)
+    first = xp.append(0, sizes.cumsum()).astype(np.int32)
+    return Groups(order, xp.minimum(keys[order], groups - 1), first)
 
 
 def tabulated(

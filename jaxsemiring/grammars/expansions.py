@@ -16,6 +16,7 @@ from jaxtyping import Array, Int, UInt32
 from jaxsemiring.counts import thresholds
 from jaxsemiring.counts.grid import Grid
 from jaxsemiring.counts.source import GOING, STOPPED, TOO_DEEP, Bits, Step
+from jaxsemiring.counts.thresholds import Found
 from jaxsemiring.grammars.pieces import Pieces
 from jaxsemiring.grammars.syntax import START
 from jaxsemiring.grammars.table import CountSums
@@ -93,7 +94,7 @@ class Expansions(NamedTuple):
     def _empty(self) -> int:
         return len(self.first) - 1
 
-    def _divided(self, cell: Array, move: _Move, draw: Array) -> tuple[thresholds.Found, Array, Array]:
+    def _divided(self, cell: Array, move: _Move, draw: Array) -> tuple[Found, Array, Array]:
         """The way to share what is left of a cell, or -1 if the step is to be drawn again; and the children's cells."""
         for events in (move.rule_events, move.left_events, move.right_events):
             cell, _ = self.grid.after(cell, events)
@@ -113,7 +114,7 @@ class Expansions(NamedTuple):
         # A piece that needs no dividing is drawn again just as often, or else it would be favoured.
         total = jnp.where(must_divide, total, thresholds.CERTAIN)
         left, right = (jnp.where(must_divide, half, cell) for half in cells_of(turn))
-        return thresholds.Found(jnp.where(draw < total, turn, -1), total), left, right
+        return Found(jnp.where(draw < total, turn, -1), total), left, right
 
 
 @program

@@ -13,7 +13,8 @@ from jaxtyping import Int
 
 from jaxsemiring.numerics import device
 
-_Task, _Result = TypeVar("_Task"), TypeVar("_Result")
+_Task = TypeVar("_Task")
+_Result = TypeVar("_Result")
 _FEW_KEYS = 1 << 20  # These are sorted sooner than SciPy is imported.
 _ALIGNMENT = 64  # On a CPU, JAX takes over an array that starts at a multiple of this without copying it.
 
@@ -53,7 +54,7 @@ def stable_order(keys: Int[np.ndarray, " n"], size: int) -> Int[np.ndarray, " n"
 
 def empty(shape: tuple[int, ...], dtype: type) -> np.ndarray:
     """An array that JAX can take over. It has memory only where it has been written."""
-    spare = np.empty(math.prod(shape) + _ALIGNMENT, dtype)
+    spare: np.ndarray = np.empty(math.prod(shape) + _ALIGNMENT, dtype)
     return spare[-spare.ctypes.data % _ALIGNMENT // spare.itemsize :][: math.prod(shape)].reshape(shape)
 
 

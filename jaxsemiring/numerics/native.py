@@ -25,7 +25,7 @@ def natively(function: Callable) -> Callable:
         return function
 
     @functools.wraps(function)
-    def with_witness(*arguments: Any) -> tuple[Any, Array]:
+    def with_witness(*arguments: Any) -> tuple[Any, Any]:
         """XLA aborts if it has optimised away every use of an argument. So an idle result reads each of them."""
         return function(*arguments), sum(leaf.ravel()[0].astype(jnp.float32) for leaf in jax.tree.leaves(arguments))
 

@@ -34,6 +34,11 @@ def keeping_concrete(*trees: Any) -> contextlib.AbstractContextManager:
     return jax.ensure_compile_time_eval() if is_staged else contextlib.nullcontext()
 
 
+def held_still(tree: Any) -> Any:
+    """The same values without derivatives. Under `grad` alone this makes them concrete, and a call on them eager."""
+    return tree if is_concrete(tree) else jax.lax.stop_gradient(tree)
+
+
 def known_true(flag: Any) -> bool:
     """Whether a flag is concrete and set. Under a trace nothing is known, and failure goes into the result."""
     return is_concrete(flag) and bool(np.any(on_host(flag)))

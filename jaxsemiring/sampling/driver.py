@@ -1,78 +1,78 @@
-"""One draw as a single program, through its three stages: the table, the allocation of counts, and the walk."""
+"""A draw's three stages: the source's table, the allocation of counts to strings, and the walk."""
 
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Int
 
-from jaxsemiring.counts.allocate import allocate, usual_cell, weigh
+from jaxsemiring.counts.allocate import Weighed, allocate, usual_cell, weigh
+from jaxsemiring.counts.cuts import Cut
+from jaxsemiring.counts.dealing import Dealer
 from jaxsemiring.counts.demand import Demand
 from jaxsemiring.counts.draws import Seed
-from jaxsemiring.counts.grid import Grid
-from jaxsemiring.counts.source import LOST, STOPPED, Source
+from jaxsemiring.counts.memo import counter_for
+from jaxsemiring.counts.source import LOST, STOPPED, Counter, Source, Walker
 from jaxsemiring.numerics.double import double
-from jaxsemiring.numerics.staging import bucket, is_concrete
-from jaxsemiring.sampling.walk import Run, Walked, walk
+from jaxsemiring.numerics.staging import bucket
+from jaxsemiring.sampling.walk import Run, walk
 from jaxsemiring.strings.status import Status, first_failure
-
-
-class DrawJob(NamedTuple):
-    seed: Seed
-    source: Source
-    demand: Demand
 
 
 class Drawn(NamedTuple):
     """The arrays of a corpus."""
 
-    symbols: Int[Array, " capacity"]
-    lengths: Int[Array, " strings"]
-    status: Int[Array, ""]
-    arcs: Int[Array, " capacity"]
-    path_lengths: Int[Array, " strings"]
+    symbols: Int[Any, " capacity"]
+    lengths: Int[Any, " strings"]
+    status: Int[Any, ""]
+    arcs: Int[Any, " capacity"]
+    path_lengths: Int[Any, " strings"]
 
 
-class Outlook(NamedTuple):
-    """What an eager call needs to tell whether a long walk will end."""
+class Plan(NamedTuple):
+    """All that no key affects."""
 
-    grid: Grid
-    reach: list[Int[Array, ""]]
-    """How far the table was filled on each axis."""
-    is_critical: Bool[Array, ""]
+    demand: Demand
+    counter: Counter
+    weighed: Weighed | Dealer | None
+    """None if nothing is counted."""
 
+    @classmethod
+    def of(cls, counter: Counter, demand: Demand, cell_size: int) -> "Plan":
+        return cls(demand, counter, weigh(counter, demand, cell_size) if demand.windows else None)
 
-def planned(job: DrawJob, *, strings: range) -> tuple[Run, Int[Array, ""], Outlook]:
-    """The first two stages, and their status. After a failure the run has no strings."""
-    (seed, source, demand), first, slots = job, np.int32(strings.start), bucket(len(strings) + 1, 4)
-    counter = source.counter(demand.masks, demand.grid, demand.bounded)
-    cells: Any
-    if demand.windows:
-        weighed = weigh(counter, demand, source.cell_size)
-        (reach, table, *_), usual = weighed.cut, usual_cell(weighed.cut, demand)
-        cells, status = allocate(seed, weighed, demand, first, slots)
-    else:
-        table, reach, usual = counter.table(demand.grid, []), [], np.int32(0)
-        cells, status = np.zeros(slots, np.int32), counter.status
-    count = jnp.where(status == Status.OK.value, np.int32(len(strings)), 0)
-    run = Run(seed, counter.walker(table, usual, slots), cells, first, count)
-    return run, status, Outlook(table.grid, reach, counter.is_critical())
+    @property
+    def status(self) -> Int[Any, ""]:
+        return self.counter.status if self.weighed is None else self.weighed.status
 
+    @property
+    def cut(self) -> Cut | None:
+        return None if self.weighed is None else self.weighed.cut
 
-def finished(walked: Walked, status: Int[Array, ""], *, strings: int) -> Drawn:
-    """A run that was walked in one go, as a corpus. After a failure every string is empty."""
-    xp: Any = np if is_concrete(walked, status) else jnp
-    status = first_failure(
-        status, (walked.fate == LOST, Status.OUT_OF_RANGE), (walked.fate != STOPPED, Status.OVERFLOW)
-    )
-    is_ok = status == Status.OK.value
-    arcs, symbols = (xp.where(is_ok, array[:-1], -1) for array in (walked.arcs, walked.symbols))
-    path_lengths, lengths = (xp.where(is_ok, xp.diff(xp.pad(ends[:strings], (1, 0))), 0) for ends in walked.ends[:2])
-    return Drawn(symbols, lengths, status, arcs, path_lengths)
+    def walker(self, strings: int) -> Walker:
+        if self.cut is None:
+            return self.counter.walker(self.counter.table(self.demand.grid, []), np.int32(0), strings)
+        return self.counter.walker(self.cut.table, usual_cell(self.cut, self.demand), strings)
+
+    def cells(self, seed: Seed, strings: range, slots: int) -> tuple[Int[Any, " slots-1"], Int[Any, ""]]:
+        """What these strings owe, and the status."""
+        if self.weighed is None:
+            return np.broadcast_to(np.int32(0), slots - 1), self.status
+        return allocate(seed, self.weighed, self.demand, np.int32(strings.start), slots)
 
 
 @double
-def draw_traced(job: DrawJob, *, strings: range, capacity: int) -> Drawn:
-    """A draw whose sizes are all given."""
-    run, status, _ = planned(job, strings=strings)
-    return finished(walk(run, room=capacity), status, strings=len(strings))
+def draw_traced(seed: Seed, source: Source, demand: Demand, *, strings: range, capacity: int) -> Drawn:
+    """A draw whose sizes are all given, as one program. After a failure every string is empty."""
+    plan = Plan.of(counter_for(source, demand), demand, source.cell_size)
+    cells, status = plan.cells(seed, strings, bucket(len(strings) + 1, 4))
+    count = jnp.where(status == Status.OK.value, np.int32(len(strings)), 0)
+    walked = walk(Run(seed, plan.walker(len(cells)), cells, np.int32(strings.start), count), room=capacity)
+
+    fate = walked.fate
+    status = first_failure(status, (fate == LOST, Status.OUT_OF_RANGE), (fate != STOPPED, Status.OVERFLOW))
+    is_ok = status == Status.OK.value
+    arcs, symbols = (jnp.where(is_ok, array[:-1], -1) for array in (walked.arcs, walked.symbols))
+    sizes = (jnp.diff(jnp.pad(ends[: len(strings)], (1, 0))) for ends in (walked.ends.arcs, walked.ends.symbols))
+    path_lengths, lengths = (jnp.where(is_ok, size, 0) for size in sizes)
+    return Drawn(symbols, lengths, status, arcs, path_lengths)

@@ -1,11 +1,11 @@
 """The probability of constraints, and its derivatives."""
 
+import dataclasses
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jaxtyping import Array, Float, Int
 
 from jaxsemiring.counts.allocate import DRAW_TOLERANCE, weigh
@@ -15,12 +15,13 @@ from jaxsemiring.counts.demand import Demand, demand_of, table_room
 from jaxsemiring.counts.derivative import change_in_evidence
 from jaxsemiring.counts.grid import Grid
 from jaxsemiring.counts.limits import MAX_STRINGS, checked_count
+from jaxsemiring.counts.memo import counter_for
 from jaxsemiring.counts.source import Source, single_source
 from jaxsemiring.counts.windows import string_laws
 from jaxsemiring.events.events import Event
 from jaxsemiring.numerics.double import double
 from jaxsemiring.numerics.programs import program
-from jaxsemiring.numerics.staging import bucket, head, is_concrete, is_eager, on_host
+from jaxsemiring.numerics.staging import bucket, head, held_still, is_concrete, is_eager, on_host
 from jaxsemiring.sampling.failures import failure
 from jaxsemiring.semirings.base import Semiring
 from jaxsemiring.strings.status import Status, first_failure
@@ -51,7 +52,8 @@ def count_log_probs(machine: Any, event: Event, max_count: int) -> Float[Array, 
     source, max_count = single_source(machine, "count_log_probs"), checked_count(max_count, "max_count")
     mask = source.mask(event, stacked=False)
     room = table_room(max_count + 1, source.cell_size) if is_eager(source, mask) else bucket(max_count + 1, 16)
-    logs, status = _count_law(source.anonymous(), mask, np.int32(max_count), grid=Grid((room,), (False,)))
+    source.check_counts([mask], grid := Grid((room,), (False,)), [max_count])
+    logs, status = _count_law(source.anonymous(), mask, np.int32(max_count), grid=grid)
     if is_concrete(status, mask):
         _require_distribution(source, status)
     return head(logs, max_count + 1)
@@ -107,8 +109,7 @@ def log_evidence(
     source, num_strings = single_source(machine, "log_evidence"), checked_count(num_strings, "num_strings", MAX_STRINGS)
     parts = all_parts(given, max_length, lengths, batched=False)
     # Under `grad` alone the weights are known too. The value is then an eager call, which shows how far counts reach.
-    still = source if is_concrete(source) else lax.stop_gradient(source)
-    eager = is_eager(still, parts)
+    eager = is_eager(still := held_still(source), parts)
     demand = demand_of(parts, source, num_strings, max_count, shared=eager)
     value, source_status, status, reach = _evidence(still.anonymous(), demand)
     if is_concrete(source_status, parts):
@@ -141,7 +142,7 @@ def _tolerance(source: Source) -> float:
 @double
 def _evidence(source: Source, demand: Demand) -> tuple[Array, Int[Array, ""], Int[Array, ""], list[Array]]:
     """The value, the status of the source alone and with the constraints, and how far the table had to reach."""
-    counter = source.counter(demand.masks, demand.grid, bounded=False)
+    counter = counter_for(source, dataclasses.replace(demand, bounded=False))
     if not demand.windows:
         return _as(counter.poison, source.dtype), counter.status, counter.status, []
     weighed = weigh(counter, demand, source.cell_size, _tolerance(source))

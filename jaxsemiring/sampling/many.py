@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -14,23 +13,20 @@ from jaxsemiring.counts.constraints import Constraint, Counts, all_parts, member
 from jaxsemiring.counts.dealing import is_large
 from jaxsemiring.counts.demand import Demand, demand_of
 from jaxsemiring.counts.draws import seed_of
-from jaxsemiring.counts.limits import MAX_CORPUS_ARCS, MAX_STRINGS, checked_count
-from jaxsemiring.counts.source import GOING, TOO_DEEP, Source, source_of
+from jaxsemiring.counts.limits import MAX_STRINGS, checked_count
+from jaxsemiring.counts.source import Source, source_of
 from jaxsemiring.errors import DivergenceError, InfeasibleError, TooLargeError
 from jaxsemiring.numerics import batches, host
-from jaxsemiring.numerics.staging import bucket, is_eager, on_host
-from jaxsemiring.sampling.driver import DrawJob, Drawn, draw_traced, finished, planned
-from jaxsemiring.sampling.limits import Lookout, check_room, warn_of_critical
+from jaxsemiring.numerics.staging import bucket, held_still, is_eager, on_host
+from jaxsemiring.sampling.driver import Drawn, draw_traced
+from jaxsemiring.sampling.limits import check_room
 from jaxsemiring.sampling.sample import sample
-from jaxsemiring.sampling.sampler import held_still, room_of
-from jaxsemiring.sampling.walk import walk
+from jaxsemiring.sampling.sampler import room_of
 from jaxsemiring.semirings import elements
 from jaxsemiring.strings.corpus import Corpus
 from jaxsemiring.strings.status import Status
 
-_MOST_THREADS = 4  # With more, they would wait for Python's lock.
-_FAILURES = {InfeasibleError: Status.INFEASIBLE, DivergenceError: Status.DIVERGENT, TooLargeError: Status.OVERFLOW}
-_PATIENCE = 1 << 18  # Past so many parts in a corpus, a call makes sure that its walk will end.
+_GUESS = 256  # The parts of a string, on average, for which a call without a capacity makes room at first.
 
 
 def sample_many(
@@ -81,34 +77,38 @@ def sample_many(
     (size,), num_strings = source.batch, checked_count(num_strings, "num_strings", MAX_STRINGS)
     parts, keys = all_parts(given, max_length, lengths, batched=True), _keys_for(key, size)
     eager = is_eager(keys, source, parts)
-    demand = demand_of(parts, source, num_strings, max_count)
     room = room_of(capacity, eager, source, parts, num_strings, max_count)
     check_room(source, size, room or 0)
 
-    def alone(index: int) -> Corpus:
+    def as_one_program(room: int) -> tuple[_Traced, tuple[Any, ...], batches.Layout]:
+        demand = demand_of(parts, source, num_strings, max_count)
+        layout = batches.layout_for(size, _bytes_each(source, demand, room), mesh)
+        return _Traced(num_strings, room), (seed_of(keys, (size,)), source.anonymous(), demand), layout
+
+    if not eager:
+        draw, jobs, layout = as_one_program(room)
+        return Corpus(alphabet=source.alphabet, **batches.map_members(draw, jobs, None, layout)._asdict())
+
+    def alone(index: int) -> Drawn:
         options: Any = {"max_length": max_length, "capacity": capacity, "max_count": max_count}
         own = lengths if lengths is None or np.ndim(lengths) < 2 else np.asarray(lengths)[index]
-        return sample(keys[index], machines[index], num_strings, member_of(given, index), lengths=own, **options)
+        corpus = sample(keys[index], machines[index], num_strings, member_of(given, index), lengths=own, **options)
+        return _trimmed(Drawn(*on_host([getattr(corpus, field) for field in Drawn._fields])))
 
-    jobs = DrawJob(seed_of(keys, (size,)), source.anonymous(), demand)
-    layout = batches.layout_for(size, _bytes_each(source, demand, room), mesh)
-    if not eager:
-        stage = _Stage(draw_traced, (("strings", range(num_strings)), ("capacity", room)))
-        return Corpus(alphabet=source.alphabet, **batches.map_members(stage, (jobs,), None, layout)._asdict())
-    if is_large(demand):
-        drawn = _stacked([_attempted(alone, index, num_strings) for index in range(size)], room)
-    else:
-        drawn = _stacked(_in_chunks(jobs, room, layout, num_strings), room)
-
-    if check and (failed := np.flatnonzero(drawn.status).tolist()):
-        index, error = failed[0], Status(int(drawn.status[failed[0]])).error()
-        try:  # A call on that machine alone knows more about the cause.
-            alone(index)
-        except ValueError as detailed:
-            error = detailed
-        others = f" ({len(failed) - 1:,} more failed; check=False keeps the rest)" if failed[1:] else ""
-        raise type(error)(f"{source.wording.model} {index}: {error}{others}")
-    return Corpus(alphabet=source.alphabet, **drawn._asdict())
+    # A member is drawn alone if the program has no way to, or has too little room. That also finds why one fails.
+    members: list[Any] = [None] * size
+    if not is_large(demand_of(parts, source, num_strings, max_count, shared=True)):
+        members = _in_chunks(*as_one_program(bucket(_GUESS * num_strings, 1 << 14) if room is None else room))
+    for index, drawn in enumerate(members):
+        if drawn is None or (drawn.status != Status.OK and (check or (drawn.status == Status.OVERFLOW and not room))):
+            try:
+                members[index] = alone(index)
+            except ValueError as error:
+                if check:
+                    raise type(error)(f"{source.wording.model} {index}: {error}{_others(members[index:])}") from None
+                members[index] = drawn or _failed(error, num_strings)
+        check_room(source, size, len(members[index].arcs))
+    return Corpus(alphabet=source.alphabet, **_stacked(members, room)._asdict())
 
 
 def _keys_for(key: PRNGKeyArray, size: int) -> PRNGKeyArray:
@@ -123,74 +123,49 @@ def _is_batch(machines: Any) -> bool:
     return len(batch) == 1 and batch[0] > 0
 
 
-def _bytes_each(source: Source, demand: Demand, capacity: int | None) -> int:
+def _bytes_each(source: Source, demand: Demand, capacity: int) -> int:
     """Roughly what a member of a batch needs while it is worked on."""
     laws = 2 * demand.levels * math.prod(tally.size for tally in demand.tallies)
     if not demand.alike:
         laws += demand.slots * max(demand.grid.sizes)
-    return source.bytes_for(demand.grid) + 8 * (laws + 256 * demand.slots) + 16 * (capacity or 0)
+    return source.bytes_for(demand.grid) + 8 * (laws + 256 * demand.slots) + 16 * capacity
 
 
 @dataclasses.dataclass(frozen=True)
-class _Stage:
-    """A function with its static sizes, in the form that `batches` maps over members."""
+class _Traced:
+    """`draw_traced` with its sizes, in the form that `batches` maps over members."""
 
-    function: Callable
-    sizes: tuple[tuple[str, Any], ...]
+    strings: int
+    capacity: int
 
-    def __call__(self, arguments: tuple[Any, ...], _: None) -> Any:
-        return self.function(*arguments, **dict(self.sizes))
+    def __call__(self, job: tuple[Any, ...], _: None) -> Drawn:
+        return draw_traced(*job, strings=range(self.strings), capacity=self.capacity)
 
 
-def _in_chunks(jobs: DrawJob, capacity: int | None, layout: batches.Layout, num_strings: int) -> list[Drawn]:
-    """A corpus for each job, on the host. Without a capacity, a chunk is walked in more and more room until it fits."""
-    size, rooms = batches.batch_size(jobs), [bucket(32 * num_strings, 1 << 14) if capacity is None else capacity]
+def _in_chunks(draw: _Traced, jobs: tuple[Any, ...], layout: batches.Layout) -> list[Drawn]:
+    """A corpus for each job, on the host."""
 
-    def run(function: Callable, *arguments: Any, **sizes: Any) -> Any:
-        return batches.run(_Stage(function, tuple(sizes.items())), arguments, None, layout)
-
-    def read(results: Any) -> Any:
-        return on_host(batches.collected(results, layout))
-
-    def members_of(chunk: DrawJob) -> list[Drawn]:
-        with jax.enable_x64(True):
-            runs, status, outlook = run(planned, chunk := on_host(chunk), strings=range(num_strings))
-            (status, cells, outlook), room = read((status, runs.cells, outlook)), rooms[-1]
-            if np.any(outlook.is_critical & (status == Status.OK.value)):
-                warn_of_critical()
-            while True:
-                walked = read(run(walk, runs._replace(count=np.where(status, 0, np.int32(num_strings))), room=room))
-                is_short = np.isin(walked.fate, (GOING, TOO_DEEP)) & (capacity is None and room < MAX_CORPUS_ARCS)
-                for index in np.flatnonzero(is_short & (room >= _PATIENCE)):
-                    own = elements.take((chunk.source, chunk.demand, outlook, cells[:, :num_strings]), index)
-                    try:
-                        Lookout(*own).check(longest=room if walked.count[index] == 0 else 0)
-                    except TooLargeError:  # One member's failure is left to its status.
-                        status, is_short[index] = (
-                            np.where(np.arange(len(status)) == index, Status.OVERFLOW, status),
-                            False,
-                        )
-                if not is_short.any():
-                    break
-                check_room(jobs.source, size, room)
-                room = min(4 * room, MAX_CORPUS_ARCS)
-        rooms.append(room)
-        members = (elements.take((walked, status), index) for index in range(layout.chunk))
-        return [_trimmed(finished(*member, strings=num_strings)) for member in members]
+    def members_of(chunk: Any) -> list[Drawn]:
+        drawn = on_host(batches.collected(batches.run(draw, on_host(chunk), None, layout), layout))
+        return [_trimmed(elements.take(drawn, index)) for index in range(layout.chunk)]
 
     first, *others = batches.chunks(jobs, layout)
     members = members_of(first)  # The first compiles for all.
-    threads = _MOST_THREADS if layout.mesh is None else 1  # The hosts of a mesh keep step.
-    return sum(host.on_every_core(members_of, others, threads), members)[:size]
+    # With more threads, they would wait for Python's lock. The hosts of a mesh must keep step.
+    for chunk in host.on_every_core(members_of, others, most=4 if layout.mesh is None else 1):
+        members += chunk
+    return members[: batches.batch_size(jobs)]
 
 
-def _attempted(alone: Callable[[int], Corpus], index: int, num_strings: int) -> Drawn:
-    try:
-        corpus = alone(index)
-    except ValueError as error:
-        nothing: Any = np.zeros(num_strings, np.int32)
-        return Drawn(nothing[:0], nothing, np.int32(_FAILURES.get(type(error), Status.INVALID)), nothing[:0], nothing)
-    return _trimmed(Drawn(*on_host([getattr(corpus, field) for field in Drawn._fields])))
+def _others(members: list[Any]) -> str:
+    failed = sum(drawn is not None and drawn.status not in (Status.OK, Status.OVERFLOW) for drawn in members[1:])
+    return f" ({failed:,} more failed; check=False keeps the rest)" if failed else ""
+
+
+def _failed(error: ValueError, num_strings: int) -> Drawn:
+    status = {InfeasibleError: Status.INFEASIBLE, DivergenceError: Status.DIVERGENT, TooLargeError: Status.OVERFLOW}
+    lengths = np.zeros(num_strings, np.int32)
+    return Drawn(lengths[:0], lengths, np.int32(status.get(type(error), Status.INVALID)), lengths[:0], lengths)
 
 
 def _trimmed(drawn: Drawn) -> Drawn:
@@ -203,5 +178,5 @@ def _stacked(members: list[Drawn], capacity: int | None) -> Drawn:
     if capacity is None:
         capacity = bucket(max(max(len(one.arcs), len(one.symbols)) for one in members), 1 << 14, steps=4)
     symbols, lengths, status, arcs, path_lengths = zip(*members, strict=True)
-    symbols, arcs = host.rows(symbols, capacity), host.rows(arcs, capacity)
-    return jax.device_put(Drawn(symbols, np.stack(lengths), np.stack(status), arcs, np.stack(path_lengths)))
+    stacks = host.rows(symbols, capacity), np.stack(lengths), np.stack(status), host.rows(arcs, capacity)
+    return jax.device_put(Drawn(*stacks, np.stack(path_lengths)))

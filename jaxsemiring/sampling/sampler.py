@@ -1,26 +1,25 @@
 """A model that is ready for draws. An eager one reads each stage's result before it chooses the next program."""
 
+import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 import jax
-import numpy as np
-from jax import lax
 from jaxtyping import PRNGKeyArray
 
-from jaxsemiring.counts.allocate import Weighed, allocate, usual_cell, weigh
 from jaxsemiring.counts.constraints import Constraint, Counts, Length, all_parts
-from jaxsemiring.counts.dealing import Dealer, dealer, is_large
+from jaxsemiring.counts.dealing import dealer, is_large
 from jaxsemiring.counts.demand import Demand, Part, demand_of, longest_string, room_for
 from jaxsemiring.counts.draws import Seed, seed_of
 from jaxsemiring.counts.limits import MAX_CORPUS_ARCS, MAX_STRINGS, checked_count
 from jaxsemiring.counts.memo import Memo
 from jaxsemiring.counts.powers import fits
 from jaxsemiring.counts.source import Source, Walker, single_source
-from jaxsemiring.numerics.staging import is_concrete, is_eager, on_host
-from jaxsemiring.sampling.driver import DrawJob, Drawn, Outlook, draw_traced
-from jaxsemiring.sampling.failures import dealing_failure, failure
-from jaxsemiring.sampling.limits import Lookout, check_room, warn_of_critical
+from jaxsemiring.numerics.staging import held_still, is_eager, on_host
+from jaxsemiring.sampling.driver import Drawn, Plan, draw_traced
+from jaxsemiring.sampling.failures import failure
+from jaxsemiring.sampling.limits import Lookout, check_room, warn_if_critical
 from jaxsemiring.sampling.pieces import walk_in_pieces
 from jaxsemiring.sampling.walk import Run
 from jaxsemiring.strings.corpus import Corpus
@@ -29,108 +28,87 @@ from jaxsemiring.strings.status import Status
 _OWN: Any = object()  # None would mean no conditions at all.
 
 
-class _Plan(NamedTuple):
-    """All that no key affects."""
-
+class _Ready(NamedTuple):
+    given: Constraint | None
     parts: Sequence[Part]
-    demand: Demand
-    weighed: Weighed | Dealer | None
+    plan: Plan
     walker: Walker
-    outlook: Outlook
 
 
+@dataclasses.dataclass(eq=False, repr=False)
 class Sampler:
-    """What `sampler` returns."""
+    """What `sampler` returns. It keeps the plan for its own conditions, and that for the last others."""
 
-    def __init__(
-        self,
-        model: Any,
-        num_strings: int,
-        given: Constraint | None,
-        max_length: int | None,
-        lengths: Counts | None,
-        capacity: int | None,
-        max_count: int | None,
-    ) -> None:
-        self._source = held_still(single_source(model, "sample"))
-        self._num_strings = checked_count(num_strings, "num_strings", MAX_STRINGS)
-        self._limits, self._capacity, self._max_count = (max_length, lengths), capacity, max_count
-        self._parts = all_parts(given, *self._limits, batched=False)
-        self._memo: Any = None
-        self._plans: list[tuple[Any, _Plan]] = []
+    source: Source
+    num_strings: int
+    given: Constraint | None
+    max_length: int | None
+    lengths: Counts | None
+    capacity: int | None
+    max_count: int | None
+    _memo: Any = None
+    _kept: dict[bool, _Ready] = dataclasses.field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.source = held_still(single_source(self.source, "sample"))
+        self.num_strings = checked_count(self.num_strings, "num_strings", MAX_STRINGS)
 
     def prepared(self) -> Self:
-        if is_eager(self._source, self._parts):
-            self._plan(_OWN, self._parts)
+        if is_eager(self.source, parts := self._parts(self.given)):
+            self._ready(self.given, parts)
         return self
 
     def __call__(
         self, key: PRNGKeyArray, given: Constraint | None = _OWN, *, shard: tuple[int, int] | None = None
     ) -> Corpus:
-        source, seed, strings = self._source, seed_of(key), _strings_of(shard, self._num_strings)
-        parts = self._parts if given is _OWN else all_parts(given, *self._limits, batched=False)
+        source, seed, strings = self.source, seed_of(key), _strings_of(shard, self.num_strings)
+        parts = self._parts(given := self.given if given is _OWN else given)
         eager = is_eager(seed, source, parts)
+        demand = None if eager else demand_of(parts, source, self.num_strings, self.max_count)
+        capacity = room_of(self.capacity, eager, source, parts, len(strings), self.max_count)
+        check_room(source, 1, capacity or 0)
         if eager:
-            capacity = room_of(self._capacity, eager, source, parts, len(strings), self._max_count)
-            check_room(source, 1, capacity or 0)
-            drawn = self._drawn(self._plan(given, parts), on_host(seed), strings, capacity)
+            drawn = self._drawn(self._ready(given, parts), on_host(seed), strings, capacity)
         else:
-            demand = demand_of(parts, source, self._num_strings, self._max_count)
-            capacity = room_of(self._capacity, eager, source, parts, len(strings), self._max_count)
-            drawn = draw_traced(DrawJob(seed, source.anonymous(), demand), strings=strings, capacity=capacity)
+            drawn = draw_traced(seed, source.anonymous(), demand, strings=strings, capacity=capacity)
         return Corpus(alphabet=source.alphabet, **drawn._asdict())
 
-    def _plan(self, given: Constraint | None, parts: Sequence[Part]) -> _Plan:
-        """That for its own conditions is kept, and that for the last others."""
-        for known, plan in self._plans:
-            if known is given:
+    def _parts(self, given: Constraint | None) -> Sequence[Part]:
+        return all_parts(given, self.max_length, self.lengths, batched=False)
+
+    def _ready(self, given: Constraint | None, parts: Sequence[Part]) -> _Ready:
+        ready = self._kept.get(given is self.given)
+        if ready is None or ready.given is not given:
+            with jax.enable_x64(True):
+                plan = self._plan(parts)
+                if on_host(plan.status) != Status.OK:
+                    raise failure(plan.status, self.source, parts, plan.demand, plan.weighed)
+                warn_if_critical(plan)
+                ready = self._kept[given is self.given] = _Ready(given, parts, plan, plan.walker(self.num_strings))
+        return ready
+
+    def _plan(self, parts: Sequence[Part]) -> Plan:
+        demand_for = functools.partial(demand_of, parts, self.source, self.num_strings, self.max_count, shared=True)
+        if is_large(demand := demand_for()):
+            counter, may_convolve = self._counter(closed := demand_for(closed=True)), fits(demand.tallies)
+            plan = Plan(closed, counter, dealer(counter, closed, self.source.cell_size, may_convolve))
+            if plan.status != Status.UNCERTIFIED or not may_convolve:  # Convolutions are slow, but sure.
                 return plan
-        with jax.enable_x64(True):
-            plan = self._planned(parts)
-        self._plans = [*(entry for entry in self._plans if entry[0] is _OWN), (given, plan)]
-        return plan
-
-    def _planned(self, parts: Sequence[Part]) -> _Plan:
-        source, sizes = self._source, (self._num_strings, self._max_count)
-        demand, weighed = demand_of(parts, source, *sizes, shared=True), None
-        if is_large(demand):
-            closed = demand_of(parts, source, *sizes, shared=True, closed=True)
-            weighed = dealer(self._counter(closed), closed, source.cell_size)
-            if weighed.status == Status.UNCERTIFIED and fits(demand.tallies):
-                weighed = None  # Convolutions are slow at this size, but sure.
-            elif weighed.status != Status.OK:
-                raise dealing_failure(weighed, source, parts, closed)
-            else:
-                demand = closed
-        counter = self._counter(demand)
-        if weighed is None and demand.windows:
-            weighed = weigh(counter, demand, source.cell_size)
-        if status := Status(int(on_host(counter.status if weighed is None else weighed.status))):
-            raise failure(status, source, parts, demand)
-
-        reach, table, *_ = ([], counter.table(demand.grid, [])) if weighed is None else weighed.cut
-        usual = np.int32(0) if weighed is None else usual_cell(weighed.cut, demand)
-        outlook = Outlook(table.grid, reach, on_host(counter.is_critical()))
-        if outlook.is_critical:
-            warn_of_critical()
-        return _Plan(parts, demand, weighed, counter.walker(table, usual, self._num_strings), outlook)
+        return Plan.of(self._counter(demand), demand, self.source.cell_size)
 
     def _counter(self, demand: Demand) -> Any:
-        memo = self._memo
-        if memo is None or not memo.serves(demand):
-            memo = self._memo = Memo(self._source.anonymous(), demand)
+        if (memo := self._memo) is None or not memo.serves(demand):
+            memo = self._memo = Memo(self.source, demand)
         return memo
 
-    def _drawn(self, plan: _Plan, seed: Seed, strings: range, capacity: int | None) -> Drawn:
-        first, cells = np.int32(strings.start), np.broadcast_to(np.int32(0), len(strings))
-        if plan.weighed is not None:
-            with jax.enable_x64(True):
-                slots = min(room_for(len(strings) + 1, 512), plan.demand.slots)
-                cells, status = on_host(allocate(seed, plan.weighed, plan.demand, first, slots))
-                if status != Status.OK:
-                    raise failure(Status(status), self._source, plan.parts, plan.demand)
-        run: Any = (seed, plan.walker, cells[: len(strings)], first, len(strings))
-        return walk_in_pieces(Run(*run), capacity, Lookout(self._source, plan.demand, plan.outlook, run[2]))
+    def _drawn(self, ready: _Ready, seed: Seed, strings: range, capacity: int | None) -> Drawn:
+        _, parts, plan, walker = ready
+        with jax.enable_x64(True):
+            cells, status = on_host(plan.cells(seed, strings, min(room_for(len(strings) + 1, 512), plan.demand.slots)))
+            if status != Status.OK:
+                raise failure(status, self.source, parts, plan.demand)
+        run = Run(seed, walker, cells[: len(strings)], strings.start, len(strings))
+        return walk_in_pieces(run, Lookout(self.source, plan, run.cells, capacity))
 
 
 def _strings_of(shard: Any, num_strings: int) -> range:
@@ -142,11 +120,6 @@ def _strings_of(shard: Any, num_strings: int) -> range:
     if index >= shards:
         raise ValueError(f"there is no shard {index} of {shards}, since shards count from 0")
     return range(index * num_strings // shards, (index + 1) * num_strings // shards)
-
-
-def held_still(tree: Any) -> Any:
-    """A draw has no derivative. Under `grad` alone this also makes the weights concrete, and the call eager."""
-    return tree if is_concrete(tree) else lax.stop_gradient(tree)
 
 
 def room_of(

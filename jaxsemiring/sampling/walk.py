@@ -26,11 +26,11 @@ class Run(NamedTuple):
 
     seed: draws.Seed
     walker: Walker
-    cells: Int[Array, " slots"]
+    cells: Int[Any, " slots"]
     """What each owes."""
-    first: Int[Array, ""]
+    first: Int[Any, ""]
     """The first one's number in the corpus."""
-    count: Int[Array, ""]
+    strings: Int[Any, ""]
 
 
 class Sizes(NamedTuple):
@@ -47,7 +47,7 @@ class Walked(NamedTuple):
     symbols: Int[Array, " room+1"]
     ends: Sizes
     """For each slot, the size of all the strings up to its own."""
-    count: Int[Array, ""]
+    strings: Int[Array, ""]
     fate: Int[Array, ""]
     """That of the first string that is not among them."""
 
@@ -63,15 +63,14 @@ class _String(NamedTuple):
 @program(static_argnames="room")
 def walk(run: Run, *, room: int) -> Walked:
     """The most strings that have no more than `room` parts together."""
-    run = run._replace(seed=jnp.stack(draws.stream_key(run.seed, draws.WALK)))
+    run = run._replace(seed=jnp.stack(draws.stream_key(run.seed, draws.WALK)))  # Once, and not in every step.
     in_turn = functools.partial(natively(functools.partial(_in_turn, room=room)), run)
     if device.is_cpu():
         return in_turn()
     # All that is on a stack becomes parts later, so one as deep as the room serves any string that fits.
     depth = min(room, max(4 * room // len(run.cells), 64)) + 1
     walked = _side_by_side(run, room, depth)
-    may_need_more = depth <= room and run.walker.empty_stack(0) is not None
-    return only_if(walked.fate == TOO_DEEP, in_turn, walked) if may_need_more else walked
+    return walked if run.walker.empty_stack(0) is None else only_if(walked.fate == TOO_DEEP, in_turn, walked)
 
 
 def _begun(run: Run, slot: Array, start: Sizes, stack: Any) -> _String:
@@ -82,11 +81,8 @@ def _stepped(run: Run, slot: Array, string: _String) -> tuple[_String, Step]:
     bits = draws.threefry((run.seed[0], run.seed[1]), run.first + slot, string.steps)
     step = run.walker.step(string.position, string.stack, bits)
     wrote = Sizes(step.arc >= 0, step.label >= 0, (step.arc >= 0) | (step.label >= 0))
-    return _String(step.position, step.stack, string.steps + 1, _plus(string.end, wrote), step.fate), step
-
-
-def _plus(a: Sizes, b: Sizes) -> Sizes:
-    return jax.tree.map(jnp.add, a, b)
+    end = jax.tree.map(jnp.add, string.end, wrote)
+    return _String(step.position, step.stack, string.steps + 1, end, step.fate), step
 
 
 def _is_going(string: _String, room: int) -> Bool[Array, "*strings"]:
@@ -100,17 +96,17 @@ def _in_turn(run: Run, room: int) -> Walked:
         def write(state: tuple[_String, Array, Array]) -> tuple[_String, Array, Array]:
             # A step that writes nothing marks the next free place with -1, which needs no branch.
             before, arcs, symbols = state
-            string, step = _stepped(run, walked.count, before)
+            string, step = _stepped(run, walked.strings, before)
             return string, put(arcs, before.end.arcs, step.arc), put(symbols, before.end.symbols, step.label)
 
-        start = _begun(run, walked.count, last.end, last.stack), walked.arcs, walked.symbols
+        start = _begun(run, walked.strings, last.end, last.stack), walked.arcs, walked.symbols
         string, arcs, symbols = lax.while_loop(lambda state: _is_going(state[0], room), write, start)
         fate = jnp.where(string.end.parts > room, GOING, string.fate)
-        ends = Sizes(*(put(ends, walked.count, end) for ends, end in zip(walked.ends, string.end, strict=True)))
-        return Walked(arcs, symbols, ends, walked.count + (fate == STOPPED), fate), string
+        ends = Sizes(*(put(ends, walked.strings, end) for ends, end in zip(walked.ends, string.end, strict=True)))
+        return Walked(arcs, symbols, ends, walked.strings + (fate == STOPPED), fate), string
 
     def has_more(state: tuple[Walked, _String]) -> Array:
-        return (state[0].count < run.count) & (state[0].fate == STOPPED)
+        return (state[0].strings < run.strings) & (state[0].fate == STOPPED)
 
     zero, blank = jnp.int32(0), jnp.full(room + 1, -1, jnp.int32)
     nothing = Walked(blank, blank, Sizes(*[jnp.zeros_like(run.cells)] * 3), zero, jnp.int32(STOPPED))
@@ -138,10 +134,10 @@ def _side_by_side(run: Run, room: int, depth: int) -> Walked:
         strings = strings._replace(fate=jnp.where(slots < count, GOING, STOPPED))
         return lax.while_loop(lambda state: batch_max(_is_going(state[0], room).any()), write, (strings, arrays))
 
-    measured, _ = drawn(run.count, Sizes(*[jnp.zeros_like(slots)] * 3), [])
+    measured, _ = drawn(run.strings, Sizes(*[jnp.zeros_like(slots)] * 3), [])
     ends = jax.tree.map(lambda sizes: jnp.minimum(jnp.cumsum(sizes, dtype=jnp.int64), room + 1), measured.end)
     fates = jnp.append(jnp.where(ends.parts > room, GOING, measured.fate), STOPPED)
     ends = jax.tree.map(jnp.int32, ends)
-    count = jnp.min(slots, where=fates[:-1] != STOPPED, initial=run.count)
+    count = jnp.min(slots, where=fates[:-1] != STOPPED, initial=run.strings)
     _, (arcs, symbols) = drawn(count, jax.tree.map(jnp.subtract, ends, measured.end), [blank, blank])
     return Walked(arcs, symbols, ends, count, fates[count])

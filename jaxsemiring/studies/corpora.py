@@ -94,12 +94,13 @@ def _order(study: Study, cell: Cell, facts: dict[str, Any]) -> _Order:
         facts["log_evidence"] = 0.0
         return _Order(key, subject, None, None)
 
-    given, lengths = js.Total(subject.event, cell.total), None
-    log_evidence_of_lengths: Array | float = 0.0
-    if cell.arm == "lengths":
-        ancestral = cell._replace(arm="ancestral", total=None)
-        lengths = js.sample(study.cell_key("corpus", ancestral), machine, strings).lengths
-        log_evidence_of_lengths = js.log_evidence(machine, strings, lengths=lengths)
+    if cell.arm != "lengths":
+        given, facts["log_evidence"] = subject.given(cell.total)
+        return _Order(key, subject, given, None)
+
+    given, ancestral = js.Total(subject.event, cell.total), cell._replace(arm="ancestral", total=None)
+    lengths = js.sample(study.cell_key("corpus", ancestral), machine, strings).lengths
+    log_evidence_of_lengths = js.log_evidence(machine, strings, lengths=lengths)
     facts["log_evidence"] = js.log_evidence(machine, strings, given, lengths=lengths) - log_evidence_of_lengths
     return _Order(key, subject, given, lengths)
 
@@ -116,6 +117,8 @@ def _sampled(strings: int, orders: list[_Order]) -> list[Any]:
     """For each order its corpus or its error."""
 
     def alone(order: _Order) -> js.Corpus:
+        if order.lengths is None:
+            return order.subject.draw(order.key, order.given)
         return js.sample(order.key, order.subject.machine, strings, order.given, lengths=order.lengths)
 
     if len(orders) == 1:

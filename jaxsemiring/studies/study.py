@@ -116,7 +116,12 @@ class Study:
         test, validation = js.sample(self.key("test", name), machine, spec.test_strings), None
         if spec.validation == "ancestral" and spec.validation_strings:
             validation = js.sample(self.key("validation", name), machine, spec.validation_strings)
-        return Subject(machine, event, variables, test, validation)
+
+        @functools.cache
+        def given(count: int) -> tuple[js.Constraint, Any]:
+            return (total := js.Total(event, count)), js.log_evidence(machine, spec.strings, total)
+
+        return Subject(machine, event, variables, test, validation, js.sampler(machine, spec.strings), given)
 
 
 def machines(spec: PathLike) -> dict[str, Source]:

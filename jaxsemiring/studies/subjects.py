@@ -1,10 +1,11 @@
 """A machine or a grammar of a study, and how a spec names it."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from jaxtyping import PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
 import jaxsemiring as js
 from jaxsemiring.studies.spec import File, Named, Random, RandomGrammars
@@ -18,6 +19,10 @@ class Subject(NamedTuple):
     test: js.Corpus
     validation: js.Corpus | None
     """The ancestral corpus that all its cells validate on, if the spec asks for one."""
+    draw: Callable[..., js.Corpus]
+    """Its `sampler`, so that all its counts and repeats share one count table."""
+    given: Callable[[int], tuple[js.Constraint, Float[Array, ""]]]
+    """From a count to the condition and its log-evidence. They too are found once."""
 
 
 def drawn(key: PRNGKeyArray, table: Random | RandomGrammars) -> Source:

@@ -1,10 +1,15 @@
+import re
+
 import jax
 import numpy as np
 import pytest
 
 import jaxsemiring as js
 from jaxsemiring.automata.counters import MachineCounter
+from jaxsemiring.numerics import device
+from jaxsemiring.sampling import walk
 from tests import reference
+from tests.grammars.cases import grammar
 from tests.machines import loop, machine, tangle
 
 A, KEY = js.Symbol("a"), jax.random.key(0)
@@ -64,3 +69,27 @@ def test_counting_in_corpora_of_new_sizes_compiles_nothing(compilations):
     with compilations() as seen:
         counts = [js.occurrences(m, A, js.Corpus.from_strings([["a"] * n] * n)).tolist() for n in range(20)]
     assert (seen, counts) == ([], [[n] * n for n in range(20)])
+
+
+@pytest.mark.parametrize("given", [None, js.Total(A, 9)], ids=["free", "counted"])
+@pytest.mark.parametrize("source", [tangle(0), grammar("S: S S .3 | a .4 | b .3")], ids=["machine", "grammar"])
+def test_a_cpu_walks_in_one_native_call_and_an_accelerator_draws_the_same(source, given, monkeypatch):
+    ready = js.sampler(source, 12, given)._kept[True]
+    with jax.enable_x64():
+        cells, _ = ready.plan.cells(seed := jax.random.key_data(KEY), range(12), 512)
+        run = walk.Run(seed, ready.walker, cells, np.int32(5), np.int32(12))
+
+        def compiled(room):
+            return jax.jit(lambda run: walk.walk.__wrapped__(run, room=room)).lower(run).compile()
+
+        program = compiled(2000)
+        (entry,) = re.findall(r"^ENTRY .*?^}", program.as_text(), re.MULTILINE | re.DOTALL)
+        assert " while(" not in entry
+        assert re.search(r" call\(.*xla_cpu_small_call", entry)
+
+        in_turn = jax.device_get(program(run))
+        monkeypatch.setattr(device, "is_cpu", lambda: False)
+        side_by_side = jax.device_get(compiled(2000)(run))
+    assert (in_turn.strings, side_by_side.strings, side_by_side.fate) == (12, 12, in_turn.fate)
+    np.testing.assert_array_equal(np.stack(side_by_side[:2]), np.stack(in_turn[:2]))
+    np.testing.assert_array_equal(np.stack(side_by_side.ends)[:, :12], np.stack(in_turn.ends)[:, :12])
