@@ -101,7 +101,7 @@ class Classes:
 
     def sizes(self, random: np.random.Generator, trials: int) -> Int[np.ndarray, "groups columns"] | None:
         """An exact draw, or None if so many trials have all failed."""
-        together = int(np.clip(min(_MOST_AT_ONCE / self.cost, self.expected_trials), 4, 1024))
+        together = int(np.clip(min(_MOST_AT_ONCE / self.cost, self.expected_trials), 16, 1024))
         draws = (self._first_accepted(random, together) for _ in range(max(trials // together, 1)))
         return next((sizes for sizes in draws if sizes is not None), None)
 

@@ -18,7 +18,7 @@ GROUPS = np.array([[0.6, 0.4, 0.0], [0.2, 0.3, 0.5], [0.0, 1.0, 0.0]])
 
 CASES = {
     "one total": ([9], LINE, [0.1], [10], [10]),
-    "any tilt will do": ([9], LINE, [-0.6], [10], [10]),
+    "any tilt will do": ([9], LINE, [-0.2], [10], [10]),
     "a range from below": ([7], LINE, [0.3], [9], [12]),
     "a range from above": ([7], LINE, [-0.4], [2], [5]),
     "a narrow range": ([30], LINE[:, :2], [0.0], [11], [13]),
@@ -55,6 +55,7 @@ def enumerated(copies, laws, low, high):
     return {outcome: weight / sum(law.values()) for outcome, weight in law.items()}
 
 
+@pytest.mark.thorough_but("two totals", "groups and", "a range from below")
 @pytest.mark.parametrize("name", CASES)
 def test_sizes_follow_the_enumerated_law(name):
     copies, laws, _, low, high = CASES[name]

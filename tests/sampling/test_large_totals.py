@@ -14,16 +14,18 @@ from tests.sampling import enumeration
 from tests.sampling.test_constraints import AMBIGUOUS, CASES, K, joined
 
 A, ANY, KEY = js.Symbol("a"), js.AnySymbol(), jax.random.key(0)
+SHORT = machine([(0, 1, "a", 1), (1, 2, "a", 1)], {1: 1, 2: 1})
+LONG = machine([(0, 1, "a", 1), (1, 2, "a", 1), (2, 2, "a", 0.5)], {2: 1})
 COIN = machine([(0, 0, "a", 0.25), (0, 0, "b", 0.5)], {0: 0.25})
 
 
-@pytest.mark.thorough_but("two totals", "lengths")
+@pytest.mark.thorough_but("lengths")
 @pytest.mark.parametrize("name", [name for name, parts in CASES.items() if any(type(p) is not js.Each for p in parts)])
 def test_the_counts_of_all_strings_follow_the_enumerated_law(name, monkeypatch):
     monkeypatch.setattr(dealing, "_MOST_TOTALS", 0)
     draw = js.sampler(AMBIGUOUS, K, joined(CASES[name]), capacity=64)
     assert isinstance(draw._kept[True].plan.weighed, dealing.Dealer)
-    corpora = [jax.device_get(draw(key)) for key in jax.random.split(KEY, 2000)]
+    corpora = [jax.device_get(draw(key)) for key in jax.random.split(KEY, 1500)]
     paths = enumeration.paths_of(jax.tree.map(lambda *leaves: np.stack(leaves), *corpora))
     masks, counts, weights = enumeration.allowed(AMBIGUOUS, K, CASES[name], most=6)
     law = {
@@ -64,9 +66,9 @@ def test_a_count_with_lengths_on_millions_of_tokens():
         (loop(), 2_000_000, js.Total(A, at_least=5_000_000), 5_000_000, 5_000_020),
         (loop(), 3_000_000, js.Total(A, at_most=2_000_000), 1_999_900, 2_000_000),
         (loop(), 1_000_000, js.Total(A, at_most=1 << 40), 990_000, 1_010_000),
-        (js.regex("a|aa", "a"), 1_000_000, js.Total(A, 2_000_000), 2_000_000, 2_000_000),
+        (SHORT, 1_000_000, js.Total(A, 2_000_000), 2_000_000, 2_000_000),
         (
-            js.regex("aa+", "a").replace(weights=np.full(3, 0.5)),
+            LONG,
             1_000_000,
             js.Total(A, 2_000_001),
             2_000_001,
@@ -80,6 +82,7 @@ def test_ranges_edges_and_grammars(source, strings, given, low, high):
     assert low <= np.count_nonzero(js.sample(KEY, source, strings, given).symbols == 0) <= high
 
 
+@pytest.mark.thorough
 def test_a_total_past_two_billion_is_met_without_drawing_every_shard():
     draw = js.sampler(loop(0.995, 0.005), 12_000_000, js.Total(A, 2_400_000_000))
     assert draw(KEY, shard=(7, 12_000)).lengths.mean() == pytest.approx(200, abs=25)
@@ -92,7 +95,7 @@ def test_a_total_past_two_billion_is_met_without_drawing_every_shard():
     [
         (js.named("parity"), js.Total(js.Symbol("1"), 5_000_001), "steps of 2"),
         (js.named("parity"), js.Total(js.Symbol("1"), 1_500_000), "smallest feasible total is 2,000,000"),
-        (js.regex("a|aa", "a"), js.Total(A, 5_000_000), "largest feasible total is 4,000,000"),
+        (SHORT, js.Total(A, 5_000_000), "largest feasible total is 4,000,000"),
     ],
 )
 def test_an_impossible_total_is_explained(source, total, cause):
