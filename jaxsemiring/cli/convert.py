@@ -19,6 +19,7 @@ def convert(
         options.FormatName | None, typer.Option(help="The format, if the output's name does not show it.")
     ] = None,
     corpus_format: options.CorpusFormat = None,
+    corpus_encoding: options.CorpusEncoding = None,
     uniform: Annotated[bool, typer.Option("--uniform", help="Give each state's choices equal weights.")] = False,
     remove_backoff: Annotated[
         bool, typer.Option("--remove-backoff", help="Give each string the same weight with epsilons instead.")
@@ -40,11 +41,11 @@ def convert(
     value: files.Savable
     only_for_corpora = files.formats_of(js.Corpus).keys() - files.formats_of(js.Automaton).keys()
     for_corpora = to in only_for_corpora or any(map(files.names_a_corpus, (name, output or "-")))
-    if corpus_format or (for_corpora and not options.is_built_in(name)):
+    if corpus_format or corpus_encoding or (for_corpora and not options.is_built_in(name)):
         if uniform or remove_backoff:
             flag = "--uniform" if uniform else "--remove-backoff"
             raise ValueError(f"{flag} is for a machine, but the input is taken for a corpus")
-        value = options.open_corpus(name, corpus_format)
+        value = options.open_corpus(name, corpus_format, corpus_encoding)
     else:
         value = read(name)
         if uniform:

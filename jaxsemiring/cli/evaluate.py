@@ -8,9 +8,10 @@ import typer
 
 import jaxsemiring as js
 from jaxsemiring.cli import options, streams
-from jaxsemiring.formats import arpa, nltk
+from jaxsemiring.formats import arpa, gr, nltk
 from jaxsemiring.formats.compression import plain_name
 
+_NEVER_ATT = (".json", *arpa.FORMAT.suffixes, *nltk.FORMAT.suffixes, *gr.FORMAT.suffixes)
 _MODEL = (
     "A machine, a grammar, a network from neural.save, or a .npy of log-probabilities whose axes are the string, the "
     "position and the next symbol, in the machine's order with end-of-string last."
@@ -72,7 +73,7 @@ def _open_model(name: str, read: options.Reader) -> Any:
         from jaxsemiring import neural
 
         return neural.load(name)
-    is_named_otherwise = plain_name(name).lower().endswith((*arpa.FORMAT.suffixes, *nltk.FORMAT.suffixes))
+    is_named_otherwise = plain_name(name).lower().endswith(_NEVER_ATT)
     takes_no_flags = head.lstrip().startswith(b"{") or (head and is_named_otherwise)
     return js.load(name) if takes_no_flags else read(name)
 

@@ -30,9 +30,11 @@ TARGET_FLAGS = "--symbol, --state, --transition, --rule and --nonterminal"
 if TYPE_CHECKING:
     FormatName = str
     CorpusFormatName = str
+    ModelFormatName = str
 else:  # Typer takes a flag's choices from its type, and a type checker cannot follow choices that are computed.
     FormatName = Literal[*dict.fromkeys(format.name for format in files.FORMATS)]
     CorpusFormatName = Literal[*files.formats_of(js.Corpus)]
+    ModelFormatName = Literal[*dict.fromkeys(format.name for format in files.MODEL_FORMATS)]
 
 
 def _reading(*flags: str, help: str) -> Any:
@@ -42,6 +44,8 @@ def _reading(*flags: str, help: str) -> Any:
 _MACHINE = "A file with a machine or a grammar, - for stdin, or a built-in such as parity, english or dyck:k=3,p=0.3."
 
 Machine = Annotated[str, typer.Argument(metavar="MACHINE", help=_MACHINE)]
+ModelFormat = Annotated[ModelFormatName | None, _reading("--format", help="The format, if the file does not show it.")]
+Encoding = Annotated[str | None, _reading(help="The file's encoding, such as latin-1, if it is not UTF-8.")]
 Symbols = Annotated[Path | None, _reading(help="A symbol table. By default, NAME.syms beside the file.")]
 Weights = Annotated[att_lines.Weights, _reading(help="Whether numbers are -ln p, +ln p (k2) or p.")]
 Acceptor = Annotated[bool | None, _reading("--acceptor/--no-acceptor", help="Whether arcs have one label, not two.")]
@@ -60,6 +64,7 @@ Corpus = Annotated[str, typer.Argument(metavar="CORPUS", help="A file of strings
 CorpusFormat = Annotated[
     CorpusFormatName | None, typer.Option("--from", help="The corpus's format, if the file does not show it.")
 ]
+CorpusEncoding = Annotated[str | None, typer.Option(help="The corpus's encoding, if it is not UTF-8.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 
 
@@ -94,6 +99,8 @@ def expand(**makers: Callable) -> Callable[[Command], Command]:
 
 
 def any_reader(
+    model_format: ModelFormat = None,
+    encoding: Encoding = None,
     symbols: Symbols = None,
     output_symbols: OutputSymbols = None,
     weights: Weights = "cost",
@@ -115,6 +122,8 @@ def any_reader(
         with streams.opened(name) as file:
             loaded = js.load(
                 file,
+                format=model_format,
+                encoding=encoding,
                 symbols=symbols,
                 output_symbols=output_symbols,
                 weights=weights,
@@ -187,9 +196,14 @@ def open_any_machine(name: Machine, read: AnyReader) -> Model:
     return read(name)
 
 
-def open_corpus(corpus_name: Corpus, corpus_format: CorpusFormat = None) -> js.Corpus:
+def open_corpus(
+    corpus_name: Corpus, corpus_format: CorpusFormat = None, corpus_encoding: CorpusEncoding = None
+) -> js.Corpus:
     with streams.opened(corpus_name) as file:
-        return js.load_corpus(file, format=corpus_format)
+        try:
+            return js.load_corpus(file, format=corpus_format, encoding=corpus_encoding)
+        except js.FormatError as error:  # A command may read a machine too, and `--encoding` is for that.
+            raise js.FormatError(str(error).replace("encoding='", "--corpus-encoding '")) from None
 
 
 def target(
@@ -253,4 +267,4 @@ def as_flags(message: str) -> str:
     for in_python, as_typed in _ADVICE.items():
         message = message.replace(in_python, as_typed)
     message = re.sub(r"\bmax_length=(?!\d)", "--max-length", message)
-    return re.sub(r"\b(side|weights|epsilon|labels|backoff|unknown)=(?=')", r"--\1 ", message)
+    return re.sub(r"\b(side|weights|epsilon|labels|backoff|encoding|unknown)=(?=')", r"--\1 ", message)

@@ -116,10 +116,10 @@ def printed(numbers: np.ndarray) -> list[Any]:
     return bits.view(numbers.dtype).astype(str).astype(object)[places].tolist()
 
 
-def side_by_side(*columns: str | list[str]) -> str:
+def as_rows(*columns: str | list[str]) -> str:
     """Row after row of these columns, as one text. A column that is one text is the same in every row.
 
-    >>> side_by_side(["a", "b"], "=", ["1", "2"], ";")
+    >>> as_rows(["a", "b"], "=", ["1", "2"], ";")
     'a=1;b=2;'
     """
     rows = next(len(column) for column in columns if isinstance(column, list))

@@ -15,11 +15,11 @@ from jaxsemiring.automata.constructions.host import HostMachine
 from jaxsemiring.cautions import warn
 from jaxsemiring.errors import FormatError, TooLargeError
 from jaxsemiring.formats.arcs import (
+    as_rows,
     blocks,
     in_logs,
     largest_log,
     printed,
-    side_by_side,
     with_one_start,
     without_padding,
 )
@@ -144,6 +144,8 @@ def _orders(sections: list[_Part], counts: list[int], vocabulary: Vocabulary) ->
             )
         # Nothing comes before the start of a sentence or after its end, whatever some programs write.
         possible = ~(np.any(words[:, 1:] == START, 1) | np.any(words[:, :-1] == END, 1))
+        if order == 1:  # Some recipes add a marker that is there already. The first counts.
+            possible &= only(np.unique(words, return_index=True)[1], len(words))
         if len(positive := numbers[possible & (log_prob > _ROUNDING) & (words[:, -1] != START)]):
             warn(
                 f"{section.heading.name}, line {positive[0]}: a log-probability is positive "
@@ -206,7 +208,7 @@ def _write(machine: Automaton) -> Iterator[str]:
             phrases = names[words[:, 0]].tolist(), *spaced[words[:, 1:].T].tolist()
             after = printed(np.where(backoff == -np.inf, _LOG_ZERO, backoff / _LN_10).astype(dtype))
             endings = ["\n" if weight == "0.0" else f"\t{weight}\n" for weight in after]
-            yield side_by_side(before, "\t", *phrases, endings)
+            yield as_rows(before, "\t", *phrases, endings)
     yield "\n\\end\\\n"
 
 

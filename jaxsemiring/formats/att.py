@@ -58,7 +58,7 @@ class _Text(NamedTuple):
 
 
 def _recognise(source: Source) -> Match:
-    return Match.of(source.begins(rb"[0-9]"))
+    return Match.of(source.begins(rb"[0-9]++(?!\S)"))
 
 
 def _read(
@@ -80,8 +80,8 @@ def _read(
     beside = None if source.path is None else table_beside(source.path)
     if symbols is None and beside is not None and beside.is_file():
         symbols = beside
-    table = None if symbols is None else read_table(symbols)
-    tables = {_INPUT: table, _OUTPUT: table if output_symbols is None else read_table(output_symbols)}
+    table = None if symbols is None else read_table(symbols, source.encoding)
+    tables = {_INPUT: table, _OUTPUT: table if output_symbols is None else read_table(output_symbols, source.encoding)}
     if tables[_OUTPUT] is None and labels == "ids":
         raise FormatError(f"{source.name} has no symbol table in which to look up ids; name one with symbols=")
     if acceptor is None:

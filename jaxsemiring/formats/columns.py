@@ -9,8 +9,8 @@ import numpy as np
 from jaxtyping import Int, UInt64
 
 from jaxsemiring.automata.constructions.graphs import Floats, Ids
-from jaxsemiring.errors import FormatError, TooLargeError
-from jaxsemiring.formats.lines import Line
+from jaxsemiring.errors import TooLargeError
+from jaxsemiring.formats.lines import Line, not_text
 from jaxsemiring.numerics.staging import bucket
 
 _BLOCK = 1 << 18  # Bytes. The arrays that are made of so many stay in the processor's cache.
@@ -123,7 +123,7 @@ def columns_of(text: memoryview, name: str, first_number: int) -> Iterator[Colum
             block.decode()
         except UnicodeDecodeError as error:
             number = first_number + block.count(b"\n", 0, error.start)
-            raise FormatError(f"{name}, line {number}: this is not UTF-8 text; save the file as that") from None
+            raise not_text(name, number) from None
         yield _split(block, name, first_number)
         first_number += block.count(b"\n")
 

@@ -54,12 +54,12 @@ def likeness(source: Source, fits: Callable[[Line, Header], bool]) -> Match:
     try:
         header = Header.take(source, lines)
         for line in lines:
-            found += 1
-            if found > header.strings or not fits(line, header):
+            if found == header.strings or not fits(line, header):
                 return Match.NO
-    except (FormatError, TooLargeError):
+            found += 1
+    except FormatError:  # A file that was cut short may end within a string.
+        if next(lines, None) is not None:
+            return Match.NO
+    except TooLargeError:
         return Match.NO
-    if found == header.strings > 1:
-        return Match.EITHER
-    # One string may fit by chance, and too few may be a file that was cut short.
-    return Match.PERHAPS if found else Match.NO
+    return Match.EITHER if found else Match.NO

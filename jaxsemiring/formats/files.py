@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from jaxsemiring.automata.automaton import Automaton
-from jaxsemiring.cautions import warn
 from jaxsemiring.errors import FormatError
 from jaxsemiring.formats import (
     abbadingo,
     arpa,
     att,
     drawing,
+    gr,
     grammar_json,
     jsonl,
     machine_json,
@@ -40,12 +40,20 @@ from jaxsemiring.transducers.transducer import Machine, Transducer
 # The first of each kind is for a name without a suffix. Of two that fit a name or a content, the earlier is taken.
 FORMATS = (
     *(machine_json.FORMAT, arpa.FORMAT, pautomac.FORMAT, att.FORMAT, *drawing.FORMATS),
-    *(grammar_json.FORMAT, nltk.FORMAT),
+    *(grammar_json.FORMAT, nltk.FORMAT, gr.FORMAT),
     *(text.FORMAT, npz.FORMAT, jsonl.FORMAT, token_ids.FORMAT, pautomac_strings.FORMAT, abbadingo.FORMAT),
+)
+
+# The formats that `load` reads, in the order in which they are tried. Any text may come before an ARPA model, so
+# another format may seem to begin there. A grammar's JSON would pass for a machine's, and a rule for an arc.
+MODEL_FORMATS = (
+    *(arpa.FORMAT, grammar_json.FORMAT, nltk.FORMAT, gr.FORMAT),
+    *(machine_json.FORMAT, pautomac.FORMAT, att.FORMAT),
 )
 
 Savable = Machine | Grammar | Corpus
 
+_OPENFST_MAGIC = (2125659606).to_bytes(4, "little")
 _NOUNS = {Automaton: "machine", Transducer: "transducer", Grammar: "grammar", Corpus: "corpus"}
 
 
@@ -57,6 +65,8 @@ def formats_of(kind: type) -> dict[str, Format]:
 def load(
     path: Readable,
     *,
+    format: str | None = None,
+    encoding: str | None = None,
     symbols: PathLike | None = None,
     weights: Weights = "cost",
     acceptor: bool | None = None,
@@ -68,12 +78,14 @@ def load(
 ) -> Any:
     """Read a machine or a grammar from a file, in the format that its content shows.
 
-    A machine may be JSON, AT&T text, an ARPA n-gram model or a PAutomaC model. A grammar may be JSON or in NLTK's
-    notation. The time is linear in the size of the file, but for a sort of an ARPA model's n-grams.
+    A machine may be JSON, AT&T text, an ARPA n-gram model or a PAutomaC model. A grammar may be JSON, `.gr`, or
+    in NLTK's notation. The time is linear in the size of the file, but for a sort of an ARPA model's n-grams.
 
     Args:
-        path: A path, or a file that is open for reading bytes. It may be compressed. The keywords are for AT&T
-            text, and `side` is for JSON too.
+        path: A path, or a file that is open for reading bytes. It may be compressed. The keywords from `symbols`
+            on are for AT&T text, and `side` is for JSON too.
+        format: "json", "att", "arpa", "pautomac", "nltk" or "gr", in place of what the content shows.
+        encoding: That of the text and of its symbol tables, such as "latin-1", if it is not UTF-8.
         symbols: A table of `name id` lines. By default NAME.syms beside the file, if there is one.
         weights: Whether numbers are costs (-ln p), scores (+ln p, as in k2) or plain probabilities.
         acceptor: Whether arcs have one label and not two, for a file that can be read either way.
@@ -100,6 +112,7 @@ def load(
     >>> load(io.BytesIO(b"S -> 'a' S [0.25] | [0.75]")).rules
     [('S', ['a', 'S'], 0.25), ('S', [], 0.75)]
     """
+    _require_among("format", format, (None, *dict.fromkeys(each.name for each in MODEL_FORMATS)))
     _require_among("weights", weights, typing.get_args(Weights))
     _require_among("side", side, (None, *typing.get_args(Side)))
     _require_among("labels", labels, (None, *typing.get_args(Labels)))
@@ -110,35 +123,55 @@ def load(
     given = {keyword: value for keyword, value in options.items() if value is not None}
 
     source = Source.as_it_is(path)
-    if _named_format(source.name, Corpus) is token_ids.FORMAT and not given:
+    if _named_format(source.name, Corpus) is token_ids.FORMAT and format is None and not given:
         return _read_token_ids(source, None)
-    source = source.unpacked()
-    format = _model_format(source)
-    if given.keys() - format.keywords:
+    source = source.unpacked().decoded(encoding)
+    record = _model_format(source, format)
+    if given.keys() - record.keywords:
         raise FormatError(f"{source.name} is not AT&T text, so the options for reading that do not apply; drop them")
-    return _read(format, source, **given)
+    return _read(record, source, **given)
 
 
-def _model_format(source: Source) -> Format:
-    # Any text may come before an ARPA model, so another format may seem to begin there. A grammar's formats are the
-    # next most particular: its JSON would pass for a machine's, and a numbered nonterminal for a state.
-    formats = dict.fromkeys([arpa.FORMAT, *formats_of(Grammar).values(), *formats_of(Automaton).values()])
-    recognised = (format for format in formats if format.recognise(source))
-    # A file that none recognises is malformed, and the reader that its name suggests can best say how.
-    suggested = _named_format(source.name, Automaton) or _named_format(source.name, Grammar)
-    format = next(recognised, None) or suggested or att.FORMAT
-    if format is att.FORMAT and names_a_corpus(source.name):  # Strings of digits can pass for AT&T text.
+def _model_format(source: Source, name: str | None) -> Format:
+    candidates = [format for format in MODEL_FORMATS if name in (None, format.name)]
+    recognised = next((format for format in candidates if format.recognise(source)), None)
+    if name is not None:
+        return recognised or candidates[-1]  # JSON that has no rules is a machine's.
+    # A file that none recognises may be malformed, and the reader that its name suggests can best say how.
+    format = recognised or _named_format(source.name, Automaton) or _named_format(source.name, Grammar)
+    if format is att.FORMAT and source.plain_name.lower().endswith(".gr"):
+        return gr.FORMAT
+    if format in (att.FORMAT, None) and names_a_corpus(source.name):  # Strings of digits can pass for AT&T text.
         raise FormatError(f"{source.name} is named as a corpus is; if it is a machine, end its name in .att")
+    is_any_text = recognised is None and format is att.FORMAT and source.plain_name.lower().endswith(".txt")
+    if format is None or is_any_text:
+        raise _unknown(source)
     return format
 
 
-def load_corpus(path: Readable, alphabet: Iterable[str] | None = None, *, format: str | None = None) -> Corpus:
+def _unknown(source: Source) -> FormatError:
+    if source.data.startswith(_OPENFST_MAGIC):
+        return FormatError(f"{source.name} is in OpenFst's binary format; print it as text, with fstprint")
+    first = next(source.lines(), None)
+    if first is None:
+        return FormatError(f"{source.name} has no lines, so it holds no machine or grammar")
+    return FormatError(
+        f"{source.name}, line {first.number}: no format that can be read begins with {' '.join(first.fields)!r:.40}. "
+        "A machine is JSON, AT&T text, an ARPA model or a PAutomaC model, "
+        "and a grammar is JSON, .gr or in NLTK's notation"
+    )
+
+
+def load_corpus(
+    path: Readable, alphabet: Iterable[str] | None = None, *, format: str | None = None, encoding: str | None = None
+) -> Corpus:
     """Read a corpus in the format that the content or else the name shows. Takes linear time.
 
     Args:
         path: A path, or a file that is open for reading bytes. It may be compressed.
         alphabet: The corpus's alphabet. By default the file's own if it has one, and otherwise the sorted symbols.
         format: "text", "jsonl", "npz", "bin", "pautomac" or "abbadingo", for a file that can be read in two ways.
+        encoding: That of the text, such as "latin-1", if it is not UTF-8.
 
     Returns:
         The strings in the file's order. Of labelled strings it has those labelled 1, and a warning counts the rest.
@@ -157,9 +190,10 @@ def load_corpus(path: Readable, alphabet: Iterable[str] | None = None, *, format
     stated = _named_format(source.name, Corpus) if format is None else formats_of(Corpus)[format]
     if stated is token_ids.FORMAT:
         return _read_token_ids(source, alphabet)
+    source = source.unpacked().decoded(encoding)
     if format is None:
-        return _read_unknown_corpus(source.unpacked(), alphabet)
-    return _read(formats_of(Corpus)[format], source.unpacked(), alphabet)
+        return _read_unknown_corpus(source, alphabet)
+    return _read(formats_of(Corpus)[format], source, alphabet)
 
 
 def _read_token_ids(source: Source, alphabet: Alphabet | None) -> Corpus:
@@ -174,24 +208,24 @@ def _read_unknown_corpus(source: Source, alphabet: Alphabet | None) -> Corpus:
     match = max(matches.values())
     likeliest = [format for format in matches if matches[format] == match]
 
-    # The name decides if the content shows little, or if it shows a choice of which the named format is one.
-    name_fits = match < Match.EITHER or (match == Match.EITHER and named in likeliest)
-    if name_fits and named is not text.FORMAT:
+    # The name decides if the content shows nothing, or if it shows a choice of which the named format is one.
+    if match != Match.YES and named in likeliest and named is not text.FORMAT:
         return _read(named, source, alphabet)
-
-    choices = ", or ".join(f"format={format.name!r}" for format in (*likeliest, text.FORMAT))
     if match == Match.EITHER:
-        raise FormatError(f"{source.name} has a header and counted strings, which could be plain text; pass {choices}")
-    format = likeliest[0] if match >= Match.PROBABLY else text.FORMAT
+        choices = ", or ".join(f"format={format.name!r}" for format in (*likeliest, text.FORMAT))
+        raise FormatError(f"{source.name} can be read as {likeliest[0].name} or as plain text; pass {choices}")
+    if match == Match.NO and source.plain_name.lower().endswith(".csv"):
+        raise FormatError(
+            f"{source.name} is named as a table, whose commas, quotes and header would be read as symbols. Write one "
+            "string on each line, with spaces between symbols; if the file is like that already, pass format='text'"
+        )
+    format = likeliest[0] if match == Match.YES else text.FORMAT
     try:
-        corpus = _read(format, source, alphabet)
+        return _read(format, source, alphabet)
     except FormatError as error:
         if format in (named, text.FORMAT):
             raise
         raise FormatError(f"{error}. If the file is plain text, pass format='text'") from None
-    if match in (Match.PERHAPS, Match.PROBABLY):
-        warn(f"{source.name} can be read in two ways, and was read as {format.name}; pass {choices}")
-    return corpus
 
 
 def _read(format: Format, source: Source, *arguments: Any, **keywords: Any) -> Any:
@@ -240,7 +274,7 @@ def save(path: PathLike, value: Savable, *, format: str | None = None) -> None:
 
 
 def _require_compressible(path: PathLike, format: Format) -> None:
-    if format.write is None and is_compressed_name(path):
+    if format.write is None and format.save is not None and is_compressed_name(path):
         raise ValueError(f"{path}: only text is compressed, and {format.name} is binary; drop the {Path(path).suffix}")
 
 
@@ -258,7 +292,7 @@ def as_text(value: Savable, format: str) -> Iterator[str]:
     formats = formats_of(type(value))
     writers = {name: each.write for name, each in formats.items() if each.write is not None}
     if format not in writers:
-        binary = ", ".join(name for name in formats if name not in writers)
+        binary = ", ".join(name for name in formats if name not in writers and formats[name].save)
         choices = ", ".join(writers) + f" or, to a file, {binary}" * bool(binary)
         raise ValueError(f"a {_noun(type(value))} is written as {choices}; not {format}")
     if isinstance(value, Corpus):
@@ -274,7 +308,7 @@ def format_for(path: PathLike, kind: type) -> str:
         return format.name
     if not Path(plain_name(path)).suffix:
         return next(iter(formats))
-    suffixes = ", ".join(suffix for format in formats.values() for suffix in format.suffixes)
+    suffixes = ", ".join(suffix for each in formats.values() if each.write or each.save for suffix in each.suffixes)
     raise ValueError(f"{path}: the name of a {_noun(kind)} ends in one of {suffixes}, and perhaps {'/'.join(CODECS)}")
 
 

@@ -15,10 +15,10 @@ from jaxsemiring.strings.corpus import Corpus, spelled
 
 def _recognise(source: Source) -> Match:
     """An array of records counts too, and so do records after comments, so that they are not read as text."""
-    if source.name.lower().endswith((".json", ".jsonl")):
+    if source.plain_name.lower().endswith((".json", ".jsonl")):
         return Match.YES
     if source.begins(rb'\{ "[^"\n]*" :'):  # Spaced as the symbols of a string are, and as JSON seldom is.
-        return Match.PROBABLY
+        return Match.EITHER
     return Match.of(source.begins(COMMENTS + rb'(\[\s*)?\{\s*"[^"\n]*"\s*:'))
 
 

@@ -69,10 +69,12 @@ class Source(NamedTuple):
     name: str
     data: bytes
     path: Path | None
+    encoding: str | None = None
+    """That which the user named. `data` has been turned from it into UTF-8."""
 
     @classmethod
-    def read(cls, file: Readable) -> "Source":
-        return cls.as_it_is(file).unpacked()
+    def read(cls, file: Readable, encoding: str | None = None) -> "Source":
+        return cls.as_it_is(file).unpacked().decoded(encoding)
 
     @classmethod
     def as_it_is(cls, file: Readable) -> "Source":
@@ -92,6 +94,17 @@ class Source(NamedTuple):
         codec = compression.codec_of(self.data)
         return self if codec is None else self._replace(data=_unpacked(self.data, codec, self.name))
 
+    def decoded(self, encoding: str | None) -> "Source":
+        if encoding is None:
+            return self
+        try:
+            return self._replace(data=self.data.decode(encoding).encode(), encoding=encoding)
+        except UnicodeDecodeError as error:
+            before = self.data[: error.start].decode(encoding, "replace").encode()
+            raise not_text(self.name, _line_after(before), encoding) from None
+        except LookupError:
+            raise ValueError(f"encoding={encoding!r} is unknown; name one such as 'latin-1' or 'utf-16'") from None
+
     @property
     def plain_name(self) -> str:
         """The name whose ending shows the format."""
@@ -108,10 +121,8 @@ class Source(NamedTuple):
 
     def text(self) -> str:
         """The whole text, as `rows` gives it."""
-        try:
-            text = self.plain_text().decode()
-        except UnicodeDecodeError:
-            raise self._not_text() from None
+        self.require_utf8()
+        text = self.plain_text().decode()
         return _MARKS.sub("", text) if BYTE_ORDER_MARK in text else text
 
     def rows(self) -> Iterator[str]:
@@ -125,7 +136,7 @@ class Source(NamedTuple):
                 if row := row.lstrip(BYTE_ORDER_MARK):
                     yield row
         except UnicodeDecodeError:
-            raise self._not_text() from None
+            self.require_utf8()  # This finds the line.
 
     def lines(self, blanks: bool = False, split: Callable[[str], list[str]] | None = None) -> Iterator[Line]:
         """Only tabs and spaces separate fields, unless `split` finds them: any other character can be in a symbol."""
@@ -138,10 +149,29 @@ class Source(NamedTuple):
         if max(self.data.count(b"\n"), self.data.count(b"\r")) > MAX_LINES:
             raise TooLargeError(f"{self.name} is past the limit of {MAX_LINES:,} lines; split or prune it")
         if b"\0" in self.data:
-            raise self._not_text()
+            self.require_utf8()
 
-    def _not_text(self) -> FormatError:
-        return FormatError(f"{self.name} is not UTF-8 text; save, unpack or print it (fstprint) as that")
+    def require_utf8(self) -> None:
+        """This costs a pass over the file, so a reader that has decoded its lines without a fault need not ask."""
+        text, null, _ = self.data.partition(b"\0")  # No text has one, and UTF-16 has many.
+        try:
+            text.decode()
+        except UnicodeDecodeError as error:
+            raise not_text(self.name, _line_after(text[: error.start]), self.encoding) from None
+        if null:
+            raise not_text(self.name, _line_after(text), self.encoding)
+
+
+def not_text(name: str, number: int, encoding: str | None = None) -> FormatError:
+    return FormatError(
+        f"{name}, line {number}: this is not {encoding or 'UTF-8'} text; "
+        "if it is text, name its encoding, as in encoding='latin-1' or encoding='utf-16'"
+    )
+
+
+def _line_after(before: bytes) -> int:
+    """The number of the line that goes on after these bytes."""
+    return 1 + before.count(b"\n") + before.count(b"\r") - before.count(b"\r\n")
 
 
 def _unpacked(packed: bytes, codec: compression.Codec, name: str) -> bytes:

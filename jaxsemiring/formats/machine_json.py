@@ -10,7 +10,7 @@ from jaxsemiring.automata.constructions import algebra
 from jaxsemiring.automata.constructions.graphs import Flags
 from jaxsemiring.events.labels import BACKOFF
 from jaxsemiring.formats import json_models
-from jaxsemiring.formats.arcs import blocks, label_names, side_by_side, sides_of
+from jaxsemiring.formats.arcs import as_rows, blocks, label_names, sides_of
 from jaxsemiring.formats.att_lines import Side
 from jaxsemiring.formats.json_models import dumps, literals, require
 from jaxsemiring.formats.lines import Source, is_natural
@@ -115,7 +115,7 @@ def _pieces(machine: Machine) -> Iterator[str]:
         spelt = (list(map(name.__getitem__, label.tolist())) for name, label in zip(names, labels, strict=True))
         fields = list(map(str, source.tolist())), list(map(str, target.tolist())), *spelt
         with_commas = (part for field in fields for part in (field, ", "))
-        arcs = side_by_side(",\n    [", *with_commas, literals(weights), "]")
+        arcs = as_rows(",\n    [", *with_commas, literals(weights), "]")
         yield arcs if index else arcs.removeprefix(",")
     yield "\n  ]\n}\n"
 

@@ -13,13 +13,9 @@ class Match(enum.IntEnum):
     """How surely a file's content is in a format. The doubt is always whether it is a corpus in plain text."""
 
     NO = 0
-    PERHAPS = 1
-    """It is read as text, with a warning."""
-    EITHER = 2
-    """The user is asked."""
-    PROBABLY = 3
-    """It is read in this format, with a warning."""
-    YES = 4
+    EITHER = 1
+    """The user is asked, unless the name decides."""
+    YES = 2
 
     @classmethod
     def of(cls, certain: bool) -> "Match":

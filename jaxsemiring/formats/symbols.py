@@ -62,11 +62,11 @@ def _entry(row: str) -> list[str]:
     return [" ", row.strip()] if _SPACE_ENTRY.fullmatch(row) else fields_of(row)
 
 
-def read_table(path: PathLike) -> Table:
+def read_table(path: PathLike, encoding: str | None) -> Table:
     """The names of a file of `name id` lines, by id."""
     names: Table = {}
     ids: dict[str, int] = {}
-    for line in Source.read(path).lines(split=_entry):
+    for line in Source.read(path, encoding).lines(split=_entry):
         if len(line.fields) != 2 or not is_natural(line.fields[1]):
             raise line.error("a symbol table's line is a name without spaces, and a whole number")
         name, number = line.fields[0], int(line.fields[1])

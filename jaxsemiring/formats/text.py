@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from jaxsemiring.cautions import warn
+from jaxsemiring.errors import FormatError
 from jaxsemiring.formats.lines import BYTE_ORDER_MARK, Line, Source
 from jaxsemiring.formats.record import Format
 from jaxsemiring.strings.alphabet import Alphabet
@@ -19,7 +19,7 @@ def _read(source: Source, alphabet: Alphabet | None) -> Corpus:
     corpus = corpus_of(source.lines(blanks=True), alphabet)
     marked = [symbol for symbol in corpus.alphabet if BYTE_ORDER_MARK in symbol]
     if marked and alphabet is None:
-        warn(
+        raise FormatError(
             f"{source.name}: the symbol {marked[0]!r:.40} holds a byte-order mark. If files were joined, the first "
             "lacked its last newline, and two strings have become one; if the symbol is meant, pass alphabet="
         )

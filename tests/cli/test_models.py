@@ -73,3 +73,11 @@ def test_commands_read_and_write_compressed_text_and_token_ids(run, tmp_path):
     assert run("convert c.bin")[1] == printed
     assert run("fit c.txt.bz2")[1] == run("fit c.bin")[1] == run("fit -", printed)[1]
     assert "c.bin holds a corpus, where a machine" in run("inspect c.bin")[2]
+
+
+def test_each_file_has_a_flag_for_its_encoding(run, tmp_path):
+    (tmp_path / "m.att").write_bytes("0 1 é\n1\n".encode("latin-1"))
+    (tmp_path / "c.txt").write_bytes("é\n".encode("utf-16"))
+    assert " --encoding 'latin-1'" in run("score m.att c.txt")[2]
+    assert " --corpus-encoding 'utf-16'" in run("score m.att c.txt --encoding latin-1")[2]
+    assert run("score m.att c.txt --encoding latin-1 --format att --corpus-encoding utf-16")[:2] == (0, "0.0\n")

@@ -25,10 +25,14 @@ def test_a_file_that_fits_both_counted_formats(file):
     assert js.load_corpus(file("2 2\n1 0\n1 0\n", "c.train")).strings() == [["0"], ["0"]]
 
 
-@pytest.mark.parametrize(("text", "format"), [("9" + TEXT, "abbadingo"), ("1 2\n2 0 1\n", "pautomac")])
-def test_a_file_that_is_cut_short_or_tiny_is_text_with_a_warning(file, text, format):
-    with pytest.warns(UserWarning, match=f"read as text; pass format='{format}'"):
-        assert js.load_corpus(file(text)).strings() == [line.split() for line in text.splitlines()]
+@pytest.mark.parametrize(
+    ("text", "format"),
+    [("9" + TEXT, "abbadingo"), ("1 2\n2 0 1\n", "pautomac"), ("9 2\n2 0 1\n3 1 0 0\n5 1 1", "pautomac")],
+)
+def test_a_file_that_is_cut_short_or_tiny_needs_its_format(file, text, format):
+    with pytest.raises(js.FormatError, match=f"pass format='{format}', or format='text'"):
+        js.load_corpus(file(text))
+    assert js.load_corpus(file(text), format="text").strings() == [line.split() for line in text.splitlines()]
 
 
 def test_only_the_accepted_strings_are_the_corpus(file):

@@ -231,3 +231,10 @@ def test_opengrms_model_has_its_published_perplexity_also_once_saved(data, tmp_p
         total = sum(followed(each, sentences))
         assert (each.num_states, len(each.alphabet), total) == (39_076, 2304, pytest.approx(-7104.39, abs=0.01))
         assert 10 ** (-total / sum(len(sentence) + 1 for sentence in sentences)) == pytest.approx(2.3054, abs=5e-5)
+
+
+@pytest.mark.parametrize("word", ["</s>", "<s>", "x"])
+def test_of_a_repeated_unigram_the_first_counts(word):
+    text = BASE.replace("1=5", "1=6").replace("\n\\2-grams", f"-7\t{word}\t-3\n\n\\2-grams")
+    sentences = [[], ["x", "y"], ["y", "x"]]
+    assert followed(load(text), sentences) == followed(load(BASE), sentences)

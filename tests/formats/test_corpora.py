@@ -83,15 +83,22 @@ def test_text_that_begins_like_another_format_names_the_way_out(tmp_path, first)
     assert js.load_corpus(path, format="text").strings() == [first.split()]
 
 
-def test_text_that_is_also_a_record_gets_a_warning(file):
-    with pytest.warns(UserWarning, match="read as jsonl; pass format='jsonl', or format='text'"):
-        assert js.load_corpus(file('{ "text" : "a" }')).strings() == [["a"]]
+def test_text_that_is_also_a_record_needs_its_format(file):
+    with pytest.raises(js.FormatError, match="pass format='jsonl', or format='text'"):
+        js.load_corpus(file('{ "text" : "a" }'))
     assert js.load_corpus(file('{ "text" : "a" }', "c.jsonl")).strings() == [["a"]]
 
 
-def test_files_that_were_joined_within_a_line_get_a_warning(file):
-    with pytest.warns(UserWarning, match="byte-order mark. If files were joined"):
+def test_files_that_were_joined_within_a_line_are_refused(file):
+    with pytest.raises(js.FormatError, match=r"byte-order mark\. If files were joined"):
         js.load_corpus(file("\ufeffa b" + "\ufeffc d"))
+
+
+@pytest.mark.parametrize("text", ["a,b\n", "a;b\n", 'text\n"a b"\n'])
+def test_a_table_is_not_taken_for_text(file, text):
+    with pytest.raises(js.FormatError, match=r"named as a table.*format='text'"):
+        js.load_corpus(file(text, "corpus.CSV"))
+    assert js.load_corpus(file(text, "corpus.csv"), format="text").strings() == list(map(str.split, text.splitlines()))
 
 
 def test_many_strings_keep_their_order(tmp_path):
