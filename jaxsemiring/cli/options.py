@@ -47,7 +47,7 @@ Machine = Annotated[str, typer.Argument(metavar="MACHINE", help=_MACHINE)]
 ModelFormat = Annotated[ModelFormatName | None, _reading("--format", help="The format, if the file does not show it.")]
 Encoding = Annotated[str | None, _reading(help="The file's encoding, such as latin-1, if it is not UTF-8.")]
 Symbols = Annotated[Path | None, _reading(help="A symbol table. By default, NAME.syms beside the file.")]
-Weights = Annotated[att_lines.Weights, _reading(help="Whether numbers are -ln p, +ln p (k2) or p.")]
+Weights = Annotated[att_lines.Weights | None, _reading(help="Whether numbers are -ln p (the custom), +ln p (k2) or p.")]
 Acceptor = Annotated[bool | None, _reading("--acceptor/--no-acceptor", help="Whether arcs have one label, not two.")]
 Side = Annotated[
     att_lines.Side | None, _reading(help="Which label to keep if the two differ, or both for a transducer.")
@@ -55,9 +55,10 @@ Side = Annotated[
 Epsilon = Annotated[list[str] | None, _reading(help="A label that is epsilon, or '' if none is. Repeatable.")]
 Labels = Annotated[LabelKind | None, _reading(help="Whether labels are the symbol table's names or its ids.")]
 Backoff = Annotated[
-    str | None, _reading(help="The label of back-off arcs: '#0' for Kaldi, '<eps>' for OpenGrm, or '' if none is.")
+    str | None, _reading(help="The label of back-off arcs, such as '<eps>' for OpenGrm, or '' if none is.")
 ]
 OutputSymbols = Annotated[Path | None, _reading(help="A table for the output labels, if they have their own.")]
+Alphabet = Annotated[str | None, _reading(help="The symbols that wildcards may stand for, with spaces between them.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="The same seed gives the same draw.")]
 Output = Annotated[Path | None, typer.Option("--output", "-o", help="A file, whose name shows the format.")]
 Corpus = Annotated[str, typer.Argument(metavar="CORPUS", help="A file of strings, or - for stdin.")]
@@ -103,12 +104,13 @@ def any_reader(
     encoding: Encoding = None,
     symbols: Symbols = None,
     output_symbols: OutputSymbols = None,
-    weights: Weights = "cost",
+    weights: Weights = None,
     acceptor: Acceptor = None,
     side: Side = None,
     epsilon: Epsilon = None,
     labels: Labels = None,
     backoff: Backoff = None,
+    alphabet: Alphabet = None,
 ) -> AnyReader:
     """The function that opens the file of a name, or else the built-in."""
 
@@ -132,6 +134,7 @@ def any_reader(
                 epsilon=epsilon or None,
                 labels=labels,
                 backoff=backoff,
+                alphabet=None if alphabet is None else alphabet.split(),
             )
         if isinstance(loaded, js.Corpus):
             raise ValueError(f"{name} holds a corpus, where a machine or a grammar is needed")
@@ -255,6 +258,7 @@ _ADVICE = {
     "acceptor=False": "--no-acceptor",
     "format='": "--from '",
     "epsilon=['-1', '0']": "epsilon='-1' epsilon='0'",
+    "with alphabet=": "with --alphabet",
     "with symbols=": "with --symbols",
     "uniform(machine)": "jaxsemiring convert --uniform",
     "remove_backoff(machine)": "jaxsemiring convert --remove-backoff",

@@ -1,60 +1,28 @@
-"""AT&T text, as OpenFst, Kaldi, OpenGrm, MLRegTest, HFST and k2 write it.
+"""AT&T text, as OpenFst, Kaldi, OpenGrm, MLRegTest, HFST, foma and k2 write it.
 
-This reads it. `att_lines` takes a line apart, `symbols` says what labels mean, and `att_writing` writes.
+This reads it. `att_lines` takes a line apart, `att_arcs` gathers the lines, `att_doubts` asks about what they leave
+open, `symbols` and `wildcards` say what labels mean, and `att_writing` writes.
 """
 
-import array
-import functools
-import itertools
-import operator
-from collections.abc import Callable, Collection
-from pathlib import Path
-from typing import NamedTuple
+from collections.abc import Collection, Iterable
+from typing import cast
 
 import numpy as np
 
 from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.automata.backoff.skeleton import BackoffError
-from jaxsemiring.automata.constructions.graphs import Floats, Ids
 from jaxsemiring.automata.literals import label_of
-from jaxsemiring.cautions import warn
 from jaxsemiring.errors import FormatError
-from jaxsemiring.events.labels import BACKOFF
-from jaxsemiring.formats import att_writing
-from jaxsemiring.formats.arcs import ByState, largest_log, log_machine
-from jaxsemiring.formats.att_lines import Side, Weights, first_state, has_one_label, lines_of, log_weight
-from jaxsemiring.formats.lines import Line, PathLike, Source, is_natural
-from jaxsemiring.formats.ngrams import looks_like_a_model
+from jaxsemiring.events.labels import BACKOFF, Label
+from jaxsemiring.formats import att_doubts, att_writing, wildcards
+from jaxsemiring.formats.att_arcs import INPUT, OUTPUT, Arcs, arcs_of
+from jaxsemiring.formats.att_lines import Side, Weights, has_one_label
+from jaxsemiring.formats.lines import PathLike, Source, is_natural
 from jaxsemiring.formats.record import Format, Match
-from jaxsemiring.formats.symbols import KALDI_BACKOFF, Labels, Table, is_epsilon, meanings, read_table, table_beside
-from jaxsemiring.strings.alphabet import EPSILON, Alphabet
+from jaxsemiring.formats.symbols import KALDI_BACKOFF, Labels, Reading, Table, is_epsilon, read_table, table_beside
+from jaxsemiring.formats.wildcards import IDENTITY, UNKNOWN, Meaning, Pair, Wildcard
+from jaxsemiring.strings.alphabet import Alphabet
 from jaxsemiring.transducers.transducer import Machine, joined
-
-_INPUT, _OUTPUT = 2, 3  # The fields of an arc's line.
-
-
-class _Text(NamedTuple):
-    """A file whose labels are still as they were spelt."""
-
-    file: Source
-    acceptor: bool
-    source: Ids
-    target: Ids
-    kind: Ids
-    """For each arc, an index into `kinds`."""
-    weights: Floats
-    initial: ByState
-    final: ByState
-    kinds: list[Line]
-    """The first line with each label, or with each pair of them if both sides are read."""
-
-    def machine(self, label: Ids, alphabet: Alphabet) -> Automaton:
-        """Given the label of each kind."""
-        return log_machine(self.source, self.target, label[self.kind], self.weights, self.initial, self.final, alphabet)
-
-    def line_of(self, arc: int) -> Line:
-        arcs = (line for line in lines_of(self.file, self.acceptor) if len(line.fields) > 2)
-        return next(itertools.islice(arcs, arc, None))
 
 
 def _recognise(source: Source) -> Match:
@@ -65,146 +33,141 @@ def _read(
     source: Source,
     symbols: PathLike | None = None,
     output_symbols: PathLike | None = None,
-    weights: Weights = "cost",
+    weights: Weights | None = None,
     acceptor: bool | None = None,
     side: Side | None = None,
     epsilon: str | Collection[str] | None = None,
     labels: Labels | None = None,
     backoff: str | None = None,
+    alphabet: Iterable[str] | None = None,
 ) -> Machine:
     """See `load`."""
     if backoff and side == "both":
         raise ValueError(
             "a transducer has no back-off arcs; drop side='both', and compose takes the automaton as it is"
         )
-    beside = None if source.path is None else table_beside(source.path)
-    if symbols is None and beside is not None and beside.is_file():
-        symbols = beside
-    table = None if symbols is None else read_table(symbols, source.encoding)
-    tables = {_INPUT: table, _OUTPUT: table if output_symbols is None else read_table(output_symbols, source.encoding)}
-    if tables[_OUTPUT] is None and labels == "ids":
+    tables = _tables(source, symbols, output_symbols)
+    if tables[OUTPUT] is None and labels == "ids":
         raise FormatError(f"{source.name} has no symbol table in which to look up ids; name one with symbols=")
     if acceptor is None:
-        acceptor = has_one_label(source, table, weights, side)
+        acceptor = has_one_label(source, tables[INPUT], weights or "cost", side)
+    arcs = arcs_of(source, weights or "cost", acceptor)
 
-    # Kaldi marks a back-off arc on one side only, so finding them takes both.
-    fields = [_INPUT, _OUTPUT] if side == "both" or backoff else [_OUTPUT if side == "output" else _INPUT]
-    text = _parsed(source, weights, acceptor, fields, must_agree=side is None and not backoff, table=table)
-
-    @functools.cache
-    def is_ours() -> bool:
-        """Whether `save` wrote the file. That takes another pass over it, so it is asked only to settle a doubt."""
-        return symbols is not None and Path(symbols) == beside and att_writing.is_as_saved(source)
-
-    def side_of(field: int) -> tuple[Ids, Alphabet]:
-        """The label of each kind of arc on one side, and that side's alphabet."""
-        spelt = [line.fields[_INPUT if acceptor else field] for line in text.kinds]
-        first_lines = dict[str, Line]()
-        for label, line in zip(spelt, text.kinds, strict=True):
-            first_lines.setdefault(label, line)
-        reading = labels or ("names" if _could_be_ids(first_lines, tables[field]) and is_ours() else None)
-        silent = [epsilon] if isinstance(epsilon, str) else epsilon
-        symbol_of, alphabet = meanings(first_lines, tables[field], silent, reading, weights == "score", backoff or None)
-        return np.array([label_of(symbol_of[label], alphabet) for label in spelt], np.int32), alphabet
-
-    sides = list(map(side_of, fields))
-    if side == "both":
-        return joined(*itertools.starmap(text.machine, sides))
-    if backoff:
-        return _with_backoff(text, sides, side, backoff, table)
-    label, alphabet = sides[0]
+    silent = [epsilon] if isinstance(epsilon, str) else epsilon
     if backoff is None:
-        _warn_of_backoff(text, label, alphabet, epsilon is not None, is_ours)
-    return text.machine(label, alphabet)
+        backoff = att_doubts.backoff_label(arcs, tables[INPUT], silent, is_transducer=side == "both")
+    if side is None and not backoff:
+        _require_one_label(arcs, [pair[INPUT] == pair[OUTPUT] for pair in arcs.pairs])
+    given = None if alphabet is None else Alphabet(alphabet)
+    zero_is_epsilon = _zero_is_epsilon(arcs, weights, backoff, given)
+    reading = Reading(silent, labels, weights == "score", backoff or None, zero_is_epsilon)
+    machine = _machine(arcs, tables, reading, side, given)
+    if weights is None:
+        att_doubts.require_costs(arcs)
+    return machine
 
 
-def _parsed(
-    source: Source, weights: Weights, acceptor: bool, fields: list[int], must_agree: bool, table: Table | None
-) -> _Text:
-    """Arcs are of one kind if they are alike in these fields."""
-    wanted = operator.itemgetter(*([_INPUT] if acceptor else fields))
-    arcs, logs, final, start = array.array("i"), array.array("d"), dict[int, float](), None
-    ids, kinds, largest = dict[str | tuple[str, ...], int](), list[Line](), largest_log()
-    for line in lines_of(source, acceptor):
-        state = first_state(line)
-        start = state if start is None else start
-        if len(line.fields) <= 2:
-            final[state] = log_weight(line, 1, weights, largest)
-            continue
-        target = line.state(line.fields[1])
-        if len(line.fields) == (5 if acceptor else 3):
-            labelled = "one label" if acceptor else "two labels"
-            raise line.error(f"{len(line.fields)} fields, in a file whose arcs have {labelled}")
-        if must_agree and not acceptor and line.fields[_INPUT] != line.fields[_OUTPUT]:
-            raise _differing(line, may_back_off=_is_kaldis_backoff(line.fields[_INPUT], table))
-        if (kind := ids.setdefault(wanted(line.fields), len(ids))) == len(kinds):
-            kinds.append(line)
-        arcs.extend((state, target, kind))
-        logs.append(log_weight(line, 3 if acceptor else 4, weights, largest))
-    if start is None:
-        raise FormatError(f"{source.name} has no lines, so it has no start state")
-    sources, targets, met = np.asarray(arcs).reshape(-1, 3).T
-    ends = ([start], [0.0]), (list(final), list(final.values()))
-    return _Text(source, acceptor, sources, targets, met, np.asarray(logs), *ends, kinds)
+def _tables(source: Source, symbols: PathLike | None, output_symbols: PathLike | None) -> list[Table | None]:
+    """That of each side."""
+    if symbols is None and source.path is not None and table_beside(source.path).is_file():
+        symbols = table_beside(source.path)
+    table = None if symbols is None else read_table(symbols, source.encoding)
+    return [table, table if output_symbols is None else read_table(output_symbols, source.encoding)]
 
 
-def _is_kaldis_backoff(label: str, table: Table | None) -> bool:
-    return label == KALDI_BACKOFF or (
-        table is not None and is_natural(label) and table.get(int(label)) == KALDI_BACKOFF
-    )
+def _zero_is_epsilon(arcs: Arcs, weights: Weights | None, backoff: str, alphabet: Alphabet | None) -> bool | None:
+    """What the label 0 is among numbers without a table, or None if the user must say."""
+    if alphabet is not None:
+        return "0" not in alphabet
+    # k2 reads 0 as epsilon in some operations and as a blank in others, and OpenFst writes no probabilities.
+    if is_natural(backoff) or (weights in (None, "cost") and att_doubts.has_openfsts_ids(arcs)):
+        return True
+    return None
 
 
-def _differing(line: Line, may_back_off: bool = False) -> ValueError:
-    first, second = line.fields[_INPUT : _OUTPUT + 1]
-    advice = "pass side='input' or side='output' for one of them, or side='both' for a transducer"
-    hint = f". If this is a back-off arc, pass backoff={KALDI_BACKOFF!r} instead" * may_back_off
-    return line.error(f"the labels {first!r:.40} and {second!r:.40} differ; {advice}{hint}")
+def _machine(
+    arcs: Arcs, tables: list[Table | None], reading: Reading, side: Side | None, given: Alphabet | None
+) -> Machine:
+    kept = OUTPUT if side == "output" else INPUT
+    meanings, own = reading.of(arcs.labels(kept), tables[kept])
+    # The other side is looked up only if it matters, since there may be no table for it.
+    has_wildcards = any(isinstance(meaning, Wildcard) for meaning in meanings.values())
+    needs_both = side == "both" or reading.backoff or has_wildcards
+    others, others_own = reading.of(arcs.labels(1 - kept), tables[1 - kept]) if needs_both else ({}, Alphabet())
+    # From here on, a pair has the side that is kept first.
+    pairs: list[Pair] = [(meanings[pair[kept]], others.get(pair[1 - kept])) for pair in arcs.pairs]
+
+    has_wildcards |= any(isinstance(meaning, Wildcard) for meaning in others.values())
+    if reading.backoff and has_wildcards:
+        raise FormatError(f"{arcs.file.name} has wildcards, which cannot be read with back-off arcs; pass backoff=''")
+    if reading.backoff:
+        return _with_backoff(arcs, pairs, _extended(given, own), side, reading.backoff, tables[INPUT])
+    if has_wildcards:
+        arcs, pairs = _without_wildcards(arcs, pairs, side, given, named={*own, *others_own})
+    first = _side(arcs, [pair[0] for pair in pairs], _extended(given, own))
+    if side != "both":
+        return first
+    return joined(first, _side(arcs, [pair[1] for pair in pairs], _extended(given, others_own)))
 
 
-def _could_be_ids(labels: Collection[str], table: Table | None) -> bool:
-    """Whether every label is a name in the table, and yet a number."""
-    return table is not None and all(map(is_natural, labels)) and set(table.values()).issuperset(labels)
+def _side(arcs: Arcs, meanings: list[Meaning], alphabet: Alphabet) -> Automaton:
+    """Given what each kind of arc reads, which is no wildcard."""
+    labels = [label_of(cast("str | Label | None", meaning), alphabet) for meaning in meanings]
+    return arcs.machine(np.array(labels, np.int32)[arcs.kind], alphabet)
+
+
+def _extended(given: Alphabet | None, own: Alphabet) -> Alphabet:
+    return own if given is None else Alphabet(dict.fromkeys([*given, *own]))
+
+
+def _require_one_label(arcs: Arcs, agrees: list[bool]) -> None:
+    """Given whether each kind of arc writes what it reads."""
+    for ((first, second), line), is_fine in zip(arcs.pairs.items(), agrees, strict=True):
+        if not is_fine:
+            advice = "pass side='input' or side='output' for one of them, or side='both' for a transducer"
+            differ = "differ" if first != second else "stand for two different symbols"
+            raise line.error(f"the labels {first!r:.40} and {second!r:.40} {differ}; {advice}")
+
+
+def _without_wildcards(
+    arcs: Arcs, pairs: list[Pair], side: Side | None, alphabet: Alphabet | None, named: set[str]
+) -> tuple[Arcs, list[Pair]]:
+    for pair, line in zip(pairs, arcs.pairs.values(), strict=True):
+        if pair.count(IDENTITY) == 1:
+            raise line.error(f"{IDENTITY.name} copies a symbol, so it must be on both sides")
+        if alphabet is None and (IDENTITY in pair or UNKNOWN in pair):
+            raise line.error("a wildcard stands for the symbols that the file does not name; list all with alphabet=")
+    if arcs.acceptor:  # With one label, either wildcard is any one symbol.
+        pairs = [(IDENTITY, IDENTITY) if UNKNOWN in pair else pair for pair in pairs]
+    if side is None:
+        _require_one_label(arcs, [UNKNOWN not in pair for pair in pairs])
+    unnamed = [symbol for symbol in alphabet or () if symbol not in named]
+    pairs, kind, origin = wildcards.expanded(pairs, arcs.kind, unnamed)
+    return arcs.chosen(origin)._replace(kind=kind), pairs
 
 
 def _with_backoff(
-    text: _Text, sides: list[tuple[Ids, Alphabet]], side: Side | None, backoff: str, table: Table | None
+    arcs: Arcs, pairs: list[Pair], alphabet: Alphabet, side: Side | None, backoff: str, table: Table | None
 ) -> Automaton:
     """An arc backs off if the side that is kept says so, or if that has epsilon and the other side says so."""
-    (kept, alphabet), (other, _) = reversed(sides) if side == "output" else sides
-    label = np.where((kept == EPSILON) & (other == BACKOFF.value), other, kept)
-    if side is None and not text.acceptor:
-        is_marked = (label == BACKOFF.value) & (kept < 0) & (other < 0)
-        for line in itertools.compress(text.kinds, ~is_marked):
-            if line.fields[_INPUT] != line.fields[_OUTPUT]:
-                raise _differing(line)
-    if BACKOFF.value not in label and not (is_epsilon(backoff) or (table is not None and backoff in table.values())):
+    meanings = [BACKOFF if pair == (None, BACKOFF) else pair[0] for pair in pairs]
+    if side is None:
+        is_marked = [pair in ((None, BACKOFF), (BACKOFF, None), (BACKOFF, BACKOFF)) for pair in pairs]
+        agrees = [marked or first == second for marked, (first, second) in zip(is_marked, arcs.pairs, strict=True)]
+        _require_one_label(arcs, agrees)
+    for (kept, other), line in zip(pairs, arcs.pairs.values(), strict=True):
+        if other is BACKOFF and isinstance(kept, str):
+            raise line.error(f"this arc backs off, but also has the symbol {kept!r:.40}; is epsilon= right?")
+    if BACKOFF not in meanings and not (is_epsilon(backoff) or (table is not None and backoff in table.values())):
         raise FormatError(
-            f"{text.file.name} has no label {backoff!r:.40}; name that of its back-off arcs, which is "
+            f"{arcs.file.name} has no label {backoff!r:.40}; name that of its back-off arcs, which is "
             f"backoff={KALDI_BACKOFF!r} in Kaldi and backoff='<eps>' in OpenGrm, or give its table with symbols="
         )
     try:
-        return text.machine(label, alphabet)
+        return _side(arcs, meanings, alphabet)
     except BackoffError as error:
-        raise text.line_of(error.arc).error(error.fault) from None
+        raise arcs.line_of(error.arc).error(error.fault) from None
 
 
-def _warn_of_backoff(
-    text: _Text, label: Ids, alphabet: Alphabet, names_epsilon: bool, is_ours: Callable[[], bool]
-) -> None:
-    """Read as anything else, back-off arcs give a model the wrong probabilities."""
-    suspects = {} if names_epsilon else {"<eps>": EPSILON}
-    if KALDI_BACKOFF in alphabet.ids:
-        suspects[KALDI_BACKOFF] = alphabet.ids[KALDI_BACKOFF]
-    for spelling, suspect in suspects.items():
-        if suspect in label and looks_like_a_model(text.source, text.target, label[text.kind], suspect):
-            if suspect == EPSILON and is_ours():  # `save` marks true back-off arcs otherwise.
-                continue
-            warn(
-                f"{text.file.name} looks like an n-gram model, but its back-off arcs are read as "
-                f"{'epsilons' if suspect == EPSILON else 'a symbol'}, which gives other probabilities; "
-                f"pass backoff={spelling!r} for the model's own, or backoff='' to confirm"
-            )
-
-
-_KEYWORDS = ("symbols", "output_symbols", "weights", "acceptor", "side", "epsilon", "labels", "backoff")
+_KEYWORDS = ("symbols", "output_symbols", "weights", "acceptor", "side", "epsilon", "labels", "backoff", "alphabet")
 FORMAT = Format("att", Machine, (".att", ".txt"), _recognise, _read, att_writing.write, att_writing.save, _KEYWORDS)

@@ -96,8 +96,9 @@ def _fourth_is_a_weight(
 
 
 def log_weight(line: Line, column: int, weights: Weights, largest: float) -> float:
+    """NaN if the line has none."""
     if column >= len(line.fields):
-        return 0.0
+        return np.nan
     field = line.fields[column]
     value = line.log_of(field) if weights == "probability" else line.weight(field)
     value = 0.0 - value if weights == "cost" else value

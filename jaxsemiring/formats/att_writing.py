@@ -1,6 +1,6 @@
-"""Writing AT&T text and its symbol table, and knowing such a file again."""
+"""Writing AT&T text and its symbol table, so that they can be read in one way only."""
 
-import re
+import itertools
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,55 +11,97 @@ from jaxsemiring.automata.constructions.graphs import Ids
 from jaxsemiring.automata.constructions.host import HostMachine
 from jaxsemiring.events.labels import BACKOFF
 from jaxsemiring.formats.arcs import blocks, in_logs, label_names, printed, sides_of, with_one_start
-from jaxsemiring.formats.att_lines import NUMBER
 from jaxsemiring.formats.compression import plain_name, write_into
-from jaxsemiring.formats.lines import Source
-from jaxsemiring.formats.symbols import KALDI_BACKOFF, escaped, table_beside, to_table
-from jaxsemiring.transducers.transducer import Machine, Transducer
+from jaxsemiring.formats.lines import Source, is_natural
+from jaxsemiring.formats.ngrams import looks_like_a_model
+from jaxsemiring.formats.symbols import KALDI_BACKOFF, TRUE_EPSILON, code_point, escaped, table_beside
+from jaxsemiring.strings.alphabet import EPSILON
+from jaxsemiring.transducers.transducer import Machine
 
-_EPSILON = "<eps>"
-_OPENFST_DIGITS = 9
+Names = dict[str | None, str]
+"""How each symbol is spelt, and epsilon, which is None."""
 
 
 def save(path: Path, machine: Machine) -> None:
     """The machine, and its table as NAME.syms."""
     if (beside := table_beside(path)) == path:
         raise ValueError(f"{path} is the name of the machine's symbol table; end the machine's own in .att")
+    has_table = path.is_file() or not path.exists()  # Nothing lies beside a pipe or a device.
+    sides, start = _sides(machine)
+    names = _names(sides, start, has_table)
+    table = _table(sides, names)
+    is_new = has_table and not (beside.is_file() and beside.read_bytes().split() == table.encode().split())
+    if is_new and beside.exists():
+        _require_own_table(beside, path)
     with replacing(path) as file:
-        write_into(file, path, write(machine))
-        # The table is not replaced until the machine is known to fit on the disk.
-        if path.is_file() or not path.exists():
-            table = "".join(to_table(_table(machine)))
-            _require_unshared(beside, table, path)
+        write_into(file, path, _lines(sides, start, names))
+        if is_new:  # The table is not replaced until the machine is known to fit on the disk.
             write_atomically(beside, table)
 
 
-def _table(machine: Machine) -> list[str]:
+def _require_own_table(beside: Path, path: Path) -> None:
+    """Only the table of the file that is being replaced may be replaced, and only if no other is read with it."""
+    if not path.is_file() or not path.stat().st_size:
+        raise ValueError(f"{beside} is the symbol table of another file, and would be replaced; choose another name")
+    for other in beside.parent.iterdir():
+        may_be_att = plain_name(other).lower().endswith((".att", ".txt")) and other.is_file()
+        if may_be_att and other.name != path.name and table_beside(other) == beside and _begins_with_an_arc(other):
+            raise ValueError(f"{beside} may be the symbol table of {other}, and would change; choose another name")
+
+
+def _begins_with_an_arc(path: Path) -> bool:
+    return Source.read(path).begins(rb"(?:\d+(?:[ \t]+\S+)?\s*[\r\n])?\d+[ \t]+\d+[ \t]+\S")
+
+
+def _sides(machine: Machine) -> tuple[list[HostMachine], int]:
+    """An automaton, or both sides of a transducer, over `Log`; and the one start."""
+    sides, starts = zip(*(with_one_start(in_logs(side)) for side in sides_of(machine, "save")), strict=True)
+    return list(sides), starts[0]
+
+
+def _numbers_alone(sides: list[HostMachine]) -> list[set[str]]:
+    """The symbols in use on each side that has nothing but numbers. A reader could take those for ids."""
+    plain = (side for side in sides if np.all(side.label >= 0))
+    in_use = ({side.alphabet[label] for label in np.unique(side.label).tolist()} for side in plain)
+    return [symbols for symbols in in_use if all(map(is_natural, symbols))]
+
+
+def _names(sides: list[HostMachine], start: int, has_table: bool) -> Names:
     """One table serves both sides of a transducer."""
-    if isinstance(machine, Transducer):
-        return [_EPSILON, *map(escaped, dict.fromkeys([*machine.input_alphabet, *machine.output_alphabet]))]
-    names = (escaped(symbol, machine.has_backoff) for symbol in machine.alphabet)
-    return [_EPSILON, *names, *[KALDI_BACKOFF] * machine.has_backoff]
+    m, backs_off = sides[0], sides[0].stops is not None
+    could_mislead = (
+        not backs_off and EPSILON in m.label and looks_like_a_model(m.source, m.target, m.label, start, EPSILON)
+    )
+    names: Names = {None: TRUE_EPSILON if could_mislead else "<eps>"}
+    names |= {symbol: escaped(symbol, backs_off) for side in sides for symbol in side.alphabet}
+    # The id 0 is epsilon's. Beside other labels, a table can show that they are all names.
+    if any(symbols == {"0"} or ("0" in symbols and not has_table) for symbols in _numbers_alone(sides)):
+        names["0"] = code_point("0")
+    return names
 
 
-def _require_unshared(beside: Path, table: str, path: Path) -> None:
-    """Another table would change the meaning of any other file that is read with this one."""
-    if beside.is_file() and not path.exists() and beside.read_bytes().split() != table.encode().split():
-        for other in beside.parent.iterdir():
-            may_be_att = not plain_name(other).endswith((".json", ".jsonl", ".npz", ".bin"))
-            if other != beside and table_beside(other) == beside and may_be_att:
-                raise ValueError(f"{beside} may be the symbol table of {other}, and would change; choose another name")
+def _table(sides: list[HostMachine], names: Names) -> str:
+    listed = [*names.values(), *[KALDI_BACKOFF] * (sides[0].stops is not None)]
+    numbers = {int(name): place for place, name in enumerate(listed) if is_natural(name)}
+    # If labels could pass for the ids of other symbols, the ids leave those numbers out.
+    could_mislead = _numbers_alone(sides) and any(number != place for number, place in numbers.items())
+    ids = (number for number in itertools.count() if number == 0 or not (could_mislead and number in numbers))
+    return "".join(f"{name}\t{number}\n" for name, number in zip(listed, ids, strict=False))
 
 
 def write(machine: Machine) -> Iterator[str]:
+    """The text alone, for where it has no table."""
+    sides, start = _sides(machine)
+    return _lines(sides, start, _names(sides, start, has_table=False))
+
+
+def _lines(sides: list[HostMachine], start: int, names: Names) -> Iterator[str]:
     """Costs, with two labels by name, as `fstprint` writes them. A back-off arc is `#0 <eps>`, as in Kaldi."""
-    sides = [with_one_start(in_logs(side)) for side in sides_of(machine, "save")]
-    (m, start), (writer, _) = sides[0], sides[-1]  # An automaton has one side, and writes what it reads.
+    m, writer = sides[0], sides[-1]  # An automaton has one side, and writes what it reads.
     if np.any(m.weights == np.inf) or np.any(m.final == np.inf):
         raise ValueError("AT&T text cannot hold an infinite weight; save the machine as .json")
-    backs_off = m.stops is not None
-    reads = label_names([escaped(symbol, backs_off) for symbol in m.alphabet], _EPSILON, KALDI_BACKOFF)
-    writes = label_names([escaped(symbol, backs_off) for symbol in writer.alphabet], _EPSILON, _EPSILON)
+    reads = label_names(map(names.__getitem__, m.alphabet), names[None], KALDI_BACKOFF)
+    writes = label_names(map(names.__getitem__, writer.alphabet), names[None], names[None])
 
     listed = m.final > -np.inf if m.stops is None else m.stops.copy()
     # The last state gets a line if it is on no other, or the machine would come back with fewer states.
@@ -86,24 +128,3 @@ def _arc_order(m: HostMachine, start: int) -> Ids:
 
 def _costs(log_weights: np.ndarray) -> list[str]:
     return ["Infinity" if cost == "inf" else cost for cost in printed(0 - log_weights)]
-
-
-def is_as_saved(source: Source) -> bool:
-    """Whether every line is spelt as `write` spells it, which gives labels by name.
-
-    OpenFst leaves out a cost of 0, gives a whole one no decimal point, and gives most others more digits.
-    """
-    for row in source.rows():
-        *fields, cost = row.removesuffix("\n").split("\t")
-        if len(fields) not in (1, 4) or not _is_cost_as_saved(cost):
-            return False
-    return True
-
-
-def _is_cost_as_saved(cost: str) -> bool:
-    if not NUMBER.fullmatch(cost):
-        return False
-    digits = re.sub(r"e.*|\D", "", cost).lstrip("0")
-    with np.errstate(over="ignore"):
-        weight = np.array([-float(cost)], np.float64 if len(digits) > _OPENFST_DIGITS else np.float32)
-    return _costs(weight) == [cost]

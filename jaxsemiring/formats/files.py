@@ -68,13 +68,14 @@ def load(
     format: str | None = None,
     encoding: str | None = None,
     symbols: PathLike | None = None,
-    weights: Weights = "cost",
+    weights: Weights | None = None,
     acceptor: bool | None = None,
     side: Side | None = None,
     epsilon: str | Collection[str] | None = None,
     labels: Labels | None = None,
     backoff: str | None = None,
     output_symbols: PathLike | None = None,
+    alphabet: Iterable[str] | None = None,
 ) -> Any:
     """Read a machine or a grammar from a file, in the format that its content shows.
 
@@ -87,14 +88,17 @@ def load(
         format: "json", "att", "arpa", "pautomac", "nltk" or "gr", in place of what the content shows.
         encoding: That of the text and of its symbol tables, such as "latin-1", if it is not UTF-8.
         symbols: A table of `name id` lines. By default NAME.syms beside the file, if there is one.
-        weights: Whether numbers are costs (-ln p), scores (+ln p, as in k2) or plain probabilities.
+        weights: Whether numbers are costs (-ln p), scores (+ln p, as in k2) or plain probabilities. By default
+            they are costs, unless every state's would sum to 1 as one of the others.
         acceptor: Whether arcs have one label and not two, for a file that can be read either way.
         side: Which label to keep if the two differ: "input", "output", or "both" for a transducer.
         epsilon: The label or labels that are epsilon, in place of the customary ones. "" means that none is.
-        labels: Whether labels are the table's "names" or its "ids". If they can be either, they are read as names,
-            with a warning.
-        backoff: The label of back-off arcs: "#0" for Kaldi, and "<eps>" for OpenGrm. "" means that there are none.
+        labels: Whether labels are the table's "names" or its "ids", for a file whose labels can be either.
+        backoff: The label of back-off arcs, such as "<eps>" for OpenGrm. "" means that there are none. Kaldi's arcs
+            `#0 <eps>` are known without it.
         output_symbols: A table for the output labels, if they have one of their own.
+        alphabet: The symbols in order, which the file's others then follow. The wildcards of foma and HFST stand for
+            those of them that the file does not name.
 
     Returns:
         An `Automaton`, or a `Transducer` if `side` is "both" or the file is JSON that holds one. It has the file's
@@ -113,13 +117,19 @@ def load(
     [('S', ['a', 'S'], 0.25), ('S', [], 0.75)]
     """
     _require_among("format", format, (None, *dict.fromkeys(each.name for each in MODEL_FORMATS)))
-    _require_among("weights", weights, typing.get_args(Weights))
+    _require_among("weights", weights, (None, *typing.get_args(Weights)))
     _require_among("side", side, (None, *typing.get_args(Side)))
     _require_among("labels", labels, (None, *typing.get_args(Labels)))
-    options = {"symbols": symbols, "acceptor": acceptor, "side": side, "epsilon": epsilon, "labels": labels}
+    options: dict[str, Any] = {
+        "symbols": symbols,
+        "acceptor": acceptor,
+        "side": side,
+        "epsilon": epsilon,
+        "labels": labels,
+    }
     if not isinstance(backoff, str | None):
         raise ValueError(f"backoff is a label as the file spells it, such as '#0', not {backoff!r:.40}")
-    options |= {"weights": None if weights == "cost" else weights, "backoff": backoff, "output_symbols": output_symbols}
+    options |= {"weights": weights, "backoff": backoff, "output_symbols": output_symbols, "alphabet": alphabet}
     given = {keyword: value for keyword, value in options.items() if value is not None}
 
     source = Source.as_it_is(path)
@@ -127,6 +137,8 @@ def load(
         return _read_token_ids(source, None)
     source = source.unpacked().decoded(encoding)
     record = _model_format(source, format)
+    if record is not att.FORMAT and weights == "cost":  # That asks for nothing but the default.
+        del given["weights"]
     if given.keys() - record.keywords:
         raise FormatError(f"{source.name} is not AT&T text, so the options for reading that do not apply; drop them")
     return _read(record, source, **given)

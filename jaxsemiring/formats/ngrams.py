@@ -270,11 +270,15 @@ def _with_suffixes(trie: Trie) -> list[Grams]:
     return orders
 
 
-def looks_like_a_model(source: Ids, target: Ids, label: Ids, suspect: int) -> bool:
+def looks_like_a_model(source: Ids, target: Ids, label: Ids, start: int, suspect: int) -> bool:
     """Whether the arcs with one label are shaped like an n-gram model's back-off arcs. Costs a sort of the arcs."""
+    # A model that keeps <s> as a symbol reads it from a state of its own, which is no history.
+    opening = np.flatnonzero(source == start)
+    if len(opening) == 1 and label[opening[0]] != suspect and start not in target:
+        source, target, label = (np.delete(column, opening) for column in (source, target, label))
     size, is_suspect = 1 + max(source.max(), target.max()), label == suspect
     roots = np.setdiff1d(source, source[is_suspect])  # The states that have arcs, but do not back off.
-    if len(roots) != 1 or np.any(label[~is_suspect] == EPSILON):
+    if len(roots) != 1:
         return False
     is_deterministic = len(grouped(source, label)[1]) == len(source)
     all_lead_down = reachable(target[is_suspect], source[is_suspect], only(roots, size))[source].all()

@@ -20,6 +20,7 @@ from jaxsemiring.formats import json_text
 from jaxsemiring.formats.lines import PathLike
 from jaxsemiring.studies.parsing import from_version_1
 from jaxsemiring.studies.rows import Row, cell_of, read_csv, to_csv, to_frame
+from jaxsemiring.studies.spec import READING_KEYS
 from jaxsemiring.studies.study import Cell, Study
 
 FORMAT, VERSION = "jaxsemiring-study", 2
@@ -76,7 +77,7 @@ class Folder:
     def require(self, study: Study) -> dict[str, Any]:
         """The record, if it is this study's."""
         record, identity = self.read_record(), study.identity()
-        if changes := list(_differences({key: record[key] for key in identity}, identity)):
+        if changes := list(_differences(_decisive({key: record[key] for key in identity}), _decisive(identity))):
             raise ValueError(f"{self.path} holds a different study ({'; '.join(changes[:3])}); use another folder")
         return record
 
@@ -156,6 +157,13 @@ def _packages() -> dict[str, str]:
 
 def _versions() -> dict[str, str]:
     return _packages() | {"backend": jax.default_backend()}
+
+
+def _decisive(identity: dict[str, Any]) -> dict[str, Any]:
+    """A machine's digest says what was read from its file, so the keys that say how may change."""
+    tables = identity["spec"].get("machines", [])
+    machines = [{key: value for key, value in table.items() if key not in READING_KEYS} for table in tables]
+    return identity | {"spec": identity["spec"] | {"machines": machines}}
 
 
 def _differences(old: Any, new: Any, place: str = "") -> Iterator[str]:

@@ -82,7 +82,7 @@ def _since_version_2(table: dict[str, Any]) -> Iterator[str]:
         yield f"target, a {target['kind']},"
     for index, machines in enumerate(table["machines"] if isinstance(table.get("machines"), list) else ()):
         keys = machines if isinstance(machines, dict) else ()
-        yield from (f"machines[{index}].{key}" for key in ("random_grammars", "backoff") if key in keys)
+        yield from (f"machines[{index}].{key}" for key in ("random_grammars",) if key in keys)
     for name, learner in _learners(table).items():
         if learner["kind"] == "ngram":
             yield f"learners.{name}, an n-gram model,"

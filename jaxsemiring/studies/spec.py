@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 import pydantic
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Discriminator, Field, Strict, Tag
 
-from jaxsemiring.formats.att import Side, Weights
+from jaxsemiring.formats.att_lines import Side, Weights
 from jaxsemiring.formats.symbols import Labels
 
 VERSION = 2
@@ -77,6 +77,10 @@ class Named(_Table):
     @property
     def names(self) -> list[str]:
         return [self.name or self.named]
+
+
+READING_KEYS = {"symbols", "weights", "acceptor", "side", "epsilon", "labels", "backoff"}
+"""Those of `File` that go to `load`."""
 
 
 class File(_Table):

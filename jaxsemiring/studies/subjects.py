@@ -8,7 +8,7 @@ from typing import NamedTuple
 from jaxtyping import Array, Float, PRNGKeyArray
 
 import jaxsemiring as js
-from jaxsemiring.studies.spec import File, Named, Random, RandomGrammars
+from jaxsemiring.studies.spec import READING_KEYS, File, Named, Random, RandomGrammars
 from jaxsemiring.studies.targets import Source
 
 
@@ -37,7 +37,7 @@ def opened(table: Named | File, base: Path) -> Source:
             return js.named(table.named, **table.parameters)
         except TypeError as error:
             raise ValueError(f"a parameter has the wrong type: {error}") from None
-    options = table.model_dump(include={"weights", "acceptor", "side", "epsilon", "labels", "backoff"})
+    options = table.model_dump(include=READING_KEYS - {"symbols"}, exclude_unset=True)  # A default settles no doubt.
     symbols = None if table.symbols is None else base / Path(table.symbols).expanduser()
     try:
         machine = js.load(base / Path(table.file).expanduser(), symbols=symbols, **options)

@@ -9,7 +9,7 @@ import pytest
 import jaxsemiring as js
 from tests.cli.test_commands import run  # noqa: F401
 from tests.formats.ngrams import BASE
-from tests.formats.test_backoff import KALDI
+from tests.formats.test_backoff import KALDI, OPENGRM
 
 # ruff: noqa: F811
 
@@ -33,11 +33,9 @@ def test_score_reads_unknown_words_as_asked(run, tmp_path):
     assert (out.split()[1], "'q'" in err) == ("-inf", True)
 
 
-@pytest.mark.filterwarnings("default")
 def test_backoff_is_asked_for_by_its_flag(run, tmp_path):
-    assert "pass --backoff '#0'" in run("convert - G.arpa", KALDI)[2]
-    assert "or --backoff '' to confirm" in run("convert - G.json --side output", KALDI)[2]
-    assert run("convert - G.arpa --backoff #0", KALDI) == (0, "", "")
+    assert "pass --backoff '<epsilon>' if it is one, or --backoff ''" in run("convert - G.arpa", OPENGRM)[2]
+    assert run("convert - G.arpa --backoff <epsilon>", OPENGRM) == run("convert - G.arpa", KALDI) == (0, "", "")
     assert "style=dashed" in run("draw G.arpa")[1]
     numbered = KALDI.replace("a", "1").replace("b", "2")
     assert "convert --remove-backoff" in run("convert - 1.pautomac_model.txt --backoff #0", numbered)[2]

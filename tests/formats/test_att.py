@@ -1,9 +1,11 @@
+import io
 import re
 
 import numpy as np
 import pytest
 
 import jaxsemiring as js
+from jaxsemiring.formats.files import as_text
 from tests import reference
 from tests.machines import machine
 
@@ -70,6 +72,12 @@ def test_the_start_may_be_on_a_final_line(load):
         ("0 1 0\n0 1 1", {"table": "<eps> 0\n0 1\n1 2\n", "labels": "ids"}, [(0, 1, None, 0), (0, 1, "0", 0)]),
         ("0 1 1\n0 1 2", {"table": "<eps> 0\n1 1\n2 2\n"}, [(0, 1, "1", 0), (0, 1, "2", 0)]),
         ("0\t1\t1\t1\t0.5\n1\t0.5\n", {"table": "<eps>\t0\na\t1\n"}, [(0, 1, "a", 0.5)]),
+        ("0 1 0\n1 2 2\n1 2 1", {}, [(0, 1, None, 0), (1, 2, "2", 0), (1, 2, "1", 0)]),
+        ("0 1 a\n1 2 b", {"table": "a 0\nb 1"}, [(0, 1, "a", 0), (1, 2, "b", 0)]),
+        ("0 1 0\n1 2 1", {"table": "a 0\n<eps> 1"}, [(0, 1, "a", 0), (1, 2, None, 0)]),
+        ("0 1 eps\n1 2 b", {"table": "eps 0\nb 1"}, [(0, 1, None, 0), (1, 2, "b", 0)]),
+        ("0 1 a 0.75\n0 1 b 0.25\n1", {"weights": "cost"}, [(0, 1, "a", 0.75), (0, 1, "b", 0.25)]),
+        ("0 1 a 1\n1 2 b 1\n2 1", {}, [(0, 1, "a", 1), (1, 2, "b", 1)]),
         ("0 1 a@_COLON_@b", {}, [(0, 1, "a:b", 0)]),
         ("0\t1\t \n1", {}, [(0, 1, " ", 0)]),
         ("0\t1\ta\ta  \n1\t2\t \t   \n2  ", {}, [(0, 1, "a", 0), (1, 2, " ", 0)]),
@@ -106,21 +114,30 @@ DIGITS = "<eps>\t0\n" + "".join(f"{digit}\t{digit + 1}\n" for digit in range(10)
 
 @pytest.mark.parametrize(
     "text",
-    ["0 1 5 5\n1 2 3 3\n2\n", "0\t1\t5\t5\t0.693147182\n1\t2\t3\t3\t0.5\n2\t0.5\n"],
-    ids=["typed", "fstprint"],
+    [
+        "0 1 5 5\n1 2 3 3\n2\n",
+        "0\t1\t5\t5\t0.693147182\n1\t2\t3\t3\t0.5\n2\t0.5\n",
+        "0\t1\t5\t5\t0.5\n1\t2\t3\t3\t0.5\n2\t0.5\n",
+    ],
+    ids=["typed", "fstprint", "short costs"],
 )
 def test_labels_that_are_both_names_and_ids(load, text):
-    with pytest.warns(UserWarning, match="as an id 5 is '4'; pass labels='ids' .* labels='names'") as caught:
-        machines = [load(text, DIGITS)]
-    assert [warning.filename for warning in caught] == [__file__]
-    machines += [load(text, DIGITS, labels=labels) for labels in ("names", "ids")]
-    assert [[arc[2] for arc in arcs_of(m)] for m in machines] == [["5", "3"], ["5", "3"], ["4", "2"]]
+    with pytest.raises(js.FormatError, match="as an id 5 is '4'; pass labels='names' or labels='ids'"):
+        load(text, DIGITS)
+    machines = [load(text, DIGITS, labels=labels) for labels in ("names", "ids")]
+    assert [[arc[2] for arc in arcs_of(m)] for m in machines] == [["5", "3"], ["4", "2"]]
 
 
-def test_a_saved_machine_over_digits_reads_back_without_a_doubt(tmp_path):
-    js.save(tmp_path / "m.att", m := machine([(0, 1, "0", 1 / 3), (1, 1, "1", 1e-9), (1, 0, "1", 0.0)], {1: 1.0}))
-    back = js.load(tmp_path / "m.att")
-    assert (back.alphabet, back.label.tolist()) == (m.alphabet, [0, 1, 1])
+@pytest.mark.parametrize(
+    ("alphabet", "used"), [("01", "011"), ("01", "0"), ("012", "021"), ("a21", "12"), ("12", "21")]
+)
+def test_a_saved_machine_over_digits_reads_back_without_a_doubt(tmp_path, alphabet, used):
+    m = machine([(state, state + 1, symbol, 0.5) for state, symbol in enumerate(used)], {1: 1.0}, alphabet=alphabet)
+    js.save(tmp_path / "m.att", m)
+    back, piped = js.load(tmp_path / "m.att"), js.load(io.BytesIO("".join(as_text(m, "att")).encode()))
+    assert back.alphabet == m.alphabet
+    assert [arc[2] for arc in arcs_of(back)] == [arc[2] for arc in arcs_of(piped)] == list(used)
+    assert compiled_by_openfst(tmp_path / "m.att")[1] == pytest.approx(0.5)
 
 
 def test_labels_are_held_to_the_reading_that_is_asked_for(load):
@@ -143,9 +160,16 @@ def test_a_file_from_k2_may_hold_scores_or_costs(load, table, epsilon, alphabet)
         assert reference.string_weight(m, alphabet[:1]) / reference.plain(m).pathsum() == pytest.approx(right, abs=1e-6)
 
 
-def test_zero_among_numbers_is_epsilon_with_a_warning(load):
-    with pytest.warns(UserWarning, match="0 is read as epsilon"):
-        assert load("0 1 0\n0 1 1\n1").label.tolist() == [-1, 0]
+@pytest.mark.parametrize(
+    ("labels", "options"), [(range(12), {"epsilon": ""}), ((0, 2, 10), {"alphabet": list(map(str, range(12)))})]
+)
+def test_label_i_of_a_graph_from_k2_reads_column_i(load, labels, options):
+    text = "".join(f"0 1 {label} {label / 4}\n" for label in labels) + "1 2 -1 0\n2\n"
+    with pytest.raises(js.FormatError, match="epsilon=''"):
+        load(text, weights="score")
+    scores = np.random.default_rng(0).normal(size=(1, 12)).astype(np.float32)
+    right = np.logaddexp.reduce([label / 4 + scores[0, label] for label in labels])
+    assert js.lattice_sum(load(text, weights="score", **options), scores) == pytest.approx(right, abs=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -162,7 +186,15 @@ def test_zero_among_numbers_is_epsilon_with_a_warning(load):
         ("0 1 a 1_0\n0 1 b", None, "line 1: the weight '1_0'"),
         ("0 1 a 0,5", None, "line 1: .* tuple weights"),
         ("0 1 a\n1\n--\n0 1 b", None, "line 3: a second machine"),
-        ("0 1 a\n0 1 @_IDENTITY_SYMBOL_@", None, "line 2: .* wildcard"),
+        ("0 1 a\n0 1 @_IDENTITY_SYMBOL_@", None, "line 2: a wildcard .*alphabet="),
+        ("0 1 a\n0 1 @P.case.nom@", None, "line 2: .* is a flag"),
+        ("0 1 0\n0 1 1\n1", None, "line 1: 0 may be a symbol or epsilon; pass epsilon=''"),
+        ("0 1 2\n1 1 0\n1", None, "line 2: 0 may be a symbol"),
+        ("0 1 0\n1 2 1\n2", "a 0\nb 1", "line 1: 'a' has the id 0.*epsilon=''"),
+        ("0 1 a\n1 2 -\n2", "- 0\na 1", "line 2: '-' has the id 0.*epsilon='-'"),
+        ("0 1 a a 0.9\n0 1 b b 0.1\n1 1.0", None, "pass weights='probability'"),
+        ("0 0 a 0.33\n0 1 b 0.33\n0 0.33\n1 2 c\n2", None, "pass weights='probability'"),
+        ("0 1 a -0.105\n0 1 b -2.303\n1", None, "pass weights='score'"),
         ("0 1 a a\n1 2 b c", None, "line 2: .*side="),
         ("0 1 1 2", None, "line 1: .*acceptor="),
         ("0 1 5 0.5\n1 2 -1 0", None, "line 2: .*weights='score'"),
@@ -227,8 +259,25 @@ def test_initial_weights_are_kept(tmp_path, initial, states, pathsum):
 def test_another_files_table_is_not_replaced(tmp_path):
     (tmp_path / "G.txt").write_text("0 1 1\n1\n")
     (tmp_path / "G.syms").write_text("<eps> 0\nb 1\n")
-    with pytest.raises(ValueError, match=r"symbol table of .*G\.txt"):
+    with pytest.raises(ValueError, match=r"G\.syms is the symbol table of another file"):
         js.save(tmp_path / "G.att", machine([(0, 1, "a", 1.0)], {1: 1.0}))
     assert sorted(path.name for path in tmp_path.iterdir()) == ["G.syms", "G.txt"]
     js.save(tmp_path / "G.att", js.load(tmp_path / "G.txt"))
     assert js.load(tmp_path / "G.txt").alphabet == js.load(tmp_path / "G.att").alphabet == ("b",)
+
+
+def test_only_the_table_of_the_file_that_is_replaced_is_replaced(tmp_path):
+    first, second = (machine([(0, 1, symbol, 1.0)], {1: 1.0}) for symbol in "ab")
+    (tmp_path / "words.syms").write_text("<eps> 0\nword 1\n")
+    with pytest.raises(ValueError, match=r"words\.syms is the symbol table of another file"):
+        js.save(tmp_path / "words.att", first)
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("words.syms", "<eps> 0\nword 1\n")]
+
+    (tmp_path / "m.txt").write_text("a corpus of the same name\n")
+    js.save(tmp_path / "m.att", first)
+    js.save(tmp_path / "m.att", second)
+    assert js.load(tmp_path / "m.att").alphabet == ("b",)
+    (tmp_path / "m.txt").write_text("0 1 1\n1\n")
+    with pytest.raises(ValueError, match=r"symbol table of .*m\.txt"):
+        js.save(tmp_path / "m.att", first)
+    assert js.load(tmp_path / "m.txt").alphabet == js.load(tmp_path / "m.att").alphabet == ("b",)

@@ -37,6 +37,8 @@ def blocked(**changes):
     ("text", "options"),
     [
         *((KALDI, {"backoff": "#0", "side": side}) for side in (None, "input", "output")),
+        *((KALDI, {"side": side}) for side in (None, "input", "output")),
+        (BY_IDS, {"symbols": TABLE}),
         (KALDI, {"backoff": "<eps>", "side": "output"}),
         (KALDI.replace("<eps>", "#0"), {"backoff": "#0"}),
         (OPENGRM, {"backoff": "<epsilon>"}),
@@ -54,24 +56,39 @@ def test_each_way_to_mark_them_gives_one_machine(file, text, options):
     assert_equal(js.load(file(text), **options), js.Automaton.from_arcs(arcs, {1: 0}, {0: -4}, semiring=js.Log()))
 
 
+@pytest.mark.parametrize("side", [None, "input", "output", "both"])
 @pytest.mark.parametrize(
-    ("text", "options", "advice"),
+    ("text", "epsilon", "label"),
     [
-        (OPENGRM, {}, "read as epsilons.*backoff='<eps>'"),
-        (KALDI, {"side": "output"}, "read as epsilons.*backoff='<eps>'"),
-        (KALDI, {"side": "input"}, "read as a symbol.*backoff='#0'"),
+        *((OPENGRM, epsilon, "<epsilon>") for epsilon in (None, "", "<epsilon>")),
+        *((KALDI, epsilon, "#0") for epsilon in ("", "<eps>", ["<eps>", "#0"])),
+        *((BY_IDS, epsilon, "3") for epsilon in (None, "", "0", ["0", "3"])),
+        *((BY_IDS.replace("3 0", "0 0"), epsilon, "0") for epsilon in (None, "0")),
+        (KALDI.replace("<eps>", "#0"), None, "#0"),
+        ("3 1 <s> <s>\n" + OPENGRM, None, "<epsilon>"),
     ],
 )
-def test_a_model_that_is_read_without_them_gets_a_warning(file, tmp_path, text, options, advice):
-    with pytest.warns(UserWarning, match=advice):
-        machine = js.load(file(text), **options)
-    assert not machine.has_backoff
-    assert_equal(js.load(file(text), **options, backoff=""), machine)
+def test_a_model_is_never_read_without_them_unasked(file, text, side, epsilon, label):
+    with pytest.raises(js.FormatError, match=f"line [12]: .*pass backoff='{label}' if it is one, or backoff=''"):
+        js.load(file(text), side=side, epsilon=epsilon)
+    if side == "input":
+        assert not js.load(file(text), side=side, epsilon=epsilon, backoff="").has_backoff
+        assert js.load(file(text), side=side, epsilon=epsilon, backoff=label).label.tolist().count(js.BACKOFF) == 2
+    if epsilon is None and side != "both":
+        assert js.load(file(text), side=side, backoff=label).label.tolist().count(js.BACKOFF) == 2
 
 
-def test_other_epsilons_get_no_warning(file, tmp_path):
-    js.save(tmp_path / "ours.att", js.load(file(OPENGRM), epsilon="<epsilon>"))
+def test_kaldis_mark_is_not_lost_in_a_transducer_unasked(file):
+    with pytest.raises(js.FormatError, match="backoff=''"):
+        js.load(file(KALDI), side="both")
+    assert "#0" in js.load(file(KALDI), side="both", backoff="").input_alphabet
+    assert "#0" in js.load(file("0 0 #0 <eps>\n0 0 a a\n0\n"), side="input").alphabet  # A loop cannot back off.
+
+
+def test_other_epsilons_need_no_keyword(file, tmp_path):
+    js.save(tmp_path / "ours.att", js.load(file(OPENGRM), backoff=""))
     assert js.load(tmp_path / "ours.att").has_epsilon
+    assert js.load(file("0 1 a\n0 1 <eps>\n1 1 a\n1\n")).has_epsilon
     for line in ("1 1 a a", "2 2 c c", "1 2 b b", "0 1 <epsilon> <epsilon>"):
         assert js.load(file(OPENGRM + line)).has_epsilon
 
@@ -83,7 +100,6 @@ def test_other_epsilons_get_no_warning(file, tmp_path):
         (KALDI + "0 2 #0 <eps>", {"backoff": "#0"}, "line 7: .*cycle, through the states 0 -> 2 -> 0"),
         (KALDI + "0 2 c d", {"backoff": "#0"}, "line 7: the labels 'c' and 'd' differ"),
         (KALDI + "0 2 #0 a", {"backoff": "#0"}, "line 7: the labels '#0' and 'a' differ"),
-        (KALDI, {}, "line 1: .*differ.*pass backoff='#0'"),
         (OPENGRM, {"backoff": "#0"}, "has no label '#0'"),
         (KALDI, {"backoff": "#0", "side": "both"}, "a transducer has no back-off arcs"),
         (KALDI, {"backoff": True}, "backoff is a label"),
@@ -94,7 +110,7 @@ def test_a_fault_names_its_place(file, text, options, cause):
         js.load(file(text), **options)
 
 
-@pytest.mark.parametrize(("name", "options"), [("m.json", {}), ("m.att", {"backoff": "#0"})])
+@pytest.mark.parametrize(("name", "options"), [("m.json", {}), ("m.att", {}), ("m.att", {"backoff": "#0"})])
 def test_zeros_still_block_once_saved(tmp_path, name, options):
     js.save(tmp_path / name, blocked())
     assert_equal(js.load(tmp_path / name, **options), blocked())

@@ -50,7 +50,7 @@ def machines(draw, width):
 def test_machines_round_trip(folder, name, width, data):
     with jax.enable_x64(width == 64):
         js.save(folder / name, m := data.draw(machines(width)))
-        assert same(js.load(folder / name), m)
+        assert same(js.load(folder / name, weights="cost"), m)  # Drawn costs may happen to sum to 1.
 
 
 @settings(max_examples=30)

@@ -16,6 +16,7 @@ thorough = pytest.mark.thorough
     [
         ("opengrm/single_fst.txt", {}, 5.466264),
         ("openfst/p1.txt", {"symbols": "openfst/p1.map"}, 4),
+        ("openfst/p1.txt", {}, 4),
         ("openfst/p1-syms.txt", {}, 4),
         ("kaldilm/G_fst.txt", {"symbols": "kaldilm/words.txt", "side": "output", "backoff": ""}, 0.01276816),
         ("k2/core_concepts.fsa.txt", {"weights": "score"}, np.exp(0.1) + np.exp(0.2)),
@@ -64,6 +65,7 @@ def test_large_models_are_saved_as_they_were(data, tmp_path, name, states):
     ("name", "cause"),
     [
         ("opengrm/single_fst_ref.txt", "line 1: .*tuple"),
+        ("kaldilm/G_fst.txt", "backoff='3'"),
         ("openfst/fst.txt", "side="),
         ("openfst/full_punct.txt", "side="),
         ("opengrm/earnest.txt", "line 1: "),
@@ -104,7 +106,7 @@ def test_a_real_language_model_far_from_its_natural_count(data):
 
 @pytest.mark.parametrize("side", [None, "input", "output"])
 def test_kaldis_grammar_is_the_model_that_it_was_made_from(data, tmp_path, side):
-    grammar = js.load(data / "kaldilm/G_fst.txt", symbols=data / "kaldilm/words.txt", backoff="#0", side=side)
+    grammar = js.load(data / "kaldilm/G_fst.txt", symbols=data / "kaldilm/words.txt", side=side)
     js.save(tmp_path / "G.arpa", grammar)
     sentences = [words for words in SENTENCES if "c" not in words]
     right = followed(js.load(data / "kaldi/input.arpa"), sentences)
@@ -113,7 +115,7 @@ def test_kaldis_grammar_is_the_model_that_it_was_made_from(data, tmp_path, side)
 
 
 def test_opengrms_model_has_its_published_likelihood_with_true_backoff(data, tmp_path):
-    with pytest.warns(UserWarning, match="looks like an n-gram model.*backoff='<eps>'"):
+    with pytest.raises(js.FormatError, match=r"n-gram model.*backoff='<epsilon>'"):
         js.load(data / "opengrm/earnest-seymore.pru.txt")
     model = js.load(data / "opengrm/earnest-witten_bell.mod.txt", backoff="<eps>")
     js.save(tmp_path / "m.arpa", model)

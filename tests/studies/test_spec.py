@@ -8,6 +8,7 @@ import pytest
 import jaxsemiring as js
 from jaxsemiring import neural, studies
 from jaxsemiring.cli import main
+from jaxsemiring.studies.folder import Folder
 from jaxsemiring.studies.parsing import parse
 from jaxsemiring.studies.study import Study
 from tests.studies.examples import SPEC, write_spec
@@ -23,7 +24,6 @@ from tests.studies.examples import SPEC, write_spec
         ("[learners.counts]", "[learners.ngram]", "learners.ngram, an n-gram model, needs version = 2"),
         ("[learners.counts]", "[learners.lstm]\npatience = 3", "learners.lstm.patience needs version = 2"),
         ('kind = "symbol"\nsymbol = "1"', 'kind = "rule"', "target, a rule, needs version = 2"),
-        ('file = "loops.json"', 'file = "loops.json"\nbackoff = "#0"', "machines[1].backoff needs version = 2"),
         ("version = 1", "version = 2\nrepeats = 0", "repeats should be greater than or equal to 1"),
         ("version = 1", 'version = 2\nvalidation = "test"', "validation should be 'intervened' or 'ancestral'"),
         ("version = 1", "version = 2\nvalidation_strings = 11", "validation_strings = 11 is more than strings = 10"),
@@ -156,3 +156,20 @@ def test_a_spec_can_settle_how_a_machine_is_spelt(tmp_path):
     )
     machines = studies.machines(tmp_path / "spec.toml")
     assert [m.alphabet[m.label[0]] for m in machines.values()] == ["(0", "(0"]
+
+
+def test_a_study_resumes_once_its_spec_has_settled_a_doubt_about_a_file(tmp_path):
+    def run(key):
+        head = 'version = 1\ncounts = [1]\ntarget = { kind = "symbol", symbol = "a" }\n[learners.unigram]\n'
+        (tmp_path / "spec.toml").write_text(f'{head}[[machines]]\nfile = "m.att"\n{key}\n')
+        study = Study.read(tmp_path / "spec.toml")
+        with Folder(tmp_path / "out").claimed(study):
+            return study.identity()["files"]
+
+    (tmp_path / "m.att").write_text("0 1 a 0.9\n0 1 b 0.1\n1\n")
+    with pytest.raises(ValueError, match="weights = 'probability'"):
+        run("")
+    digest = "25de7ff69d360709ee29bd10418031ed660f5ef8126fd5591486e3c80abc89c4"  # As release 0.2.0 recorded it.
+    assert run('weights = "cost"') == run('weights = "cost"\nbackoff = ""') == {"m.att": digest}
+    with pytest.raises(ValueError, match=r"the machine m\.att has changed"):
+        run('weights = "probability"')
