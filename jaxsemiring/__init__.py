@@ -16,7 +16,7 @@ from jaxsemiring.automata.constructions.trim import trim
 from jaxsemiring.automata.hmm import hmm
 from jaxsemiring.automata.lattice import lattice_sum
 from jaxsemiring.automata.lift import lift
-from jaxsemiring.automata.normalise import push, uniform
+from jaxsemiring.automata.normalise import push
 from jaxsemiring.automata.random import random_pdfa
 from jaxsemiring.automata.regex import regex
 from jaxsemiring.automata.statistics import entropy_pathsum, expected_visits, state_entropy
@@ -80,7 +80,7 @@ from jaxsemiring.strings.status import Status
 from jaxsemiring.transducers.compose import compose
 from jaxsemiring.transducers.rational import concat, repeat, union
 from jaxsemiring.transducers.transducer import Transducer, invert, project
-from jaxsemiring.verbs import entropy, expected_count, expected_length, log_prob, pathsum, string_weight
+from jaxsemiring.verbs import entropy, expected_count, expected_length, log_prob, pathsum, string_weight, uniform
 
 __all__ = [
     "BACKOFF",

@@ -6,7 +6,7 @@ Each kind of model registers its own `Verbs` here, so that neither has to import
 import dataclasses
 import functools
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax.numpy as jnp
 import numpy as np
@@ -19,6 +19,8 @@ from jaxsemiring.semirings.elements import Element
 from jaxsemiring.strings.alphabet import Alphabet, listed, translation
 from jaxsemiring.strings.corpus import Corpus
 
+Model = TypeVar("Model")
+
 
 class Verbs(NamedTuple):
     """How one kind of model answers. Each field has the signature of the function of that name below."""
@@ -28,6 +30,7 @@ class Verbs(NamedTuple):
     log_prob: Callable[..., Array]
     expected_count: Callable[..., Array]
     entropy: Callable[..., Array]
+    uniform: Callable[..., Any]
 
 
 def register(kind: type, verbs: Verbs) -> None:
@@ -63,6 +66,35 @@ def pathsum(machine: Any) -> Element:
     0.5
     """
     return _verbs_of(machine, "pathsum").pathsum(machine)
+
+
+def uniform(machine: Model) -> Model:
+    """Equal weights for each state's useful arcs and its stop, or for each nonterminal's rules.
+
+    This makes a distribution of an unweighted acceptor or grammar. Only which weights are zero matters, so the model
+    may be divergent. A machine costs a pass over the arcs for each step of the longest shortest path, and a grammar
+    one pass over the rules.
+
+    Args:
+        machine: One `Automaton` without back-off arcs, or one `Grammar`, over any semiring.
+
+    Returns:
+        A model with the same arcs or rules. A machine's useful initial states get equal weights too, and its pathsum
+            is 1. That of a grammar is less if some derivations never end. It is over the same semiring if that is
+            probabilistic, and otherwise over `Real`. Under a trace, NaN weights stand for the errors below that depend
+            on values.
+
+    Raises:
+        InfeasibleError: The machine accepts nothing.
+        ValueError: A weight is invalid, or the machine has back-off arcs.
+
+    >>> from jaxsemiring import Automaton, Grammar
+    >>> uniform(Automaton.from_arcs([(0, 0, "a", 7.0), (0, 1, "b", 1.0)], {0: 1.0}, {0: 1.0})).weights.tolist()
+    [0.5, 0.0]
+    >>> uniform(Grammar.from_rules([("S", ["a", "S"], 1.0), ("S", [], 1.0)])).weights.tolist()
+    [0.5, 0.5]
+    """
+    return _verbs_of(machine, "uniform").uniform(machine)
 
 
 def string_weight(

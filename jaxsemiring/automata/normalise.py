@@ -106,25 +106,7 @@ def _pushed_with_backoff(own: Automaton, solved: Distribution, s: Semiring) -> P
 
 
 def uniform(machine: Automaton) -> Automaton:
-    """Equal weights for each state's useful arcs and its stop, and for the useful initial states.
-
-    This makes a distribution of an unweighted acceptor. Only which weights are zero matters, so the machine may be
-    divergent. It costs a pass over the arcs for each step of the longest shortest path.
-
-    Args:
-        machine: One machine without back-off arcs, over any semiring.
-
-    Returns:
-        A machine with the same arcs and a pathsum of 1. It is over the same semiring if that is probabilistic, and
-            otherwise over `Real`. Under a trace, NaN weights stand for the errors below that depend on values.
-
-    Raises:
-        InfeasibleError: The machine accepts nothing.
-        ValueError: A weight is invalid, or the machine has back-off arcs.
-
-    >>> uniform(Automaton.from_arcs([(0, 0, "a", 7.0), (0, 1, "b", 1.0)], {0: 1.0}, {0: 1.0})).weights.tolist()
-    [0.5, 0.0]
-    """
+    """See `verbs.uniform`."""
     checked_machine(machine, backoff=True).refuse_backoff("uniform")
     result, empty = _uniform(machine, machine.check_weights())
     if known_true(empty):

@@ -20,7 +20,7 @@ def convert(
     ] = None,
     corpus_format: options.CorpusFormat = None,
     corpus_encoding: options.CorpusEncoding = None,
-    uniform: Annotated[bool, typer.Option("--uniform", help="Give each state's choices equal weights.")] = False,
+    uniform: Annotated[bool, typer.Option("--uniform", help="Give alternative arcs or rules equal weights.")] = False,
     remove_backoff: Annotated[
         bool, typer.Option("--remove-backoff", help="Give each string the same weight with epsilons instead.")
     ] = False,
@@ -49,7 +49,7 @@ def convert(
     else:
         value = read(name)
         if uniform:
-            value = js.uniform(options.automaton(value, "--uniform"))
+            value = js.uniform(options.language(value, "--uniform"))
         if remove_backoff:
             value = js.remove_backoff(options.automaton(value, "--remove-backoff"))
     streams.deliver(value, output, to)

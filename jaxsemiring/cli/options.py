@@ -59,6 +59,7 @@ Backoff = Annotated[
 ]
 OutputSymbols = Annotated[Path | None, _reading(help="A table for the output labels, if they have their own.")]
 Alphabet = Annotated[str | None, _reading(help="The symbols that wildcards may stand for, with spaces between them.")]
+WithoutRules = Annotated[list[str] | None, _reading(help="A nonterminal that is meant to have no rules. Repeatable.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="The same seed gives the same draw.")]
 Output = Annotated[Path | None, typer.Option("--output", "-o", help="A file, whose name shows the format.")]
 Corpus = Annotated[str, typer.Argument(metavar="CORPUS", help="A file of strings, or - for stdin.")]
@@ -111,6 +112,7 @@ def any_reader(
     labels: Labels = None,
     backoff: Backoff = None,
     alphabet: Alphabet = None,
+    without_rules: WithoutRules = None,
 ) -> AnyReader:
     """The function that opens the file of a name, or else the built-in."""
 
@@ -135,6 +137,7 @@ def any_reader(
                 labels=labels,
                 backoff=backoff,
                 alphabet=None if alphabet is None else alphabet.split(),
+                nonterminals=without_rules or None,
             )
         if isinstance(loaded, js.Corpus):
             raise ValueError(f"{name} holds a corpus, where a machine or a grammar is needed")
@@ -259,6 +262,7 @@ _ADVICE = {
     "format='": "--from '",
     "epsilon=['-1', '0']": "epsilon='-1' epsilon='0'",
     "with alphabet=": "with --alphabet",
+    "with nonterminals=": "with --without-rules",
     "with symbols=": "with --symbols",
     "uniform(machine)": "jaxsemiring convert --uniform",
     "remove_backoff(machine)": "jaxsemiring convert --remove-backoff",

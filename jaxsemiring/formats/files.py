@@ -76,6 +76,7 @@ def load(
     backoff: str | None = None,
     output_symbols: PathLike | None = None,
     alphabet: Iterable[str] | None = None,
+    nonterminals: Iterable[str] | None = None,
 ) -> Any:
     """Read a machine or a grammar from a file, in the format that its content shows.
 
@@ -84,7 +85,7 @@ def load(
 
     Args:
         path: A path, or a file that is open for reading bytes. It may be compressed. The keywords from `symbols`
-            on are for AT&T text, and `side` is for JSON too.
+            to `alphabet` are for AT&T text, and `side` is for JSON too.
         format: "json", "att", "arpa", "pautomac", "nltk" or "gr", in place of what the content shows.
         encoding: That of the text and of its symbol tables, such as "latin-1", if it is not UTF-8.
         symbols: A table of `name id` lines. By default NAME.syms beside the file, if there is one.
@@ -99,6 +100,7 @@ def load(
         output_symbols: A table for the output labels, if they have one of their own.
         alphabet: The symbols in order, which the file's others then follow. The wildcards of foma and HFST stand for
             those of them that the file does not name.
+        nonterminals: For a grammar in NLTK's notation, the names that are meant to have no rules.
 
     Returns:
         An `Automaton`, or a `Transducer` if `side` is "both" or the file is JSON that holds one. It has the file's
@@ -130,6 +132,9 @@ def load(
     if not isinstance(backoff, str | None):
         raise ValueError(f"backoff is a label as the file spells it, such as '#0', not {backoff!r:.40}")
     options |= {"weights": weights, "backoff": backoff, "output_symbols": output_symbols, "alphabet": alphabet}
+    if isinstance(nonterminals, str):
+        raise ValueError(f"nonterminals is a list of names, such as [{nonterminals!r:.40}]")
+    options["nonterminals"] = None if nonterminals is None else list(nonterminals)
     given = {keyword: value for keyword, value in options.items() if value is not None}
 
     source = Source.as_it_is(path)
@@ -139,8 +144,9 @@ def load(
     record = _model_format(source, format)
     if record is not att.FORMAT and weights == "cost":  # That asks for nothing but the default.
         del given["weights"]
-    if given.keys() - record.keywords:
-        raise FormatError(f"{source.name} is not AT&T text, so the options for reading that do not apply; drop them")
+    if needless := sorted(given.keys() - record.keywords):
+        meant_for = "in NLTK's notation" if needless == ["nonterminals"] else "AT&T text"
+        raise FormatError(f"{source.name} is not {meant_for}, so the options for reading that do not apply; drop them")
     return _read(record, source, **given)
 
 

@@ -1,5 +1,6 @@
 """Our own format for grammars: the arguments of `from_rules` as JSON, over any built-in semiring."""
 
+import difflib
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,6 +14,7 @@ from jaxsemiring.formats.record import Format, Match
 from jaxsemiring.grammars.grammar import Grammar
 
 _FIRST_VERSION = 2  # Grammars share their versions with machines, so that a release without them says to upgrade.
+_LIKENESS = 0.75  # The share of their letters that two names have in common.
 _KEYS = ("version", "semiring", "start", "nonterminals", "alphabet", "rules")
 _RULE_FORM = '["left", ["symbol" or {"terminal": "symbol"}, ...], weight]'
 
@@ -43,7 +45,29 @@ def _grammar(document: Any) -> Grammar:
             case _:
                 require(False, f"rule {index} should be {_RULE_FORM}", rule)
     alphabet, nonterminals = (json_models.names_of(document, key) for key in ("alphabet", "nonterminals"))
-    return Grammar.from_rules(rules, start, semiring=s, alphabet=alphabet, nonterminals=nonterminals or ())
+    grammar = Grammar.from_rules(rules, start, semiring=s, alphabet=alphabet, nonterminals=nonterminals or ())
+    if alphabet is None:
+        _require_no_misspelling(rules, grammar)
+    return grammar
+
+
+def _require_no_misspelling(rules: list[tuple[str, list[Any], Any]], grammar: Grammar) -> None:
+    """Any name without rules is a terminal, and so would be a nonterminal that is misspelt."""
+    used = {grammar.start, *(name for left, right, _ in rules for name in right if name != left)}
+    folded = {name.casefold(): name for name in grammar.nonterminals}
+    unused = [name.casefold() for name in grammar.nonterminals if name not in used]
+    # The terminals of a rule that is never used, such as a in A -> a, cannot stand for its left side.
+    terminals = (name for left, right, _ in rules if left in used for name in right if name in grammar.alphabet.ids)
+    for terminal in dict.fromkeys(terminals):
+        if terminal in grammar.nonterminals.ids:
+            continue
+        # It is usual for a terminal to be its nonterminal's name in lower case.
+        in_other_case = [terminal.casefold()] if terminal.casefold() in folded and not terminal.islower() else []
+        for name in in_other_case or difflib.get_close_matches(terminal.casefold(), unused, 1, _LIKENESS):
+            raise ValueError(
+                f"{terminal!r:.40} has no rules, but {folded[name]!r:.40} has; mend the spelling, or if it is a "
+                'terminal, list the terminals under "alphabet"'
+            )
 
 
 def _symbol(value: Any) -> Any:

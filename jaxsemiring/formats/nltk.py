@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxsemiring.cautions import warn
 from jaxsemiring.errors import FormatError
 from jaxsemiring.events.labels import Terminal
 from jaxsemiring.formats.arcs import probabilities
@@ -36,6 +35,7 @@ _POUND_RULE = re.compile(r"""#\s+->\s+(['"])#\1""")
 
 _WORD = re.compile(r"\S+")
 _NAME = re.compile(r"""[^\s'"\u2018-\u201f\[\]|#<\\][^\s'"\[\]|#]*(?:\|<\S*>)?|<[^\s'"\[\]|#]*""")
+_EMPTY = re.compile(r"[εϵλ]|<?(?:eps|epsilon)>?")  # As textbooks write the empty string.
 _WEIGHT = re.compile(r"\[\s*([^\[\]]*?)\s*\]")
 _QUOTED = re.compile(r"""'[^'\n]*'|"[^"\n]*\"""")
 # Python puts a backslash before a quotation mark only in a text that has both kinds.
@@ -64,7 +64,8 @@ def _recognise(source: Source) -> Match:
     return Match.of(source.begins(rb"%s(?:%%[ \t]*start\b|Grammar with \d+ productions|%s)" % (comments, rule)))
 
 
-def _read(source: Source) -> Grammar:
+def _read(source: Source, nonterminals: Collection[str] = ()) -> Grammar:
+    """See `load`."""
     most_rules = source.data.count(b"->") + source.data.count(b"|")
     needed = _BYTES_FOR_A_RULE * most_rules + _BYTES_FOR_A_BYTE * len(source.data)
     memory.require(needed, f"the rules of {source.name}", "prune the grammar")
@@ -79,11 +80,13 @@ def _read(source: Source) -> Grammar:
         raise FormatError(f"{source.name} has no rules; a rule is written S -> 'a' S 'b' [0.5]")
 
     lefts = {left for _, left, _ in sides}
-    rules = [rule for line, left, right in sides for rule in _alternatives(line, left, right, lefts)]
+    known = {*lefts, *nonterminals}
+    rules = [rule for line, left, right in sides for rule in _alternatives(line, left, right, known)]
+    _require_known(rules, known)
     _require_all_weights_or_none(rules)
     start = _start(directives, lefts, len(rules))
     weighed = [(rule.left, rule.right, 1.0 if rule.weight is None else rule.weight) for rule in rules]
-    return Grammar.from_rules(weighed, start, nonterminals=_without_rules(rules, lefts))
+    return Grammar.from_rules(weighed, start, nonterminals=nonterminals)
 
 
 def _statements(source: Source) -> Iterator[_Statement]:
@@ -131,11 +134,11 @@ def _alternatives(line: Line, left: str, text: str, lefts: Collection[str]) -> l
             rules.append(_Rule(line, left))
             place += 1
         else:
-            place = _take(rule, text, place)
+            place = _take(rule, text, place, lefts)
     return rules
 
 
-def _take(rule: _Rule, text: str, place: int) -> int:
+def _take(rule: _Rule, text: str, place: int, lefts: Collection[str]) -> int:
     """Add to the rule the terminal, weight or name that begins at this place, and return where it ends."""
     if found := _BOTH_QUOTES.match(text, place) or _QUOTED.match(text, place):
         rule.right.append(_terminal(rule.line, found[0]))
@@ -144,7 +147,8 @@ def _take(rule: _Rule, text: str, place: int) -> int:
             raise rule.line.error(f"an alternative has a second weight, {found[0]:.40}; put | between alternatives")
         rule.weight = _weight(rule.line, found[1])
     elif (found := _NAME.match(text, place)) and found[0] != "->":
-        rule.right.append(found[0])
+        is_empty = found[0] not in lefts and _EMPTY.fullmatch(found[0])
+        rule.right += [] if is_empty else [found[0]]
     else:
         raise rule.line.error(
             f"cannot read {text[place:]!r:.40}; a line has one arrow, a terminal stands between two straight quotes, "
@@ -197,20 +201,18 @@ def _start(directives: list[_Statement], lefts: Collection[str], num_rules: int)
     return start
 
 
-def _without_rules(rules: list[_Rule], lefts: Collection[str]) -> list[str]:
-    """The nonterminals that are used and never expanded. Most often they are terminals that lack their quotes."""
+def _require_known(rules: list[_Rule], known: Collection[str]) -> None:
+    """A nonterminal that is used and never expanded is most often misspelt, or a terminal that lacks its quotes."""
     users: dict[str, Line] = {}
     for rule in rules:
         for symbol in rule.right:
-            if isinstance(symbol, str) and symbol not in lefts:
+            if isinstance(symbol, str) and symbol not in known:
                 users.setdefault(symbol, rule.line)
     if users:
-        first = next(iter(users.values()))
-        warn(
-            f"{first.name}, line {first.number}: there is no rule for {listed(list(users))}, so a rule that uses such "
-            "a nonterminal yields no string; if it is a terminal, put it in quotes"
+        raise next(iter(users.values())).error(
+            f"there is no rule for {listed(list(users))}. Put a terminal in quotes; if a nonterminal is meant to have "
+            "no rules, list it with nonterminals="
         )
-    return list(users)
 
 
 def parse_rules(text: str, nonterminals: Collection[str]) -> list[tuple[str, list[str | Terminal]]]:
@@ -257,7 +259,15 @@ def _write(grammar: Grammar) -> Iterator[str]:
 
 def _spelt_name(name: str, has_rules: bool) -> str:
     fits = (_LEFT_SIDE if has_rules else _NAME).fullmatch(name)
-    if not fits or name == "->" or name.endswith("\\") or not name.isprintable() or (name[0] == "#" and name[1:]):
+    is_taken_for_empty = not has_rules and _EMPTY.fullmatch(name)
+    if (
+        not fits
+        or is_taken_for_empty
+        or name == "->"
+        or name.endswith("\\")
+        or not name.isprintable()
+        or (name[0] == "#" and name[1:])
+    ):
         raise ValueError(f"NLTK's notation cannot hold the nonterminal {name!r:.40}; save the grammar as .json")
     return name
 
@@ -274,4 +284,4 @@ def _spelt_terminal(name: str) -> str:
     return f'"{name}"' if needs_double_quotes else f"'{name}'"
 
 
-FORMAT = Format("nltk", Grammar, (".pcfg", ".cfg"), _recognise, _read, _write)
+FORMAT = Format("nltk", Grammar, (".pcfg", ".cfg"), _recognise, _read, _write, keywords=("nonterminals",))

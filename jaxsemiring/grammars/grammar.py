@@ -180,8 +180,8 @@ class Grammar:
             corpus: One corpus that `sample` drew from a grammar with these rules, or some of its strings.
 
         Returns:
-            A tree for each string, in the grammar's own rules. A symbol that has a bracket, a quote or a space is
-            written as a JSON string, and an empty rule as a node without children.
+            A tree for each string, in the grammar's own rules. Round brackets in a symbol are spelt `-LRB-` and
+            `-RRB-`. A symbol with white space is a JSON string, and an empty rule is a node without children.
 
         Raises:
             ValueError: The corpus was not sampled, or was sampled from other rules.

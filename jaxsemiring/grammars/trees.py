@@ -23,7 +23,8 @@ from jaxsemiring.strings.corpus import Corpus
 if TYPE_CHECKING:  # A grammar's method `trees` is here.
     from jaxsemiring.grammars.grammar import Grammar
 
-_NEEDS_QUOTES = re.compile(r"""[\s()\[\]{}"']""")
+_NEEDS_QUOTES = re.compile(r"\s|^$")
+_BRACKETS = str.maketrans({"(": "-LRB-", ")": "-RRB-"})
 _CLOSE = -1
 _FOREIGN = (
     "the corpus was not sampled from a grammar with these rules, so the numbers that it records mean nothing here"
@@ -48,24 +49,24 @@ def tree_text(grammar: "Grammar", rules: Iterable[int]) -> str:
 
     >>> from jaxsemiring import Grammar
     >>> tree_text(Grammar.from_rules([("S", ["(", "S", ")", "S"], 0.25), ("S", [], 0.75)]), [0, 1, 1])
-    '(S "(" (S) ")" (S))'
+    '(S -LRB- (S) -RRB- (S))'
     """
     return _bracketed(grammar.syntax, _names(grammar.syntax), rules)
 
 
 def _names(syntax: Syntax) -> list[str]:
-    """Every symbol as a tree spells it."""
-    names = [*syntax.nonterminals, *syntax.alphabet]
+    """Every symbol as a tree spells it. The Treebank has no quoting, so only what could not be one word is quoted."""
+    names = [name.translate(_BRACKETS) for name in (*syntax.nonterminals, *syntax.alphabet)]
     return [json.dumps(name, ensure_ascii=False) if _NEEDS_QUOTES.search(name) else name for name in names]
 
 
 def _bracketed(syntax: Syntax, names: list[str], rules: Iterable[int]) -> str:
     """It keeps a stack of its own, since a tree may be deeper than Python's."""
-    words, waiting, supply = [], [START], iter(rules)
+    words, waiting, supply = list[str](), [START], iter(rules)
     while waiting:
         symbol = waiting.pop()
         if symbol == _CLOSE:
-            words.append(")")
+            words.append(" )" if words[-1].endswith("\\") else ")")  # A backslash would escape the bracket.
         elif symbol >= len(syntax.nonterminals):
             words.append(f" {names[symbol]}")
         else:

@@ -3,6 +3,7 @@
 from jaxsemiring.grammars.grammar import Grammar
 from jaxsemiring.grammars.scores import log_prob, string_weight
 from jaxsemiring.grammars.sums import entropy, expected_count, pathsum
+from jaxsemiring.grammars.uniform import uniform
 from jaxsemiring.verbs import Verbs, register
 
-register(Grammar, Verbs(pathsum, string_weight, log_prob, expected_count, entropy))
+register(Grammar, Verbs(pathsum, string_weight, log_prob, expected_count, entropy, uniform))

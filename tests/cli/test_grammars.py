@@ -82,7 +82,7 @@ def test_convert_and_random(run, tmp_path):
     [
         ("draw dyck", "draw is for a machine, and cannot take a grammar"),
         ("inspect dyck --directions", "--directions is for a machine"),
-        ("convert dyck --uniform", "--uniform is for a machine"),
+        ("convert dyck --remove-backoff", "--remove-backoff is for a machine"),
         ("convert dyck g.att", "the name of a grammar ends in"),
         ("convert parity g.pcfg", "the name of a machine ends in"),
         ("sample dyck --state 0 --count 1", "--state is for a machine"),

@@ -32,8 +32,8 @@ TREEBANK = r"""Grammar with 9 productions (start state = S)
 """
 
 
-def load(text):
-    return js.load(io.BytesIO(text.encode()))
+def load(text, **options):
+    return js.load(io.BytesIO(text.encode()), **options)
 
 
 def written(grammar, format="nltk"):
@@ -61,8 +61,9 @@ def test_every_spelling_gives_one_grammar(file, text):
 
 
 def test_what_nltk_prints_of_a_treebank():
-    with pytest.warns(UserWarning, match="line 2: there is no rule for '-RRB-',"):
-        grammar = load(TREEBANK)
+    with pytest.raises(js.FormatError, match=r"line 2: there is no rule for '-RRB-'\. .*nonterminals="):
+        load(TREEBANK)
+    grammar = load(TREEBANK, nonterminals=["-RRB-"])
     assert grammar.start == "S"
     assert [rule[:2] for rule in grammar.rules] == [
         ("NP|<NN--RRB->", ["PRP$", "-RRB-"]),
@@ -76,8 +77,33 @@ def test_what_nltk_prints_of_a_treebank():
         ("PRP$", ["|", "[0.5]"]),
     ]
     assert grammar.weights[1] == np.float32(1e-5)
-    with pytest.warns(UserWarning, match="no rule"):
-        assert_equal(load(written(grammar)), grammar)
+    assert_equal(load(written(grammar), nonterminals=["-RRB-"]), grammar)
+
+
+@pytest.mark.parametrize("empty", ["ε", "ϵ", "λ", "eps", "<epsilon>"])
+def test_a_textbooks_empty_string(empty):
+    assert load(f"S -> 'a' S [0.5] | {empty}[0.5]").rules == [("S", ["a", "S"], 0.5), ("S", [], 0.5)]
+    assert load(f"S -> '{empty}'").rules == [("S", [empty], 1)]
+    assert load(f"S -> {empty}[1]\n{empty} -> 'a' [1]").rules == [("S", [empty], 1), (empty, ["a"], 1)]
+
+
+@pytest.mark.parametrize(("used", "defined"), [("NP", "Np"), ("np", "NP"), ("NPP", "NP"), ("Noun", "Nouns")])
+def test_a_misspelt_nonterminal_in_json_is_not_taken_for_a_terminal(used, defined):
+    document = {"rules": [["S", [used, "hum"], 1], [defined, ["owls"], 1]]}
+    with pytest.raises(js.FormatError, match=f"'{used}' has no rules, but '{defined}' has.*\"alphabet\""):
+        load(json.dumps(document))
+    assert used in load(json.dumps(document | {"alphabet": [used, "hum", "owls"]})).alphabet
+
+
+def test_a_terminal_may_be_its_nonterminal_in_lower_case():
+    assert load(json.dumps({"rules": [["S", ["A", "a"], 1], ["A", ["a"], 1], ["B", ["b"], 1]]})).alphabet == ("a", "b")
+
+
+@pytest.mark.parametrize("semiring", [js.Real(), js.Log(), js.Boolean()])
+def test_uniform_gives_each_left_sides_rules_equal_weights(semiring):
+    grammar = load("S -> 'a' S [1] | T [7] | 'b' [0] | [1]\nT -> 'c' [2]\nU -> [0]").to(semiring)
+    for uniform in (js.uniform, jax.jit(js.uniform)):
+        assert uniform(grammar).to(js.Real()).weights.tolist() == pytest.approx([1 / 3, 1 / 3, 0, 1 / 3, 1, 0])
 
 
 def test_without_weights_every_rule_weighs_one_and_is_written_so():

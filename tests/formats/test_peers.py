@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import jaxsemiring as js
+from jaxsemiring.grammars.trees import tree_text
 
 PAGE = (Path(__file__).parents[2] / "docs/coming-from.md").read_text(encoding="utf-8")
 
@@ -26,3 +27,10 @@ def test_nltks_unigrams_are_not_smoothed_and_ours_are():
     assert (theirs.score("a"), theirs.score("b")) == (pytest.approx(2 / 3), 0)
     ours = js.fit_ngram(js.Corpus.from_strings([["a", "a"]], "ab"), 1)
     assert ours.weights.tolist() == pytest.approx([(2 + 2 / 3) / 5, (2 / 3) / 5])
+
+
+def test_nltk_reads_our_trees_with_the_same_leaves():
+    nltk = pytest.importorskip("nltk")
+    words = ["(", "n't", '"', "[", "{", "f(x)", ")", "\\"]
+    tree = nltk.Tree.fromstring(tree_text(js.Grammar.from_rules([("S", ["E", *words], 1), ("E", [], 1)]), [0, 1]))
+    assert [leaf.replace("-LRB-", "(").replace("-RRB-", ")") for leaf in tree.leaves()] == words

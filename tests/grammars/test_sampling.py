@@ -173,7 +173,7 @@ def test_each_corpus_of_a_batch_is_that_of_its_own_grammar():
 def test_trees_and_counts_speak_of_the_users_rules():
     g = js.Grammar.from_rules([("S", ["(", "E", "a b", js.Terminal("S"), "N", ")"], 1), ("E", [], 1), ("N", ['"'], 1)])
     corpus = js.sample(KEY, g, 3)
-    assert g.trees(corpus[1:]) == ['(S "(" (E) "a b" S (N "\\"") ")")'] * 2
+    assert g.trees(corpus[1:]) == ['(S -LRB- (E) "a b" S (N ") -RRB-)'] * 2
     events = js.Symbol("S"), js.Nonterminal("S"), ~js.Nonterminal("S"), ~js.Symbol("S") | js.Rule("E", [])
     assert [js.occurrences(g, event, corpus).tolist() for event in events] == [[n] * 3 for n in (1, 1, 2, 5)]
 
