@@ -13,7 +13,7 @@ from jaxsemiring.formats.lines import Source
 from jaxsemiring.formats.record import Format, Match
 from jaxsemiring.grammars.grammar import Grammar
 
-_FIRST_VERSION = 2  # Grammars share their versions with machines, so that a release without them says to upgrade.
+_FIRST_VERSION = 2  # Grammars share their versions with machines.
 _LIKENESS = 0.75  # The share of their letters that two names have in common.
 _KEYS = ("version", "semiring", "start", "nonterminals", "alphabet", "rules")
 _RULE_FORM = '["left", ["symbol" or {"terminal": "symbol"}, ...], weight]'
@@ -89,7 +89,7 @@ def _pieces(grammar: Grammar) -> Iterator[str]:
     grammar.require_single()
     grammar.check_weights()
     names = {"start": grammar.start, "nonterminals": grammar.nonterminals, "alphabet": grammar.alphabet}
-    yield json_models.opening(_FIRST_VERSION, grammar.semiring, names)
+    yield json_models.opening(grammar.semiring, names)
     yield '  "rules": ['
     rules = zip(grammar.syntax.spelt(), json_models.literals(jax.device_get(grammar.weights)), strict=True)
     for index, ((left, right), weight) in enumerate(rules):

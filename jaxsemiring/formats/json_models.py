@@ -30,7 +30,7 @@ from jaxsemiring.semirings.viterbi import Viterbi
 Model = TypeVar("Model")
 
 VERSION = 2
-"""Version 2 added transducers, back-off arcs and grammars. A machine that needs none is still written as version 1."""
+"""Version 2 added transducers, back-off arcs and grammars."""
 MAX_JSON_BYTES = 1 << 27  # Parsed, JSON takes up to 25 times its size.
 
 _SEMIRINGS: dict[str, Any] = {
@@ -168,9 +168,9 @@ def _number(value: Any) -> float:
     return _INFINITIES[value]
 
 
-def opening(version: int, semiring: Semiring, others: Mapping[str, Any]) -> str:
+def opening(semiring: Semiring, others: Mapping[str, Any]) -> str:
     """The first lines of a file, with a key on each."""
-    head = {"version": version, "semiring": _described(semiring), **others}
+    head = {"version": VERSION, "semiring": _described(semiring), **others}
     return "{\n" + "".join(f'  "{key}": {dumps(value)},\n' for key, value in head.items())
 
 

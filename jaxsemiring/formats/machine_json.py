@@ -51,7 +51,8 @@ def _machine(document: Any) -> Machine:
     initial = {_state(key): weight(value) for key, value in document["initial"].items()}
     final = {_state(key): weight(value) for key, value in document["final"].items()}
     machine = kind.from_arcs(arcs, initial, final, semiring=s, num_states=size, **alphabets)
-    json_models.require_version(document, _version_for(machine), "a transducer or a back-off arc")
+    if kind is Transducer or machine.has_backoff:
+        json_models.require_version(document, 2, "a transducer or a back-off arc")
     return machine
 
 
@@ -83,10 +84,6 @@ def _arcs(arcs: list[Any], kind: Any, weight: Callable[[Any], Any]) -> list[Any]
     return arcs
 
 
-def _version_for(machine: Machine) -> int:
-    return 2 if isinstance(machine, Transducer) or machine.has_backoff else 1
-
-
 def _state(key: str) -> int:
     require(is_natural(key) and str(int(key)) == key, "a state is a whole number", key)
     return int(key)
@@ -102,7 +99,7 @@ def _pieces(machine: Machine) -> Iterator[str]:
     m, s = sides[0], machine.semiring
     keys = _ALPHABETS[Transducer if isinstance(machine, Transducer) else Automaton]
     alphabets = {key: side.alphabet for key, side in zip(keys, sides, strict=True)}
-    yield json_models.opening(_version_for(machine), s, {"num_states": m.num_states, **alphabets})
+    yield json_models.opening(s, {"num_states": m.num_states, **alphabets})
 
     yield _by_state("initial", m.initial, ~algebra.is_zero(s, m.initial))
     # A final weight of zero that is listed keeps its state from backing off to stop.

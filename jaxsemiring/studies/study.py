@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import hashlib
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -94,7 +95,7 @@ class Study:
     def identity(self) -> dict[str, Any]:
         """All that decides the rows, beside the code. Layout, comments and spelt-out defaults are no part of it."""
         files = {name: machine for name, machine in self._opened.items() if isinstance(self.tables[name], File)}
-        digests = {name: hashlib.sha256("".join(as_text(m, "json")).encode()).hexdigest() for name, m in files.items()}
+        digests = {name: _digest(machine) for name, machine in files.items()}
         return {"spec": self.spec.model_dump(mode="json"), "files": digests, "jax_enable_x64": jax.enable_x64.value}
 
     def key(self, *identity: str | int | None) -> jax.Array:
@@ -122,6 +123,13 @@ class Study:
             return (total := js.Total(event, count)), js.log_evidence(machine, spec.strings, total)
 
         return Subject(machine, event, variables, test, validation, js.sampler(machine, spec.strings), given)
+
+
+def _digest(machine: Source) -> str:
+    """Folders keep this, so it must not change with the version in which JSON is written."""
+    is_plain = isinstance(machine, js.Automaton) and not machine.has_backoff
+    text = re.sub(r'"version": \d+', f'"version": {1 if is_plain else 2}', "".join(as_text(machine, "json")), count=1)
+    return hashlib.sha256(text.encode()).hexdigest()
 
 
 def machines(spec: PathLike) -> dict[str, Source]:

@@ -32,7 +32,7 @@ def test_a_person_need_type_only_the_arcs_and_ends(file):
 def test_every_built_in_semiring_is_kept(tmp_path, s, weight):
     m = machine([(0, 1, "a", weight), (1, 1, None, s.ones())], {1: s.ones()}, {0: s.ones()}, semiring=s)
     js.save(tmp_path / "m.json", m)
-    assert json.loads((tmp_path / "m.json").read_text(), parse_constant=pytest.fail)["version"] == 1
+    assert json.loads((tmp_path / "m.json").read_text(), parse_constant=pytest.fail)["version"] == 2
     assert jax.tree.all(jax.tree.map(np.array_equal, m, js.load(tmp_path / "m.json")))
 
 

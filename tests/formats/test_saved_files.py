@@ -42,9 +42,10 @@ def test_a_grammar(name):
     assert g.rules == [("T", ["it's", js.Terminal("S")], 2**-20), ("S", ["é", "T", "a b", "S"], 0.25), ("S", [], 3)]
 
 
-def test_a_machine_that_uses_nothing_newer_is_still_saved_as_version_1(tmp_path):
+def test_a_machine_of_version_1_is_saved_as_version_2_and_loses_nothing(tmp_path):
     js.save(tmp_path / "m.json", js.load(SAVED / "machine-1.json"))
-    assert (tmp_path / "m.json").read_bytes() == (SAVED / "machine-1.json").read_bytes()
+    right = (SAVED / "machine-1.json").read_bytes().replace(b'"version": 1', b'"version": 2')
+    assert (tmp_path / "m.json").read_bytes() == right
 
 
 def test_the_same_machine_as_att_text():
