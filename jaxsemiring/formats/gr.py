@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from jaxsemiring.errors import FormatError
 from jaxsemiring.formats.json_text import weight_of
-from jaxsemiring.formats.lines import Line, Source, fields_of, is_natural
+from jaxsemiring.formats.lines import Line, Source, is_natural
 from jaxsemiring.formats.record import Format, Match
 from jaxsemiring.grammars.grammar import Grammar
 
@@ -50,7 +50,7 @@ def _fields(row: str) -> list[str]:
 
 def _rule(line: Line) -> _Rule:
     weight, left, right, tag, *rest = [*line.fields, "", "", ""]
-    if len(fields_of(left)) != 1 or any(rest):
+    if len(left.split()) != 1 or any(rest):
         raise line.error(
             "a rule is a weight, one nonterminal, the right side and perhaps a tag, with tabs between them"
         )
@@ -58,7 +58,7 @@ def _rule(line: Line) -> _Rule:
         raise line.error(f"{tag!r:.40} may be the right side, or an empty rule's tag; put one tab between fields")
     if not 0 <= line.weight(weight) < math.inf:
         raise line.error(f"a weight is a finite number that is not negative, unlike {weight:.40}")
-    return _Rule(line, left, fields_of(right), weight_of(weight))
+    return _Rule(line, left, right.split(), weight_of(weight))
 
 
 FORMAT = Format("gr", Grammar, (".gr",), _recognise, _read)

@@ -11,7 +11,7 @@ RULES = [("NP", ["owls"], 0.75), ("NP", [], 0.25), ("ROOT", ["NP", "#", "hum"], 
 @pytest.mark.parametrize(
     "text",
     [
-        "3\tNP\towls\n1\tNP\t\n7\tROOT\tNP # hum\n",
+        "3\tNP\towls\n1\tNP\t\n7\tROOT\tNP\u00a0# hum\n",
         "\ufeff# Birds\r\n\r\n1.5\tNP\towls\t2\r\n.5\tNP\t\t1\r\n\t\t\r\n1e0 \t ROOT\tNP # hum   # A remark\t\r\n",
     ],
 )
