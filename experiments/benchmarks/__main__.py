@@ -22,6 +22,7 @@ BENCHMARKS = {
     "evaluation": ["kl_counts", "kl_ngram", "kl_networks"],
     "lattices": ["ctc", "crf"],
     "backoff": ["ngram_scoring", "ngram_sampling"],
+    "books": ["rare_word", "common_word", "more_ngrams", "token_budget", "long_book"],
     "parsing": ["earley", "more_rules", "more_rules_memory"],
     "derivations": ["grammar_count", "grammar_rules", "grammar_free", "first_grammar_sample"],
     "layered": ["layered_scores", "layered_total"],

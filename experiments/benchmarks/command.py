@@ -48,17 +48,17 @@ def _from_cold(job: str, target: float, *arguments: str, turns: int = 1) -> Iter
 
 
 def first_command() -> Iterator[Row]:
-    return _from_cold("The README's first command", 3, *SAMPLE, "--strings", "5", "--count", "21", turns=2)
+    return _from_cold("The README's first command", 1.5, *SAMPLE, "--strings", "5", "--count", "21", turns=2)
 
 
 def first_sample() -> Iterator[Row]:
-    return _from_cold("A first `sample` on 100 states", 3, "-c", DRAWS.format(sizes=[100], totals=[100]), turns=2)
+    return _from_cold("A first `sample` on 100 states", 1.5, "-c", DRAWS.format(sizes=[100], totals=[100]), turns=2)
 
 
 def first_sweep() -> Iterator[Row]:
     draws = DRAWS.format(sizes=[6, 25, 90], totals=[0, 10, 100, 600, 2500])
-    return _from_cold("Machines of 6, 25 and 90 states, at five totals from 0 to 2,500", 6, "-c", draws)
+    return _from_cold("Machines of 6, 25 and 90 states, at five totals from 0 to 2,500", 1, "-c", draws)
 
 
 def first_tutorial() -> Iterator[Row]:
-    return _from_cold("The tutorial", 2.5, "-c", TUTORIAL)
+    return _from_cold("The tutorial", 1, "-c", TUTORIAL)

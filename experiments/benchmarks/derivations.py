@@ -86,7 +86,7 @@ def grammar_free() -> Iterator[Row]:
     symbols = symbols_in(ours()), sum(map(len, theirs()))
     assert all(abs(count / 100_000 - 13) < 1 for count in symbols)  # The mean length is 0.52 / 0.04.
     pair = Pair(*np.divide(race(ours, theirs), symbols))
-    yield Row("A grammar: 100,000 free strings, per symbol", "Plain Python", [pair], faster=10)
+    yield Row("A grammar: 100,000 free strings, per symbol", "Plain Python", [pair], faster=15)
 
 
 def first_grammar_sample() -> Iterator[Row]:

@@ -47,9 +47,7 @@ def scalar_loop() -> Iterator[Row]:
             *np.divide(race(lambda: js.sample(KEY, machine, 100_000), lambda: compiled(*tables, *room)), symbols)
         )
 
-    yield Row(
-        "100,000 ancestral strings, a symbol", "A scalar loop in Numba", list(map(compare, machines())), within=1.2
-    )
+    yield Row("100,000 ancestral strings, a symbol", "A scalar loop in Numba", list(map(compare, machines())), within=1)
 
 
 def closure() -> Iterator[Row]:

@@ -65,15 +65,18 @@ def count_table(machine: js.Automaton) -> Job:
 
 
 def exact_count() -> Iterator[Row]:
-    def compare(machine: js.Automaton) -> Pair:
+    def compare(machine: js.Automaton, is_prepared: bool) -> Pair:
+        draw = js.sampler(machine, 500, js.Total(A, TOTAL))
+
         def corpus() -> js.Corpus:
-            return js.sample(KEY, machine, 500, js.Total(A, TOTAL))
+            return draw(KEY) if is_prepared else js.sample(KEY, machine, 500, js.Total(A, TOTAL))
 
         assert np.count_nonzero(np.asarray(corpus().symbols) == 0) == TOTAL
         return race(corpus, count_table(machine))
 
-    job = "500 strings with `Total(a, 100)`, end to end"
-    yield Row(job, "OpenFst's count table", list(map(compare, machines())), faster=50)
+    jobs = ("500 strings with `Total(a, 100)`, end to end", False, 30), ("A further key, from a `sampler`", True, 100)
+    for job, is_prepared, target in jobs:
+        yield Row(job, "OpenFst's count table", [compare(each, is_prepared) for each in machines()], faster=target)
 
 
 def lifted() -> Iterator[Row]:
@@ -102,7 +105,7 @@ def ancestral() -> Iterator[Row]:
         np.testing.assert_allclose(np.divide(symbols, (100_000, 10_000)), js.expected_length(machine), rtol=0.06)
         return Pair(*np.divide(race(corpus, randgen), symbols))
 
-    yield Row("100,000 ancestral strings, a symbol", "OpenFst's `randgen`", list(map(compare, machines())), faster=20)
+    yield Row("100,000 ancestral strings, a symbol", "OpenFst's `randgen`", list(map(compare, machines())), faster=30)
 
 
 def pathsum() -> Iterator[Row]:

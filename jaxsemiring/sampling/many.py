@@ -26,7 +26,8 @@ from jaxsemiring.semirings import elements
 from jaxsemiring.strings.corpus import Corpus
 from jaxsemiring.strings.status import Status
 
-_GUESS = 256  # The parts of a string, on average, for which a call without a capacity makes room at first.
+# Without a capacity, the program has room for so many parts in the mean string, and at most so many in a corpus.
+_GUESS, _MOST_GUESSED = 256, 1 << 22
 
 
 def sample_many(
@@ -97,7 +98,8 @@ def sample_many(
 
     # A member is drawn alone if the program has no way to, or has too little room. That also finds why one fails.
     members: list[Any] = [None] * size
-    if not is_large(demand_of(parts, source, num_strings, max_count, shared=True)):
+    is_affordable = room is not None or _GUESS * num_strings <= _MOST_GUESSED
+    if is_affordable and not is_large(demand_of(parts, source, num_strings, max_count, shared=True)):
         members = _in_chunks(*as_one_program(bucket(_GUESS * num_strings, 1 << 14) if room is None else room))
     for index, drawn in enumerate(members):
         if drawn is None or (drawn.status != Status.OK and (check or (drawn.status == Status.OVERFLOW and not room))):
