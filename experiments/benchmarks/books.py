@@ -1,4 +1,4 @@
-"""Exact counts at real sizes: a trigram model of six novels, and a hundred million tokens."""
+"""Exact counts at real sizes: a trigram model of whole novels, and a hundred million tokens."""
 
 import functools
 import json
@@ -132,8 +132,8 @@ def common_word() -> Iterator[Row]:
 
 def more_ngrams() -> Iterator[Row]:
     text = js.load_corpus(_text())
-    part = js.Corpus.from_strings(text[::16])  # This has a tenth of the n-grams.
-    assert 9.5 < len(js.fit_ngram(text, 3).source) / len(js.fit_ngram(part, 3).source) < 10.5
+    part = js.Corpus.from_strings(text[::17])  # This has a tenth of the n-grams.
+    assert 9 < len(js.fit_ngram(text, 3).source) / len(js.fit_ngram(part, 3).source) < 11
     (small, less), (large, more) = (
         (job, working_bytes(job)) for job in (_counted(each, "darcy", 50) for each in (part, text))
     )

@@ -19,10 +19,8 @@ Product = Callable[[Vector], Vector]
 
 _EPS = 2.0**-52
 _RANGE = 345  # Two numbers with logarithms within this have a normal float64 as their product. So zero means zero.
-_AIM, _TOLERANCE = (
-    1e-12,
-    1e-10,
-)  # Proven relative errors: the one to stop at, and the one at which rounding may stop it.
+_AIM = 1e-13  # The proven relative error at which iteration stops, unless rounding stops it sooner.
+_TOLERANCE = 1e-10
 _MOST_SWEEPS, _MOST_ROUNDS, _MOST_ITERATIONS = 256, 8, 100
 
 
@@ -135,7 +133,7 @@ class HostSystem:
             if np.any(residual[~is_active]):
                 raise Unproven
             worst = np.max(np.abs(residual) / x, where=is_active, initial=0)
-            if worst < _AIM:
+            if worst < _TOLERANCE / 100:  # Only then is a bound worth finding.
                 error = np.inf if bound is None else _error(x, residual, bound)
                 if error > _AIM and (bound is None or _spread(x, bound.slack) > 4):
                     error = _error(x, residual, bound := self._bound(x))

@@ -62,6 +62,7 @@ def sample(
     Warns:
         UserWarning: The grammar is critical, so that its strings have infinite mean length. Give `max_length`.
 
+    >>> import jax
     >>> from jaxsemiring import Symbol, Total, named
     >>> corpus = sample(jax.random.key(0), named("parity"), 10, Total(Symbol("1"), 100))
     >>> sum(string.count("1") for string in corpus.strings())
