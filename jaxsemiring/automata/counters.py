@@ -13,6 +13,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.automata.backoff.remove import carried_over, expanded
+from jaxsemiring.automata.backoff.trees import ranks_of
 from jaxsemiring.automata.choices import Arcs, Choices, choices
 from jaxsemiring.automata.distribution import Distribution, distribution, is_moderate
 from jaxsemiring.automata.levels import Levels
@@ -172,11 +173,12 @@ class LargeCounter:
         return np.False_
 
     def table(self, grid: Grid, reach: Sequence[Any]) -> Table:
+        skeleton = self._machine.skeleton
+        check_cells(grid, self._machine.num_states if skeleton is None else len(ranks_of(skeleton)))
         if self._hosted is not None:
             levels, _, backward = self._hosted
             if not grid.sizes:
                 return Table(grid, np.zeros(1), backward)
-            check_cells(grid, len(backward))
             try:
                 sums, starts = levels.sums(grid, reach)
                 return Table(grid, starts - backward[START], sums)

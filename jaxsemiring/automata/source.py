@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Int
 
 from jaxsemiring.automata.automaton import Automaton
-from jaxsemiring.automata.backoff.remove import carried_over, expanded, origins, skeleton_of
+from jaxsemiring.automata.backoff.remove import carried_over, expanded, origins, remove_backoff, skeleton_of
 from jaxsemiring.automata.backoff.trees import ranks_of
 from jaxsemiring.automata.counters import LargeCounter, counter_of
 from jaxsemiring.automata.occurrences import arc_occurrences
@@ -64,10 +64,16 @@ class MachineSource:
 
     @property
     def cell_size(self) -> int:
-        """A large machine is not expanded merely to find it."""
-        machine = self.machine
-        is_expanded = machine.has_backoff and machine.num_states <= CHEAP_CELL
-        return max((len(ranks_of(skeleton_of(machine))) if is_expanded else machine.num_states) + 1, SHARED_STATES)
+        return max(self._states + 1, SHARED_STATES)
+
+    @property
+    def _states(self) -> int:
+        """With back-off arcs, those of the expansion. A large machine is not expanded for this: its gates must do."""
+        if not (machine := self.machine).has_backoff:
+            return machine.num_states
+        if machine.num_states > CHEAP_CELL:
+            return machine.num_states + int(np.count_nonzero(skeleton_of(machine).below >= 0))
+        return len(ranks_of(skeleton_of(machine)))
 
     def bytes_for(self, grid: Grid) -> int:
         states, arcs = self.machine.num_states + 1, self.machine.source.shape[-1]
@@ -81,9 +87,9 @@ class MachineSource:
         """None is known, beyond what follows from `parts_are_symbols`."""
 
     def check_counts(self, masks: Sequence[Array], grid: Grid, reach: Sequence[int]) -> None:
-        """Its table takes time in proportion to its size. That of a lone axis is padded in an eager call."""
-        is_padded = len(grid.sizes) == 1 and not self.batch and is_eager(self)
-        check_cells(grid, self.cell_size if is_padded else self.machine.num_states + 1)
+        """Its table takes time in proportion to its size. An eager call pads the states of a small machine."""
+        least = 0 if self.batch or not is_eager(self) else SHARED_STATES if len(grid.sizes) == 1 else 16
+        check_cells(grid, max(self._states + 1, least))
 
     def anonymous(self) -> "MachineSource":
         return MachineSource(anonymous(self.machine), None, self.origin)
@@ -113,8 +119,8 @@ class MachineSource:
 
     def widest_gap(self, mask: Bool[Any, " arcs"], count: int) -> int:
         # A path with more occurrences than there are states, or arcs in the event, has a cycle to drop.
-        mask = carried_over(mask, origins(self.machine))
-        return min(self.cell_size if self.machine.has_backoff else self.machine.num_states + 1, int(np.sum(mask)))
+        mask, states = carried_over(mask, origins(self.machine)), remove_backoff(self.machine).num_states
+        return min(states + 1, int(np.sum(mask)))
 
 
 def _mask(event: Event, machine: Automaton, stacked: bool) -> Bool[Any, "*batch arcs"]:

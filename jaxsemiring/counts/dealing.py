@@ -63,7 +63,9 @@ class Dealer:
         """Each string's class."""
         trials = int(min(max(_PATIENCE * classes.expected_trials, _MOST_WORK / classes.cost), MAX_TRIALS))
         if (sizes := classes.sizes(random, trials)) is None:
-            raise TooLargeError(f"totals this large are met by trials, and {trials:,} have failed; give ranges")
+            raise TooLargeError(
+                f"{trials:,} trials have all missed these totals; draw more strings, or fix fewer totals"
+            )
         dealt = np.repeat(np.arange(sizes.size, dtype=np.int32), sizes.ravel())
         for group in np.split(dealt, classes.copies.cumsum()[:-1]):
             random.shuffle(group)

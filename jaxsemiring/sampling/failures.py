@@ -28,7 +28,7 @@ def failure(code: Any, source: Source, parts: Sequence[Part], demand: Demand, we
         if status == Status.INFEASIBLE:
             return _no_corpus(parts, int(demand.num_strings), f": {weighed.obstacle}")
         if weighed.classes is not None:
-            return TooLargeError("totals this large are met by trials, and these too seldom; give ranges, or fewer")
+            return TooLargeError("totals this large must be spread more thinly; draw more strings, or fix fewer totals")
         return source.error(status, demand.bounded)
     if status == Status.INFEASIBLE:
         return _infeasible(source.tamed(), parts, int(demand.num_strings))

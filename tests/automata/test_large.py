@@ -1,11 +1,13 @@
 """Machines that are solved on the host, beside float64 references and the compiled solvers."""
 
+import functools
+
 import jax
 import numpy as np
 import pytest
 
 import jaxsemiring as js
-from jaxsemiring.automata import counters, large, source
+from jaxsemiring.automata import counters, large, levels, source
 from jaxsemiring.automata.backoff.compact import compact_product
 from jaxsemiring.automata.backoff.trees import expansion, ranks_of
 from jaxsemiring.counts import allocate, cuts
@@ -119,6 +121,15 @@ def test_what_plain_floats_cannot_hold_is_left_to_logarithms(hosted, weight):
     m = machine([(0, 0, "a", -1.0), (0, 0, "b", weight)], {0: 0.0}, {0: 0.0}, semiring=js.Log())
     np.testing.assert_allclose(js.count_log_probs(m, A, 3), np.log(1 - np.exp(-1)) - np.arange(4), rtol=1e-6)
     assert hosted
+
+
+@pytest.mark.parametrize(("is_terminal", "delay"), [(1, 0), (0, 0), (1, 1000)])
+def test_long_work_shows_a_bar_on_a_terminal(hosted, monkeypatch, capsys, is_terminal, delay):
+    monkeypatch.setenv("TTY_COMPATIBLE", str(is_terminal))
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr(levels, "progress_bar", functools.partial(levels.progress_bar, delay=delay))
+    js.count_log_probs(loop(), A, 30)
+    assert ("Tabulating counts" in capsys.readouterr().err) == (is_terminal and not delay)
 
 
 def test_a_divergent_machine_is_still_named_so(hosted):

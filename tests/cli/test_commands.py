@@ -44,6 +44,18 @@ def test_sample_meets_its_count(run, target, count):
     assert "normalised" not in err
 
 
+def test_shards_of_token_ids_join_to_the_whole_file(run, tmp_path):
+    command = "sample parity --strings 7 --symbol 1 --count 13"
+    assert run(f"{command} -o whole.bin")[0] == 0
+    for index in range(3):
+        assert f"as shard {index}/3 of 7 strings" in run(f"{command} --shard {index}/3 -o {index}.bin")[2]
+    assert b"".join((tmp_path / f"{i}.bin").read_bytes() for i in range(3)) == (tmp_path / "whole.bin").read_bytes()
+    for flags, cause in {"3/3": "count from 0", "3": "such as 0/20", "0/2 --also parity -o a.npz": "--also"}.items():
+        code, _, err = run(f"{command} --shard {flags}")
+        assert code != 0
+        assert cause in err
+
+
 def test_sample_meets_ranges_and_several_conditions(run):
     code, out, err = run(
         "sample parity --strings 6 --symbol 0 --count 9.. --each ..3 --given Containing(Symbol('0'),3)"
