@@ -31,9 +31,8 @@ class _Lump:
     def __init__(self, log_means: Float[np.ndarray, "groups columns"], steps: np.ndarray) -> None:
         self.log_mean = np.logaddexp.reduce(log_means, 1)
         # From the smallest up, so that what remains of a sum is never lost to cancellation.
-        self._columns = np.argsort(log_means.round(6), 1, stable=True)[
-            :, -max(np.isfinite(log_means).sum(1).max(), 1) :
-        ]
+        width = max(np.isfinite(log_means).sum(1).max(), 1)
+        self._columns = np.argsort(log_means.round(6), 1, stable=True)[:, -width:]
         self._steps = np.take_along_axis(steps, self._columns[..., None], 1)
         log_means = np.take_along_axis(log_means, self._columns, 1)
         shares = np.exp(log_means - np.where(np.isfinite(self.log_mean), self.log_mean, 0)[:, None])
@@ -118,9 +117,8 @@ class Classes:
         deviations = self._steps - np.einsum("gc,gcd->gd", np.exp(self.log_probs), self._steps)[:, None]
         covariance = 2 * np.pi * np.einsum("gc,gcd,gce->de", means, deviations, deviations)
         _, log_volume = np.linalg.slogdet(covariance + np.diag(self._slack_spreads**2))
-        spreads = [
-            _spread(one.lump.log_mean[one.group]) if one.lump else self._slack_spreads[one.total] for one in free
-        ]
+        slacks = self._slack_spreads
+        spreads = [_spread(one.lump.log_mean[one.group]) if one.lump else slacks[one.total] for one in free]
         firsts = self.log_probs[self._free_groups, 0].sum()  # These classes must keep their groups' sums.
         return float(np.exp(np.clip((log_volume - firsts) / 2 - np.log(spreads).sum(), 0, 100)))
 
@@ -148,9 +146,8 @@ class Classes:
         log_ratios += _log_poisson_ratios(np.maximum(left[:, groups], 0), self._log_means[groups, 0]).sum(1)
 
         is_met = ~missing.any(1) & np.all(left >= 0, 1)
-        for trial in np.flatnonzero(
-            is_met & (np.maximum(-random.standard_exponential(trials), _HOPELESS) < log_ratios)
-        ):
+        is_accepted = np.maximum(-random.standard_exponential(trials), _HOPELESS) < log_ratios
+        for trial in np.flatnonzero(is_met & is_accepted):
             result = np.zeros(self.log_probs.shape, np.int64)
             result[:, 0] = left[trial]
             for record in records:

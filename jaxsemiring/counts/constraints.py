@@ -173,6 +173,10 @@ def parts_of(given: Constraint | None, members: int | None = None) -> Iterator[t
             raise ValueError(f"given= takes a condition such as Total(Symbol('a'), 100), but got {given!r:.60}")
 
 
+Part = tuple[Counting, int | None]
+"""A single constraint, with the size of its stack if it is in one."""
+
+
 def all_parts(
     given: Constraint | None, max_length: int | None, lengths: Counts | None, batched: bool
 ) -> list[tuple[Counting, int | None]]:

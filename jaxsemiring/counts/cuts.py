@@ -10,8 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxsemiring.counts.demand import Demand, Tally, table_room
+from jaxsemiring.counts.demand import Demand, Tally
 from jaxsemiring.counts.grid import Grid
+from jaxsemiring.counts.rooms import table_room
 from jaxsemiring.counts.source import Counter, Table
 from jaxsemiring.counts.tilt import Tilted, tilt
 from jaxsemiring.counts.windows import string_laws

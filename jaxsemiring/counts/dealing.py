@@ -30,7 +30,7 @@ def is_large(demand: Demand) -> bool:
     totals = math.prod(2 * (int(np.max(tally.high)) + 1) for tally in demand.tallies) // 2
     strings = int(np.max(demand.num_strings))
     has_many_laws = bool(demand.tallies) and not demand.alike and strings > _MOST_UNLIKE_STRINGS
-    return strings > 1 and (totals > _MOST_TOTALS or has_many_laws)
+    return strings > 0 and (totals > _MOST_TOTALS or has_many_laws)
 
 
 @dataclasses.dataclass

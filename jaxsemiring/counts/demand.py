@@ -10,20 +10,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int
 
-from jaxsemiring.counts.constraints import Containing, Counting, Each, Length, Total
+from jaxsemiring.counts.constraints import Containing, Counting, Each, Length, Part, Total
 from jaxsemiring.counts.grid import Grid
 from jaxsemiring.counts.limits import MAX_COUNT, MAX_OPEN_EVENTS, MAX_TOTAL, checked_count
+from jaxsemiring.counts.rooms import longest_string, room_for, table_room, tally_room
 from jaxsemiring.counts.source import Source
 from jaxsemiring.errors import TooLargeError
 from jaxsemiring.events.events import AnySymbol
 from jaxsemiring.numerics.staging import bucket, is_concrete
 
 NO_LIMIT = 1 << 30
-_SHARED_ROOM = 512  # Eager calls with fewer strings and smaller counts than this all share their programs.
-_SHARED_ENTRIES = 1 << 16  # A table of this size costs less to fill with zeros than a call does.
-
-Part = tuple[Counting, int | None]
-"""A single constraint, with the size of its stack if it is in one."""
 
 
 def _static() -> Any:
@@ -200,11 +196,11 @@ class _Room(NamedTuple):
     cell_size: int
 
     def slots(self, num_strings: int) -> int:
-        return room_for(num_strings + 1, _SHARED_ROOM) if self.is_generous else bucket(num_strings + 1, 4)
+        return room_for(num_strings + 1) if self.is_generous else bucket(num_strings + 1, 4)
 
     def tally_size(self, bound: int) -> int:
         if self.is_generous:
-            return _tally_room(bound + 1)
+            return tally_room(bound + 1)
         return bucket(bound + 1, self.least, steps=4 if self.ranges > 1 else 1)
 
     def axis_size(self, axis: Sequence[_Range]) -> int:
@@ -224,27 +220,6 @@ def _room_of(ranges: Sequence[_Range], axes: int, source: Source, shared: bool) 
     are_alike = all(one.low.ndim == len(source.batch) for one in ranges)
     least = 16 if len(ranges) == 1 else 8 if axes <= 3 else 2
     return _Room(shared and len(ranges) <= 1 and are_alike, least, len(ranges), axes, source.cell_size)
-
-
-def room_for(size: int, least: int) -> int:
-    """`least`, or eight times that, or the next power of two. Small rooms cost nothing, so they can be far apart."""
-    return bucket(size, least if size <= least else 8 * least)
-
-
-def _tally_room(size: int) -> int:
-    """Transforms cost the same however little of their room is used, so there is one smaller size."""
-    return _SHARED_ROOM // 4 if size <= _SHARED_ROOM // 4 else room_for(size, _SHARED_ROOM)
-
-
-def table_room(size: int, cell_size: int) -> int:
-    """The length of a table's only axis in an eager call. It is generous only if the cells are small."""
-    return room_for(size, _SHARED_ROOM) if cell_size * _SHARED_ROOM <= _SHARED_ENTRIES else bucket(size, 16)
-
-
-def longest_string(parts: Sequence[Part]) -> int | None:
-    """The static bound that `max_length` and `lengths` put on every string, if there is one."""
-    highs = [part.ends()[1] for part, _ in parts if isinstance(part, Length)]
-    return min((int(np.max(np.asarray(high), initial=0)) for high in highs if is_concrete(high)), default=None)
 
 
 def _checked(entry: Part, parts: Sequence[Part], source: Source, num_strings: int, max_count: int | None) -> _Range:

@@ -6,8 +6,9 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from jaxsemiring.counts.cuts import Cut
-from jaxsemiring.counts.demand import Demand, table_room
+from jaxsemiring.counts.demand import Demand
 from jaxsemiring.counts.grid import Grid
+from jaxsemiring.counts.rooms import table_room
 from jaxsemiring.counts.source import Source
 from jaxsemiring.events.events import AnySymbol
 from jaxsemiring.numerics.staging import bucket

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxsemiring.counts.demand import table_room
 from jaxsemiring.counts.grid import Grid
 from jaxsemiring.counts.occurrences import occurrences_in
+from jaxsemiring.counts.rooms import table_room
 from jaxsemiring.counts.source import Table, Wording, source_of
 from jaxsemiring.counts.stack import STACKERS
 from jaxsemiring.errors import DivergenceError

@@ -11,11 +11,12 @@ from jaxtyping import Array, Float, Int
 from jaxsemiring.counts.allocate import DRAW_TOLERANCE, weigh
 from jaxsemiring.counts.constraints import Constraint, Counts, all_parts
 from jaxsemiring.counts.cuts import fitted
-from jaxsemiring.counts.demand import Demand, demand_of, table_room
+from jaxsemiring.counts.demand import Demand, demand_of
 from jaxsemiring.counts.derivative import change_in_evidence
 from jaxsemiring.counts.grid import Grid
 from jaxsemiring.counts.limits import MAX_STRINGS, checked_count
 from jaxsemiring.counts.memo import counter_for
+from jaxsemiring.counts.rooms import table_room
 from jaxsemiring.counts.source import Source, single_source
 from jaxsemiring.counts.windows import string_laws
 from jaxsemiring.events.events import Event

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from jaxsemiring.counts.allocate import Weighed, weigh
-from jaxsemiring.counts.constraints import Counting, Total
+from jaxsemiring.counts.constraints import Counting, Part, Total
 from jaxsemiring.counts.dealing import Dealer
-from jaxsemiring.counts.demand import Demand, Part, demand_of
+from jaxsemiring.counts.demand import Demand, demand_of
 from jaxsemiring.counts.grid import Grid
 from jaxsemiring.counts.limits import MAX_LOG_PRODUCT
 from jaxsemiring.counts.memo import counter_for

@@ -14,6 +14,7 @@ from jaxsemiring.counts.dealing import is_large
 from jaxsemiring.counts.demand import Demand, demand_of
 from jaxsemiring.counts.draws import seed_of
 from jaxsemiring.counts.limits import MAX_STRINGS, checked_count
+from jaxsemiring.counts.rooms import capacity_of
 from jaxsemiring.counts.source import Source, source_of
 from jaxsemiring.errors import DivergenceError, InfeasibleError, TooLargeError
 from jaxsemiring.numerics import batches, host
@@ -21,7 +22,6 @@ from jaxsemiring.numerics.staging import bucket, held_still, is_eager, on_host
 from jaxsemiring.sampling.driver import Drawn, draw_traced
 from jaxsemiring.sampling.limits import check_room
 from jaxsemiring.sampling.sample import sample
-from jaxsemiring.sampling.sampler import room_of
 from jaxsemiring.semirings import elements
 from jaxsemiring.strings.corpus import Corpus
 from jaxsemiring.strings.status import Status
@@ -78,7 +78,7 @@ def sample_many(
     (size,), num_strings = source.batch, checked_count(num_strings, "num_strings", MAX_STRINGS)
     parts, keys = all_parts(given, max_length, lengths, batched=True), _keys_for(key, size)
     eager = is_eager(keys, source, parts)
-    room = room_of(capacity, eager, source, parts, num_strings, max_count)
+    room = capacity_of(capacity, eager, source, parts, num_strings, max_count)
     check_room(source, size, room or 0)
 
     def as_one_program(room: int) -> tuple[_Traced, tuple[Any, ...], batches.Layout]:

@@ -8,13 +8,14 @@ from typing import Any, NamedTuple, Self
 import jax
 from jaxtyping import PRNGKeyArray
 
-from jaxsemiring.counts.constraints import Constraint, Counts, Length, all_parts
+from jaxsemiring.counts.constraints import Constraint, Counts, Part, all_parts
 from jaxsemiring.counts.dealing import dealer, is_large
-from jaxsemiring.counts.demand import Demand, Part, demand_of, longest_string, room_for
+from jaxsemiring.counts.demand import Demand, demand_of
 from jaxsemiring.counts.draws import Seed, seed_of
-from jaxsemiring.counts.limits import MAX_CORPUS_ARCS, MAX_STRINGS, checked_count
+from jaxsemiring.counts.limits import MAX_STRINGS, checked_count
 from jaxsemiring.counts.memo import Memo
 from jaxsemiring.counts.powers import fits
+from jaxsemiring.counts.rooms import capacity_of, room_for
 from jaxsemiring.counts.source import Source, Walker, single_source
 from jaxsemiring.numerics.staging import held_still, is_eager, on_host
 from jaxsemiring.sampling.driver import Drawn, Plan, draw_traced
@@ -65,7 +66,7 @@ class Sampler:
         parts = self._parts(given := self.given if given is _OWN else given)
         eager = is_eager(seed, source, parts)
         demand = None if eager else demand_of(parts, source, self.num_strings, self.max_count)
-        capacity = room_of(self.capacity, eager, source, parts, len(strings), self.max_count)
+        capacity = capacity_of(self.capacity, eager, source, parts, len(strings), self.max_count)
         check_room(source, 1, capacity or 0)
         if eager:
             drawn = self._drawn(self._ready(given, parts), on_host(seed), strings, capacity)
@@ -104,7 +105,7 @@ class Sampler:
     def _drawn(self, ready: _Ready, seed: Seed, strings: range, capacity: int | None) -> Drawn:
         _, parts, plan, walker = ready
         with jax.enable_x64(True):
-            cells, status = on_host(plan.cells(seed, strings, min(room_for(len(strings) + 1, 512), plan.demand.slots)))
+            cells, status = on_host(plan.cells(seed, strings, min(room_for(len(strings) + 1), plan.demand.slots)))
             if status != Status.OK:
                 raise failure(status, self.source, parts, plan.demand)
         run = Run(seed, walker, cells[: len(strings)], strings.start, len(strings))
@@ -120,16 +121,3 @@ def _strings_of(shard: Any, num_strings: int) -> range:
     if index >= shards:
         raise ValueError(f"there is no shard {index} of {shards}, since shards count from 0")
     return range(index * num_strings // shards, (index + 1) * num_strings // shards)
-
-
-def room_of(
-    capacity: int | None, eager: bool, source: Source, parts: Sequence[Part], num_strings: int, max_count: int | None
-) -> Any:
-    """The room for a corpus's arcs, or None if an eager call is to find it."""
-    if capacity is None and not eager:
-        if not source.parts_are_symbols or not any(isinstance(part, Length) for part, _ in parts):
-            room = f"room for the {source.wording.parts} of the whole corpus"
-            raise ValueError(f"under jit or vmap, sample needs capacity=: {room}")
-        longest = longest_string(parts)
-        capacity = num_strings * (max_count or 0 if longest is None else longest)
-    return None if capacity is None else checked_count(capacity, "capacity", MAX_CORPUS_ARCS)

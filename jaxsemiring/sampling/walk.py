@@ -124,9 +124,7 @@ def _side_by_side(run: Run, room: int, depth: int) -> Walked:
         is_going = _is_going(before, room)
         kept = elements.where(is_going, strings._replace(stack=None), before._replace(stack=None))
         written = zip(arrays, before.end, (step.arc, step.label), strict=False)
-        arrays = [
-            elements.put(array, jnp.where(is_going & (new >= 0), at, room + 1), new) for array, at, new in written
-        ]
+        arrays = [elements.put(old, jnp.where(is_going & (new >= 0), at, room + 1), new) for old, at, new in written]
         return kept._replace(stack=strings.stack), arrays
 
     def drawn(count: Array, starts: Sizes, arrays: list[Array]) -> tuple[_String, list[Array]]:
