@@ -175,7 +175,7 @@ def _flow(machine: Automaton, order: Order | None, differentiable: bool) -> _Flo
     solved = distribution(machine, differentiable, order=order)
     inward = _inward(solved)
     turned = None if order is None else order.reversed()
-    system = prepare(inward, len(solved.final), rounding_of(machine.params), order=turned)
+    system = prepare(inward, len(solved.final), rounding_of(machine.params), order=turned, only_solves=True)
     return _Flow(solved, inward, system)
 
 

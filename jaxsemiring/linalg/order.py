@@ -92,7 +92,7 @@ class _Terms(NamedTuple):
 def _schedule(arcs: bytes, num_arcs: int, size: int, rounded: bool) -> Schedule | None:
     """`arcs` holds the sources, the targets and the numbers of the live ones. As bytes they can be a cache's key."""
     source, target, numbers = np.frombuffer(arcs, np.int32).reshape(3, -1)
-    if _ranks(source, target, size) is None:
+    if ranks_of(source, target, size) is None:
         return None
     states, ground = np.arange(size), size
     one, zero = num_arcs + size, num_arcs + size + 1
@@ -123,7 +123,7 @@ def _schedule(arcs: bytes, num_arcs: int, size: int, rounded: bool) -> Schedule 
     return Schedule(by_step[0], by_step[1], rows[:size].astype(np.int32))
 
 
-def _ranks(source: Ids, target: Ids, size: int) -> Ids | None:
+def ranks_of(source: Ids, target: Ids, size: int) -> Ids | None:
     """A number for each node that falls along every arc, or None if there is a cycle.
 
     A depth-first search for strong components finishes a node only after all that it leads to (Tarjan 1972), and SciPy
@@ -141,7 +141,7 @@ def _levels(terms: _Terms, nodes: int, ground: int) -> Ids:
     the fall in rank, less 1, which is positive. A path then costs twice its whole fall less its length, and so the
     cheapest path is the longest.
     """
-    ranks = _ranks(terms.owner, terms.read, nodes)
+    ranks = ranks_of(terms.owner, terms.read, nodes)
     assert ranks is not None
     upwards = scipy.sparse.csr_array((np.ones(len(terms.owner)), (terms.read, terms.owner)), shape=(nodes, nodes))
     lower = np.arange(nodes).repeat(np.diff(upwards.indptr))

@@ -15,9 +15,11 @@ from jaxsemiring.linalg.dense import DenseSystem
 from jaxsemiring.linalg.graph import Graph
 from jaxsemiring.linalg.iteration import iterate
 from jaxsemiring.linalg.matrices import closure
-from jaxsemiring.linalg.order import Order, topological_order
+from jaxsemiring.linalg.order import Order, ranks_of, topological_order
+from jaxsemiring.linalg.queued import EitherSystem, QueuedSystem, queued_solution
 from jaxsemiring.linalg.sparse import SparseSystem
 from jaxsemiring.linalg.system import System, real_solution, solution
+from jaxsemiring.numerics import device
 from jaxsemiring.numerics.double import narrowed, widened
 from jaxsemiring.numerics.programs import program
 from jaxsemiring.numerics.staging import is_concrete, on_host
@@ -29,6 +31,8 @@ from jaxsemiring.semirings.marginal import Marginal
 MAX_DENSE_STATES = 3072
 _MAX_RESCUED_STATES = 4096
 _MAX_DENSE_NUMBERS = 1 << 27
+_MOST_UNQUEUED_STATES = 256  # A closure of so many takes milliseconds, and a queue would add more to its compiling.
+_MOST_SWEEPS = 32  # So many sweeps over all the arcs take about as long as one pass over them in turn.
 
 
 def rounding_of(weights: Element) -> float:
@@ -37,7 +41,13 @@ def rounding_of(weights: Element) -> float:
 
 
 def prepare(
-    graph: Graph, size: int, rounding: Any, like: System | None = None, *, order: Order | None = None
+    graph: Graph,
+    size: int,
+    rounding: Any,
+    like: System | None = None,
+    *,
+    order: Order | None = None,
+    only_solves: bool = False,
 ) -> System:
     """A graph of float64 logarithms, ready for many solves.
 
@@ -47,6 +57,7 @@ def prepare(
         rounding: The result of `rounding_of`.
         like: A system with these arcs and perhaps more, whose route to take, so that the two can be stacked.
         order: The graph's, if it is known to be acyclic. That of a large concrete graph is looked for here.
+        only_solves: Whether a small system may do without its closure, if its traced arcs turn out to be acyclic.
     """
     graph = graph if is_concrete(graph) else lax.stop_gradient(graph)
     if isinstance(like, AcyclicSystem):
@@ -57,6 +68,28 @@ def prepare(
     if order is not None:
         return AcyclicSystem(graph.weights, order)
 
+    if isinstance(like, QueuedSystem) or (like is None and size > MAX_DENSE_STATES and _has_only_loops(graph, size)):
+        return QueuedSystem.prepare(graph, size, rounding)
+    is_worth_trying = _may_queue(graph, size) and (only_solves or size > MAX_DENSE_STATES) and not is_concrete(graph)
+    if isinstance(like, EitherSystem) or (like is None and is_worth_trying):
+        return EitherSystem.prepare(graph, size, rounding, lambda: _for_cycles(graph, size, rounding, like))
+    return _for_cycles(graph, size, rounding, like)
+
+
+def _may_queue(graph: Graph, size: int) -> bool:
+    return size > _MOST_UNQUEUED_STATES and len(graph.source) > 0 and device.is_cpu()
+
+
+def _has_only_loops(graph: Graph, size: int) -> bool:
+    """Whether the graph is known to have no cycles but loops."""
+    if not (_may_queue(graph, size) and is_concrete(graph)):
+        return False
+    source, target, weights = on_host(graph)
+    live = (weights != -np.inf) & (source != target)
+    return ranks_of(source[live], target[live], size) is not None
+
+
+def _for_cycles(graph: Graph, size: int, rounding: Any, like: System | None) -> System:
     if size <= MAX_DENSE_STATES or isinstance(like, DenseSystem):
         return DenseSystem.prepare(graph, size, rounding)
     system = SparseSystem.prepare(graph, size, rounding)
@@ -98,7 +131,10 @@ def solve_once(
     is_affordable = order is not None or (not iterates(s, size) and len(graph.source) <= size**3)
     if type(s) is Marginal and s.method == "direct" and is_affordable:
         return by_counts(s.base, graph, v, functools.partial(solver_of, s.base), differentiable)
-    return solver_of(s, graph)(v)
+    if order is not None or Law.PROBABILISTIC in s.laws or not _may_queue(graph, size):
+        return solver_of(s, graph)(v)
+    least_depth = _MOST_SWEEPS if iterates(s, size) else 0
+    return queued_solution(s, graph, v, lambda graph, v: solver_of(s, graph)(v), least_depth)
 
 
 def solver(
@@ -125,7 +161,7 @@ def _solver_in_logs(
 ) -> Callable[[Element], Element]:
     """It works in float64, whatever the dtype of v."""
     logs = graph._replace(weights=s.to_log(graph.weights))
-    system = prepare(logs, size, rounding, order=order)
+    system = prepare(logs, size, rounding, order=order, only_solves=True)
 
     def solve(v: Element) -> Element:
         if s.linear and differentiable:  # A weight of zero has a derivative, which its logarithm would lose.

@@ -52,7 +52,7 @@ MODELS = {
 
 @pytest.mark.thorough_but("boolean", "matrices")
 @pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
-def test_sums_in_any_semiring(model):
+def test_sums_in_any_semiring(model, monkeypatch):
     rng, (source, target, in_order) = np.random.default_rng(0), random_arcs(24, 80)
     weights, initial, final = (cast(model.draw(rng, (size,)), np.float32) for size in (80, 24, 24))
     m = js.Automaton.from_arrays(
@@ -70,6 +70,8 @@ def test_sums_in_any_semiring(model):
     assert_close(js.backward(m), backward, 1e-5, 1e-6)
     assert_close(js.forward(m), forward, 1e-5, 1e-6)
     assert_close(js.pathsum(m), model.sum(model.mul(initial, backward)), 1e-5, 1e-6)
+    monkeypatch.setattr("jaxsemiring.linalg.solve._MOST_UNQUEUED_STATES", 0)
+    assert_close(jax.jit(js.backward)(m), backward, 1e-5, 1e-6)
 
 
 @pytest.mark.parametrize("s", [js.Real(), js.Log()], ids=repr)
