@@ -14,8 +14,10 @@ from jaxsemiring.counts.grid import Grid
 from jaxsemiring.grammars import splits
 from jaxsemiring.grammars.pieces import Pieces
 from jaxsemiring.numerics import logspace
+from jaxsemiring.numerics.native import get
 from jaxsemiring.numerics.staging import batch_max, only_if
 from jaxsemiring.semirings.log import Log
+from jaxsemiring.semirings.real import dot
 
 SPLITS_AT_ONCE = 64
 
@@ -54,8 +56,8 @@ class Layers(NamedTuple):
         # The ways to share the other counts are the same for every share of the lead. These are those of a share of 1.
         each = lax.div(grid.ways(cells), count + 1)[None]
         way = jnp.arange(places // grid.modes, dtype=jnp.int32)[:, None]
-        left, right = grid.divided(cells[None], each + jnp.minimum(way, each - 1))
-        entries = left % places * places + right % places
+        halves = grid.divided(cells[None], each + jnp.minimum(way, each - 1))
+        ways = _Ways(halves[0] % places, halves[1] % places, way < each)
 
         def of_piece(piece: tuple[Array, Array, Array]) -> Float[Array, " width"]:
             left, right, weight = piece
@@ -65,10 +67,9 @@ class Layers(NamedTuple):
 
             def add(turn: Array, sums: Array) -> Array:
                 shares = low + turn * SPLITS_AT_ONCE + jnp.arange(SPLITS_AT_ONCE, dtype=jnp.int32)
-                lefts = jnp.where((shares <= high)[:, None], self.sums[left, shares], -jnp.inf)
-                pairs = Log().matmul(lefts.T, self.sums[right, jnp.maximum(count - shares, 0)])
-                terms = jnp.where(way < each, pairs.ravel()[entries], -jnp.inf)
-                return logspace.logaddexp(sums, logspace.logsumexp(terms, 0))
+                both = self.sums[left, shares], self.sums[right, count - shares]
+                lefts, rights = (jnp.where((shares <= high)[:, None], layers, -jnp.inf) for layers in both)
+                return logspace.logaddexp(sums, _convolved(lefts, rights, ways))
 
             turns = jnp.where(weight == -jnp.inf, 0, (high - low) // SPLITS_AT_ONCE + 1)
             return lax.fori_loop(jnp.int32(0), batch_max(turns), add, jnp.full(places, -jnp.inf, float))
@@ -90,6 +91,32 @@ class Layers(NamedTuple):
 
         is_needed = (pieces.weights > -jnp.inf) & (self.has_outer[pieces.left] | self.has_outer[pieces.right])
         return only_if(is_needed.any(), summed, jnp.full(len(pieces.left), -jnp.inf, float))
+
+
+class _Ways(NamedTuple):
+    """For each cell of a layer, the places of the two children in each way to share its other counts."""
+
+    left: Int[Array, "ways width"]
+    right: Int[Array, "ways width"]
+    exists: Bool[Array, "ways width"]
+
+
+def _convolved(
+    lefts: Float[Array, "splits width"], rights: Float[Array, "splits width"], ways: _Ways
+) -> Float[Array, " width"]:
+    """The sum over the splits and the ways. It is one product of plain floats, with a scale for each place."""
+    left_tops, right_tops = lefts.max(0), rights.max(0)
+    pairs = dot(logspace.floored(lefts, left_tops[None]).T, logspace.floored(rights, right_tops[None]))
+    terms = jnp.where(ways.exists, get(pairs, ways.left, ways.right), 0)
+    scales = jnp.where(terms == 0, -jnp.inf, get(left_tops, ways.left) + get(right_tops, ways.right))
+    top = scales.max(0)
+    found = top + jnp.log(jnp.sum(terms * logspace.floored(scales, top[None]), 0))
+
+    def in_logs() -> Array:
+        pairs = Log().matmul(lefts.T, rights)
+        return logspace.logsumexp(jnp.where(ways.exists, get(pairs, ways.left, ways.right), -jnp.inf), 0)
+
+    return only_if(logspace.is_suspect(terms), in_logs, found)
 
 
 def _cells(grid: Grid, count: Int[Array, ""]) -> Int[Array, " width"]:

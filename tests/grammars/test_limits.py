@@ -1,6 +1,7 @@
 """What a string can hold, tables that make use of it, and the jobs that are refused."""
 
 import functools
+import itertools
 import math
 
 import jax
@@ -77,6 +78,21 @@ def test_a_table_by_layers_holds_the_weights_of_the_classes(events, grid, monkey
         for owed in np.ndindex(grid.sizes):
             meets = np.where(at_least, counts >= owed, counts == owed).all(1)
             assert law[grid.cell(owed, at_least)] == pytest.approx(weights[meets].sum(), rel=1e-9, abs=0)
+
+
+@pytest.mark.thorough
+def test_a_table_by_layers_keeps_a_reading_that_is_far_behind(monkeypatch, x64):
+    """Of the two ways to write an a, one costs 500 nats more. A string with m of those has (n choose m) orders."""
+    monkeypatch.setattr(work, "method_for", lambda *_: work.Method.LAYERS)
+    g, grid = (
+        grammar("S: A B 0; A: A a 0 | A a -500 | a 0; B: b B -300 | b 0", semiring=js.Log()),
+        Grid((6, 7), (False,) * 2),
+    )
+    masks = [np.arange(8) == 2, source_of(g, "a test").mask(ANY, False)]
+    law = source_of(g, "a test").counter(masks, grid, bounded=True).table(grid, [np.int32(5), np.int32(6)]).law
+    for faint, length in itertools.product(range(6), range(7)):
+        terms = [math.log(math.comb(n, faint)) - 500 * faint - 300 * (length - 2 - n) for n in range(faint, length - 1)]
+        assert law[grid.cell([faint, length], [0, 0])] == pytest.approx(np.logaddexp.reduce(terms), rel=1e-13)
 
 
 def joint_law(g, event):
