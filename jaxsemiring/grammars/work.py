@@ -22,7 +22,7 @@ MAX_WORK = 2.0**42
 _TRIAL_WORK = MAX_WORK / 128
 # A term in logarithms, and one in a product of layers, take about as long as so many multiplications.
 _LOG_COST, _LAYER_COST = 64, 2
-_FEWEST_LAYERED_CELLS = 1 << 11  # A smaller table is filled in less time than layers add to its compiling.
+_LEAST_LAYERED_WORK = 2.0**33  # A smaller table is filled in less time than layers add to its compiling.
 _LAYER_WIDTHS = range(16, 2049)  # Narrower ones are too small for a matrix product, and wider ones too large.
 
 
@@ -38,10 +38,11 @@ class Method(enum.Enum):
 
 
 def method_for(shape: Shape, grid: Grid) -> Method:
-    methods = [Method.MATRIX, Method.LOGS]
-    if grid.width in _LAYER_WIDTHS and math.prod(grid.sizes) >= _FEWEST_LAYERED_CELLS:
-        methods.append(Method.LAYERS)
-    return min(methods, key=lambda method: _work(shape, grid, _ends(grid), method))
+    work = {method: _work(shape, grid, _ends(grid), method) for method in Method}
+    by_cells = min(Method.MATRIX, Method.LOGS, key=work.__getitem__)
+    # Layers pay for all the room of the other axes, and cells only for what is used. So layers need a margin.
+    are_better = work[by_cells] > max(2 * work[Method.LAYERS], _LEAST_LAYERED_WORK)
+    return Method.LAYERS if are_better and grid.width in _LAYER_WIDTHS else by_cells
 
 
 def affordable(shape: Shape, grid: Grid, reach: list[Any], method: Method) -> list[Any]:
