@@ -17,6 +17,7 @@ BENCHMARKS = {
     "derivatives": ["pathsum_gradient", "evidence_gradient"],
     "pytorch": ["lstm", "transformer"],
     "sizes": ["more_strings", "more_arcs"],
+    "chains": ["traced_chain"],
     "command": ["repeated_command", "first_command", "first_sample", "first_sweep", "first_tutorial"],
     "interventions": ["section7", "length_40", "controlled"],
     "evaluation": ["kl_counts", "kl_ngram", "kl_networks"],
