@@ -97,7 +97,7 @@ def distribution(
     rounding = rounding_of(machine.params)
     if (backward := host_sums(graph, final, order, skeleton)) is not None and is_moderate(backward):
         return _concluded(graph, final, backward, invalid, rounding, False)[0]
-    system = prepare(graph, len(final), rounding, order=order)
+    system = prepare(graph, len(final), rounding, order=order, only_solves=True)
     solved, is_large = _solved(system, graph, final, invalid, rounding, differentiable)
     if not reweight or (is_concrete(is_large) and not known_true(is_large)):
         return solved

@@ -147,7 +147,7 @@ class Classes:
 
         is_met = ~missing.any(1) & np.all(left >= 0, 1)
         is_accepted = np.maximum(-random.standard_exponential(trials), _HOPELESS) < log_ratios
-        for trial in np.flatnonzero(is_met & is_accepted):
+        for trial in np.flatnonzero(is_met & is_accepted).tolist():
             result = np.zeros(self.log_probs.shape, np.int64)
             result[:, 0] = left[trial]
             for record in records:
@@ -178,7 +178,7 @@ class Classes:
                 own[members], logs[members], logs[groups[best], 0] = logs[members], -np.inf, -np.inf
                 free.insert(0, _Free(steps[best], int(groups[best]), _Lump(own, self._steps)))
             else:
-                free.insert(0, _Free(steps[best], total=int(best - len(groups))))
+                free.insert(0, _Free(steps[best], total=best - len(groups)))
             axis = np.argmax(rest[best] != 0)
             rest = rest * rest[best, axis] - np.outer(rest[:, axis], rest[best])  # Elimination in whole numbers.
             rest //= max(np.gcd.reduce(rest, None), 1)
