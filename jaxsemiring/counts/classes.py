@@ -21,6 +21,7 @@ from jaxtyping import Float, Int
 
 MAX_TRIALS = 1 << 24
 
+_INFEASIBLE = 2  # A status of SciPy's.
 _HOPELESS = -60.0  # A trial with a lower log-probability of success is given up.
 _MOST_AT_ONCE = 1 << 20  # Random numbers, over all the trials that are made side by side.
 
@@ -100,9 +101,13 @@ class Classes:
 
     def sizes(self, random: np.random.Generator, trials: int) -> Int[np.ndarray, "groups columns"] | None:
         """An exact draw, or None if so many trials have all failed."""
-        together = int(np.clip(min(_MOST_AT_ONCE / self.cost, self.expected_trials), 16, 1024))
-        draws = (self._first_accepted(random, together) for _ in range(max(trials // together, 1)))
-        return next((sizes for sizes in draws if sizes is not None), None)
+        most = int(np.clip(_MOST_AT_ONCE / self.cost, 16, 1 << 14))
+        together = int(np.clip(self.expected_trials, 16, most))
+        while trials > 0:
+            if (sizes := self._first_accepted(random, min(together, trials))) is not None:
+                return sizes
+            trials, together = trials - together, min(2 * together, most)
+        return None
 
     @functools.cached_property
     def cost(self) -> float:
@@ -226,8 +231,7 @@ class Classes:
 
     def obstacle(self) -> str | None:
         """Why no sizes can meet the totals, if their bounds or their divisibility show it."""
-        base = self.copies @ self.counts[:, 0]
-        least, most = (base + self.copies @ extreme(self._steps, 1) for extreme in (np.min, np.max))
+        least, most = (self.copies @ (self.counts[:, 0] + extreme(self._steps, 1)) for extreme in (np.min, np.max))
         for low, high, fewest, largest in zip(self.low, self.high, least, most, strict=True):
             if low > high:
                 return "at_least is above at_most"
@@ -235,14 +239,22 @@ class Classes:
                 return f"the smallest feasible total is {fewest:,}"
             if low > largest:
                 return f"the largest feasible total is {largest:,}"
-        # If the totals lie outside the classes' hull, the search for slopes has run off in a direction that shows it.
-        direction = self.slopes / max(np.abs(self.slopes).max(), 1e-100)
-        if self.copies @ (self._steps @ direction).max(1) < self._aim @ direction - 1e-3:
-            return "each total is in range by itself, but the strings that would meet one rule out another"
-        steps = np.vstack([self._steps.reshape(-1, len(base)), np.diag(self._widths > 0)])
+        steps = np.vstack([self._steps.reshape(-1, len(self.low)), np.diag(self._widths > 0)])
         if divisor := _divisor_missed(steps, self._aim):
             return f"the feasible totals come in steps of {divisor}" if divisor > 1 else "the totals fix each other"
+        if len(self.low) > 1 and not self._is_in_hull():
+            return "each total is in range by itself, but the strings that would meet one rule out another"
         return None
+
+    def _is_in_hull(self) -> bool:
+        """Whether sizes that need not be whole could meet the totals. That is a linear programme."""
+        from scipy import optimize, sparse
+
+        groups, columns = np.nonzero(self.log_probs > -np.inf)
+        by_group = sparse.csr_array((np.ones(len(groups)), (groups, np.arange(len(groups)))))
+        sums = (by_group, self.copies, self.copies), (self.counts[groups, columns].T, self.low, self.high)
+        constraints = [optimize.LinearConstraint(*each) for each in sums]
+        return optimize.milp(np.zeros(len(groups)), constraints=constraints).status != _INFEASIBLE
 
 
 def _spread(log_means: Any) -> Any:

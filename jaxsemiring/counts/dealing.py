@@ -1,6 +1,8 @@
 """Allocating totals that are too large to convolve: the sizes of the strings' classes are drawn, and dealt out."""
 
+import contextlib
 import dataclasses
+import functools
 import math
 from typing import Any
 
@@ -11,7 +13,7 @@ from jaxsemiring.counts.allocate import DRAW_TOLERANCE
 from jaxsemiring.counts.classes import MAX_TRIALS, Classes
 from jaxsemiring.counts.cuts import Cut, close_guess, cut_table, is_hopeless
 from jaxsemiring.counts.demand import Demand, Window
-from jaxsemiring.counts.draws import Seed
+from jaxsemiring.counts.draws import CLASSES, Seed
 from jaxsemiring.counts.grid import Shares
 from jaxsemiring.counts.source import Counter
 from jaxsemiring.errors import TooLargeError
@@ -20,8 +22,9 @@ from jaxsemiring.strings.status import Status
 
 # Past so many totals, or strings with conditions of their own, convolutions take seconds.
 _MOST_TOTALS, _MOST_UNLIKE_STRINGS = 1 << 20, 1 << 14
-# The random numbers that a draw may be expected to need. They take about a minute, and a few seconds.
-_MOST_WORK, _MOST_WORK_BESIDE_CONVOLUTION = 1 << 30, 1 << 25
+# The random numbers that a draw may be expected to need, which take a minute or two, and those of a first try.
+_MOST_WORK, _TRIAL_WORK = 1 << 30, 1 << 23
+_HEAVY_TAIL = 2048  # A table may never be long enough past this. A convolution needs no more than the least total.
 _PATIENCE = 64  # A draw gives up after so many times the trials that it is expected to need.
 
 
@@ -52,7 +55,7 @@ class Dealer:
         assert self.classes is not None
         words, last = np.asarray(seed), self._last
         if last is None or last[0] != words.tobytes():
-            last = self._last = words.tobytes(), self._dealt(self.classes, np.random.default_rng(words))
+            last = self._last = words.tobytes(), self._dealt(self.classes, np.random.default_rng([*words, *CLASSES]))
         counts = self.classes.counts.reshape(-1, len(demand.tallies))[
             padded(last[1][first:][: slots - 1], slots - 1, 0)
         ]
@@ -80,28 +83,37 @@ def dealer(counter: Counter, demand: Demand, cell_size: int, has_other_way: bool
     `log_beyond` bounds the chance that one trial would draw a class beyond the table. It must be negligible for all.
     """
     few, copies, members = _grouped(demand)
-    guess = close_guess(demand, 12 + math.log(MAX_TRIALS / DRAW_TOLERANCE))
-    while True:
-        cut = cut_table(counter, few, cell_size, DRAW_TOLERANCE, guess, copies)
-        status = Status(int(on_host(cut.status)))
-        if cut.log_beyond < -math.log(MAX_TRIALS) or is_hopeless(on_host(counter.status), status):
-            break
-        guess = [2 * int(count) for count in cut.reach]
-    if status != Status.OK:
+    table_for = functools.partial(cut_table, counter, few, cell_size, DRAW_TOLERANCE, copies=copies)
+    cut = table_for(close_guess(demand, 12 + math.log(MAX_TRIALS / DRAW_TOLERANCE)))
+    while not (cut.log_beyond < -math.log(MAX_TRIALS) or is_hopeless(*on_host((counter.status, cut.status)))):
+        if has_other_way and max(cut.reach) > _HEAVY_TAIL:
+            return Dealer(cut, Status.UNCERTIFIED)
+        cut = table_for([2 * int(count) for count in cut.reach])
+    if (status := Status(int(on_host(cut.status)))) != Status.OK:
         return Dealer(cut, status)
 
+    classes = _classes(cut, demand, copies)
+    trials = int(min(4 * classes.expected_trials + 64, _TRIAL_WORK / classes.cost))
+    if classes.sizes(np.random.default_rng(0), trials) is not None:
+        return Dealer(cut, Status.OK, classes, members)
+    if not (obstacle := classes.obstacle()):
+        is_hopeful = classes.expected_trials < min(_MOST_WORK / classes.cost, MAX_TRIALS / _PATIENCE)
+        return Dealer(cut, Status.OK if is_hopeful and not has_other_way else Status.UNCERTIFIED, classes, members)
+
+    # A string beyond the table might get round the obstacle. One that goes once round each cycle is the likeliest to.
+    if cut.log_beyond > -np.inf:
+        with contextlib.suppress(TooLargeError):
+            cut = table_for([max(int(count), 2 * cell_size) for count in cut.reach])
+        if not (obstacle := _classes(cut, demand, copies).obstacle()):
+            return Dealer(cut, Status.UNCERTIFIED, classes)
+    hedge = f", unless a string has counts beyond {' or '.join(f'{n:,}' for n in cut.reach)}"
+    return Dealer(cut, Status.INFEASIBLE, obstacle=obstacle + hedge * bool(cut.log_beyond > -np.inf))
+
+
+def _classes(cut: Cut, demand: Demand, copies: Int[np.ndarray, " slots"]) -> Classes:
     groups, (laws, slopes, *_) = np.count_nonzero(copies), on_host(cut.tilted)
     low, high = np.array([(tally.low, tally.high) for tally in demand.tallies], np.int64).T
-    classes = Classes.of(copies[:groups], laws[:groups], slopes, low, high)
-    if obstacle := classes.obstacle():
-        if cut.log_beyond > -np.inf:
-            obstacle += f", unless a string has counts beyond {' or '.join(f'{n:,}' for n in cut.reach)}"
-        return Dealer(cut, Status.INFEASIBLE, obstacle=obstacle)
-    most_work = _MOST_WORK_BESIDE_CONVOLUTION if has_other_way else _MOST_WORK
-    succeeds = classes.expected_trials < min(most_work / classes.cost, MAX_TRIALS / _PATIENCE)
-    if succeeds and has_other_way:  # The estimate can be far out, so it is put to the test.
-        succeeds = classes.sizes(np.random.default_rng(0), int(4 * classes.expected_trials) + 64) is not None
-    return Dealer(cut, Status.OK if succeeds else Status.UNCERTIFIED, classes, members)
+    return Classes.of(copies[:groups], laws[:groups], slopes, low, high)
 
 
 def _grouped(demand: Demand) -> tuple[Demand, Int[np.ndarray, " slots"], Int[np.ndarray, " strings"] | None]:

@@ -14,6 +14,7 @@ Seed = UInt32[Array, " words"]
 # Each stream has a Threefry key of its own: the seed with these bits flipped. They are digits of pi, so that no two
 # seeds that people write share a stream, and none shares one with JAX's own use of the key.
 WALK, SPLIT, CELLS = (0x243F6A88, 0x85A308D3), (0x13198A2E, 0x03707344), (0xA4093822, 0x299F31D0)
+CLASSES = 0x082EFA98, 0xEC4E6C89
 
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _UNITS = 2.0**38  # The sum of 2^25 weights of so many units still fits 64 bits.

@@ -88,15 +88,20 @@ class Grid:
         """In how many ways two halves of a string can share what the cell owes."""
         return math.prod((count + 1 for count in self.coordinates(cell)[0]), start=jnp.ones_like(cell))
 
-    def divided(self, cell: Int[Array, "*#n"], way: Int[Array, "*n"]) -> tuple[Int[Array, "*n"], Int[Array, "*n"]]:
-        """The cells of the two halves. The first half's count on the lead axis rises with the number of the way."""
-        owed, at_least = self.coordinates(cell)
+    def divided(
+        self, cell: Int[Array, "*#n"], way: Int[Array, "*n"], by_lead: bool = True
+    ) -> tuple[Int[Array, "*n"], Int[Array, "*n"]]:
+        """The cells of the two halves. The first half's count on the lead axis rises with the number of the way.
+
+        Without `by_lead` it is that on the last axis, so that the order of the ways does not depend on the sizes.
+        """
+        (owed, at_least), axes = self.coordinates(cell), self._lead_last if by_lead else range(len(self.sizes))
 
         def cell_of(half: Shares) -> Array:
-            by_axis = dict(zip(self._lead_last, half, strict=True))
+            by_axis = dict(zip(axes, half, strict=True))
             return self.cell(*zip(*(by_axis[axis] for axis in range(len(half))), strict=True))
 
-        first, second = halves([(owed[axis], at_least[axis]) for axis in self._lead_last], way)
+        first, second = halves([(owed[axis], at_least[axis]) for axis in axes], way)
         return cell_of(first), cell_of(second)
 
     def nth(self, number: Int[Array, ""], reach: Sequence[Any]) -> Int[Array, ""]:

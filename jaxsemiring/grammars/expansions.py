@@ -103,7 +103,7 @@ class Expansions(NamedTuple):
         ways, whole = jnp.where(must_divide, self.grid.ways(cell), 0), get(self.sums.children, cell, move.piece)
 
         def cells_of(turn: Array) -> tuple[Array, Array]:
-            return self.grid.divided(cell, jnp.where(turn & 1 == 0, turn >> 1, ways - 1 - (turn >> 1)))
+            return self.grid.divided(cell, jnp.where(turn & 1 == 0, turn >> 1, ways - 1 - (turn >> 1)), by_lead=False)
 
         def log_prob(turn: Array) -> Array:
             left, right = cells_of(turn)

@@ -168,13 +168,34 @@ class HostSystem:
 
     def _improved(self, x: Vector, residual: Vector, gain: float) -> Vector:
         """x plus an estimate of A* residual, found in units of x so that small sums count as much as large ones."""
-        from scipy.sparse.linalg import LinearOperator, bicgstab
-
         per_unit = np.divide(1, x, where=x > 0, out=np.zeros_like(x))
-        system = LinearOperator((len(x), len(x)), lambda y: y - self._estimate(y * x) * per_unit, dtype=float)
         size = np.max(np.abs(relative := residual * per_unit), initial=1e-300)
-        change, _ = bicgstab(system, relative / size, rtol=gain, maxiter=_MOST_ITERATIONS)
+        change = _bicgstab(lambda y: y - self._estimate(y * x) * per_unit, relative / size, gain)
         return x + x * np.fmax(change * size, 2**-10 - 1)
+
+
+def _bicgstab(times: Product, residual: Vector, gain: float) -> Vector:
+    """The y that has nearly this product (van der Vorst 1992), with a residual that is `gain` times as large."""
+
+    def dot(a: Vector, b: Vector) -> float:
+        return np.einsum("i,i", a, b)  # BLAS, which SciPy's solver calls, would spin on every core and stall busy ones.
+
+    shadow = direction = residual
+    y, overlap = np.zeros_like(residual), dot(residual, residual)
+    goal = gain**2 * overlap
+    for _ in range(_MOST_ITERATIONS):
+        if not np.isfinite(step := overlap / dot(shadow, image := times(direction))):
+            break
+        y, residual = y + step * direction, residual - step * image
+        if not dot(residual, residual) > goal:
+            break
+        weight = dot(turned := times(residual), residual) / dot(turned, turned)
+        y, residual = y + weight * residual, residual - weight * turned
+        overlap, earlier = dot(shadow, residual), overlap
+        if not dot(residual, residual) > goal:
+            break
+        direction = residual + overlap / earlier * step / weight * (direction - weight * image)
+    return y
 
 
 def _error(x: Vector, residual: Vector, bound: _Bound) -> float:

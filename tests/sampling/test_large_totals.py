@@ -103,6 +103,21 @@ def test_an_impossible_total_is_explained(source, total, cause):
         js.sample(KEY, source, 2_000_000, total)
 
 
+@pytest.mark.thorough
+@pytest.mark.parametrize("total", [9000, 9999])
+def test_totals_that_rule_each_other_out_are_refused_before_any_draw(total):
+    with pytest.raises(js.InfeasibleError, match="rule out another"):
+        js.sampler(COIN, 100_000, js.Total(A, total) & js.Containing(A, 10_000))
+
+
+@pytest.mark.thorough
+def test_what_only_an_unlikely_string_makes_possible_is_not_called_impossible():
+    chain = [(state, state + 1, "a", 0.5) for state in range(2, 62)]
+    m = machine([(0, 1, "a", 0.1), (1, 0, "a", 1), (0, 2, "a", 1e-9), *chain], {0: 0.9, 62: 1})
+    with pytest.raises(js.TooLargeError):
+        js.sample(KEY, m, 10_000_000, js.Total(A, 10_000_001))
+
+
 def test_what_needs_a_convolution_refuses_at_once(compilations):
     given = js.Total(A, 1000) & js.Total(ANY, 100_000_000)
     with compilations() as seen:

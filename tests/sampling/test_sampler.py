@@ -32,6 +32,14 @@ def test_a_sampler_draws_what_sample_does_for_any_conditions(name):
         assert paths(draw(key)) == paths(js.sample(key, source, 12, own))
 
 
+@pytest.mark.thorough
+def test_a_table_of_another_shape_draws_the_same_derivations():
+    source, given = SOURCES["grammar"], js.Total(A, 5) & js.Total(B, 12)
+    draw = js.sampler(source, 3, js.Total(A, 30) & js.Total(B, 12))
+    for key in jax.random.split(KEY, 5):
+        assert paths(draw(key, given)) == paths(js.sample(key, source, 3, given))
+
+
 def test_the_table_is_filled_again_only_to_reach_further(monkeypatch):
     reaches, table = [], MachineCounter.table
     monkeypatch.setattr(MachineCounter, "table", lambda self, *sizes: reaches.extend(sizes[1]) or table(self, *sizes))
