@@ -113,7 +113,7 @@ def test_totals_that_rule_each_other_out_are_refused_before_any_draw(total):
 @pytest.mark.thorough
 def test_what_only_an_unlikely_string_makes_possible_is_not_called_impossible():
     chain = [(state, state + 1, "a", 0.5) for state in range(2, 62)]
-    m = machine([(0, 1, "a", 0.1), (1, 0, "a", 1), (0, 2, "a", 1e-9), *chain], {0: 0.9, 62: 1})
+    m = machine([(0, 1, "a", 0.1), (1, 0, "a", 1), (0, 2, "a", 1e-30), *chain], {0: 0.9, 62: 1})
     with pytest.raises(js.TooLargeError):
         js.sample(KEY, m, 10_000_000, js.Total(A, 10_000_001))
 
