@@ -1,6 +1,7 @@
 """An automaton as a source of strings for the sampler. Its parts are its arcs."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +13,7 @@ from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.automata.backoff.remove import carried_over, expanded, origins, remove_backoff, skeleton_of
 from jaxsemiring.automata.backoff.trees import ranks_of
 from jaxsemiring.automata.counters import LargeCounter, counter_of
-from jaxsemiring.automata.occurrences import arc_occurrences
+from jaxsemiring.automata.occurrences import arc_hashes, arc_occurrences
 from jaxsemiring.automata.stack import stack_machines
 from jaxsemiring.automata.sums import SHARED_STATES, anonymous, event_mask
 from jaxsemiring.automata.table import check_cells
@@ -30,6 +31,7 @@ from jaxsemiring.semirings import elements
 from jaxsemiring.semirings.base import Law
 from jaxsemiring.semirings.real import Real
 from jaxsemiring.strings.alphabet import Alphabet
+from jaxsemiring.strings.fingerprint import Hashes
 from jaxsemiring.strings.status import NOTHING_ACCEPTED, Status
 
 
@@ -74,6 +76,16 @@ class MachineSource:
         if machine.num_states > CHEAP_CELL:
             return machine.num_states + int(np.count_nonzero(skeleton_of(machine).below >= 0))
         return len(ranks_of(skeleton_of(machine)))
+
+    @property
+    def hashes(self) -> Hashes:
+        """A sampler asks at every draw, so they are kept, unless they are tracers, which must not outlive a trace."""
+        return self._kept_hashes if is_concrete(self) else self._hashes()
+
+    def _hashes(self) -> Hashes:
+        return arc_hashes(self.machine if self.original is None else self.original)
+
+    _kept_hashes = functools.cached_property(_hashes)
 
     def bytes_for(self, grid: Grid) -> int:
         states, arcs = self.machine.num_states + 1, self.machine.source.shape[-1]

@@ -23,7 +23,7 @@ def as_corpus(strings: Strings) -> Corpus:
 
 def respelled(corpus: Corpus, symbols: Int[Array, " capacity"], alphabet: Alphabet) -> Corpus:
     """Strings of the same lengths in other symbols. They no longer record the arcs of a machine."""
-    return Corpus(symbols, corpus.lengths, alphabet, corpus.status)
+    return Corpus(symbols, corpus.lengths, alphabet, corpus.status, conditioned=corpus.conditioned)
 
 
 def without_arcs(corpus: Corpus) -> Corpus:

@@ -16,6 +16,7 @@ _MODEL = (
     "A machine, a grammar, a network from neural.save, or a .npy of log-probabilities whose axes are the string, the "
     "position and the next symbol, in the machine's order with end-of-string last."
 )
+_CONDITIONED = "Accept a test corpus that was drawn with conditions, and show the plain mean over its strings."
 
 
 def _open_machine(name: options.Machine, read: options.Reader) -> options.Language:
@@ -30,18 +31,25 @@ def evaluate(
     model: Annotated[str, typer.Argument(metavar="MODEL", help=_MODEL)],
     event: js.Event | None,
     train: Annotated[Path | None, typer.Option(help="Also show the baselines that count this corpus.")] = None,
+    conditioned: Annotated[bool, typer.Option("--conditioned", help=_CONDITIONED)] = False,
     as_json: options.Json = False,
 ) -> None:
     """Show the KL divergence from a machine or a grammar to a model, in nats per string, and its part on a target.
 
-    CORPUS is the test corpus, sampled from the machine without a count.
+    CORPUS is the test corpus, sampled from the machine without conditions.
 
     Example: jaxsemiring evaluate parity test.txt lstm.safetensors --symbol 1 --train train.txt
     """
+    if test.conditioned is not None and np.any(test.conditioned) and not conditioned:
+        raise ValueError(
+            "the test corpus was drawn with conditions, so the mean over its strings is not the divergence from their "
+            "source; draw it without any, or pass --conditioned for that plain mean"
+        )
     models = {"model": _open_model(model, read)}
     if train is not None:
         models |= _baselines(machine, js.load_corpus(train))
-    records = [{"name": name, **_facts(js.kl(machine, test, each), event)} for name, each in models.items()]
+    results = {name: js.kl(machine, test, each, conditioned) for name, each in models.items()}
+    records = [{"name": name, **_facts(result, event)} for name, result in results.items()]
     if as_json:
         streams.write(map(streams.json_line, records))
     else:

@@ -18,16 +18,17 @@ def occurrences(machine: Any, event: Event, corpus: Corpus) -> Int[Array, " stri
     """How often an event occurs in each string, by the path or derivation that drew it. Costs the size of the corpus.
 
     Args:
-        machine: The `Automaton` or `Grammar` that the corpus was sampled from.
+        machine: The `Automaton` or `Grammar` that the corpus was sampled from. Its weights may differ.
         event: What to count.
         corpus: One corpus. If it was not sampled, it records no paths. It then serves for a `Symbol`, or with a grammar
             for any event of terminals.
 
     Returns:
-        A count for each string.
+        A count for each string. Under a trace they are -1 if the corpus was sampled from another model.
 
     Raises:
-        ValueError: The event needs paths that the corpus lacks, or the corpus was sampled from another model.
+        ValueError: The event needs paths that the corpus lacks, or the corpus was sampled from a model with other
+            arcs or rules, or with the same in another order.
 
     >>> from jaxsemiring import Symbol, named
     >>> occurrences(named("parity"), Symbol("1"), Corpus.from_strings([["1", "0"], ["1", "1", "1"]])).tolist()

@@ -9,6 +9,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, UInt32
@@ -17,6 +18,8 @@ from jaxsemiring.counts.grid import Grid
 from jaxsemiring.events.events import Event
 from jaxsemiring.semirings import elements
 from jaxsemiring.strings.alphabet import Alphabet
+from jaxsemiring.strings.corpus import Corpus
+from jaxsemiring.strings.fingerprint import Hashes, fingerprint_of
 from jaxsemiring.strings.status import Status
 
 
@@ -119,6 +122,10 @@ class Source(Protocol):
     def cell_size(self) -> int:
         """The numbers that its table holds for one cell."""
 
+    @property
+    def hashes(self) -> Hashes:
+        """Those of the arcs or rules whose numbers a corpus records."""
+
     def bytes_for(self, grid: Grid) -> int:
         """Roughly the memory that counting over this grid takes."""
 
@@ -181,3 +188,10 @@ def single_source(model: Any, purpose: str) -> Source:
         found = f"one {source.wording.model}, but got a batch of {source.batch[0]}"
         raise ValueError(f"this function takes {found}; index it, or use vmap")
     return source
+
+
+def corpus_of(source: Source, conditions: Sequence[Any], **arrays: Any) -> Corpus:
+    """What was drawn, with the marks of how. They are leaves, so that corpora which differ in them share programs."""
+    marks = fingerprint_of(source.hashes, arrays["arcs"]), np.full(source.batch, len(conditions) > 0)
+    fingerprint, conditioned = jax.device_put(marks)
+    return Corpus(alphabet=source.alphabet, fingerprint=fingerprint, conditioned=conditioned, **arrays)

@@ -6,11 +6,12 @@ from typing import Any, TypeVar
 
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Bool
 
 from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.errors import InfeasibleError
 from jaxsemiring.grammars.grammar import Grammar
-from jaxsemiring.numerics.staging import is_concrete, whole_number
+from jaxsemiring.numerics.staging import is_concrete, known_true, whole_number
 from jaxsemiring.strings.alphabet import UNKNOWN, Alphabet, translation
 from jaxsemiring.strings.corpus import Corpus
 from jaxsemiring.strings.status import Status
@@ -25,6 +26,18 @@ def checked_corpus(corpus: Corpus, purpose: str) -> Corpus:
         raise ValueError(f"{purpose} needs a Corpus, but got {corpus!r:.60}; see Corpus.from_strings")
     corpus.require_single(purpose)
     return corpus.check() if is_concrete(corpus) else corpus
+
+
+def checked_bias(test: Corpus, purpose: str, conditioned: bool) -> Bool[Any, ""]:
+    """Whether a test corpus was drawn with conditions that the caller has not accepted. It raises if that is known."""
+    is_biased = np.False_ if conditioned or test.conditioned is None else test.conditioned
+    if known_true(is_biased):
+        raise ValueError(
+            "the test corpus was drawn with conditions (given, max_length or lengths), so the mean over its strings is "
+            f"not the divergence from their source; draw it without any, or pass conditioned=True to {purpose} for "
+            "that plain mean"
+        )
+    return is_biased
 
 
 def width_of(corpus: Corpus, width: int | None) -> int:

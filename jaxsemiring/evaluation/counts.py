@@ -13,6 +13,7 @@ from jaxtyping import Array, ArrayLike, Bool, Int
 from jaxsemiring.automata.arguments import checked_machine
 from jaxsemiring.automata.automaton import Automaton, Params
 from jaxsemiring.automata.normalise import from_real, uniform
+from jaxsemiring.automata.occurrences import drew, other_arcs
 from jaxsemiring.automata.sums import canonical
 from jaxsemiring.evaluation.arguments import Source, cannot_produce, checked_corpus
 from jaxsemiring.evaluation.rule_counts import fit_rules
@@ -21,7 +22,7 @@ from jaxsemiring.evaluation.table import Table, moves_of, read, tabulate
 from jaxsemiring.grammars.grammar import Grammar
 from jaxsemiring.numerics.double import double, widened
 from jaxsemiring.numerics.staging import bucket, is_concrete, is_eager, known_true, padded
-from jaxsemiring.strings.alphabet import EPSILON, Alphabet, translation
+from jaxsemiring.strings.alphabet import Alphabet
 from jaxsemiring.strings.corpus import Corpus
 from jaxsemiring.strings.status import Status
 from jaxsemiring.strings.tokens import tokens_of
@@ -130,40 +131,37 @@ def _by_arcs(shared: Automaton, machine: Automaton, corpus: Corpus) -> tuple[Par
     advice = "the machine is nondeterministic, so fit_counts needs the arcs of a corpus that was sampled from it"
     if corpus.arcs is None or corpus.path_lengths is None:
         raise ValueError(f"{advice}; determinize it to count other strings")
-    xp: Any = np if is_concrete(corpus) else jnp
-    labels = xp.asarray(translation(corpus.alphabet, machine.alphabet))[xp.asarray(corpus.symbols)]
-    size = bucket(max(len(corpus.arcs), len(labels)) + 1, 64)
-    arcs, labels = padded(corpus.arcs, size, -1), padded(labels, size, 0)
+    is_own = drew(machine, corpus)
+    if is_concrete(shared) and known_true(~is_own):  # A traced machine may prove deterministic, and need no arcs.
+        raise other_arcs()
+    arcs = padded(corpus.arcs, bucket(len(corpus.arcs) + 1, 64), -1)
     lengths = padded(corpus.path_lengths, bucket(len(corpus), 16), -1)
-    counts, valid = _count_paths(shared, arcs, lengths, labels)
+    counts, valid = _count_paths(shared, arcs, lengths, is_own)
     if is_concrete(valid) and not valid:
-        raise ValueError(f"{advice}, but this one took arcs of another machine")
+        raise ValueError(f"{advice}, but this one starts, moves or stops where the machine has weight zero")
     return counts, valid
 
 
 @jax.jit
 def _count_paths(
-    machine: Automaton, arcs: Int[Array, " size"], lengths: Int[Array, " strings"], labels: Int[Array, " size"]
+    machine: Automaton, arcs: Int[Array, " size"], lengths: Int[Array, " strings"], is_own: Bool[Array, ""]
 ) -> tuple[Params, Bool[Array, ""]]:
     def count(size: int, ids: Array, counted: Array) -> Array:
         return jnp.zeros(size, jnp.int32).at[ids].add(counted.astype(jnp.int32))
 
     zero = Params(*map(machine.semiring.is_zero, (machine.graph.weights, machine.initial, machine.final)))
-    source, target, label = machine.source[arcs], machine.target[arcs], machine.label[arcs]
+    source, target = machine.source[arcs], machine.target[arcs]
     ends, moved, real = jnp.cumsum(jnp.maximum(lengths, 0)), lengths > 0, arcs >= 0
     starts, stops = (
         count(machine.num_states, source[ends - lengths], moved),
         count(machine.num_states, target[ends - 1], moved),
     )
     counts = Params(count(len(machine.source), arcs, real), starts, stops)
-    last, reads = count(len(arcs), ends - 1, moved) > 0, real & (label != EPSILON)
-    faults = real & ((arcs >= len(machine.source)) | (~last & (target != jnp.roll(source, -1))))
-    faults |= reads & (label != labels[jnp.cumsum(reads) - 1])
     # A path without arcs does not record its state, so it is shared equally by those that could have been.
     both, empty = ~zero.initial & ~zero.final, jnp.sum(lengths == 0)
     share = jnp.where(both, empty / jnp.maximum(both.sum(), 1), 0)
     forbidden = jnp.stack([jnp.any((each > 0) & flags) for each, flags in zip(counts, zero, strict=True)])
-    valid = ~faults.any() & ~forbidden.any() & (both.any() | (empty == 0))
+    valid = is_own & ~forbidden.any() & (both.any() | (empty == 0))
     return Params(counts.weights, starts + share, stops + share), valid
 
 

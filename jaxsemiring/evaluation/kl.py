@@ -1,5 +1,6 @@
 """The KL divergence from a machine or a grammar to any model, estimated on a test corpus."""
 
+import dataclasses
 import inspect
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -11,7 +12,15 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxsemiring.automata.arguments import checked_machine
 from jaxsemiring.automata.automaton import Automaton
-from jaxsemiring.evaluation.arguments import cannot_produce, checked_corpus, over, translated, united, width_of
+from jaxsemiring.evaluation.arguments import (
+    cannot_produce,
+    checked_bias,
+    checked_corpus,
+    over,
+    translated,
+    united,
+    width_of,
+)
 from jaxsemiring.evaluation.grammars import Charted, TokenTerms
 from jaxsemiring.evaluation.models import predictions
 from jaxsemiring.evaluation.pairs import add_pairs, can_number_pairs, pairs_in
@@ -28,7 +37,9 @@ from jaxsemiring.strings.status import Status
 from jaxsemiring.strings.tokens import Tokens, place_of, places_of, starts_of, tokens_of
 
 
-def kl(machine: Automaton | Grammar, test: Corpus, model: Any, *, width: int | None = None) -> KL:
+def kl(
+    machine: Automaton | Grammar, test: Corpus, model: Any, conditioned: bool = False, *, width: int | None = None
+) -> KL:
     """The KL divergence from a machine or a grammar to a model, in nats per string, estimated on a test corpus.
 
     At each position of each string, the two distributions of the next symbol are compared in full. That has less
@@ -41,6 +52,8 @@ def kl(machine: Automaton | Grammar, test: Corpus, model: Any, *, width: int | N
         model: A machine or a grammar; an object with `next_log_probs`, such as a network or the result of
             `from_logits`; a function from a chunk of the corpus to an array like that of `next_log_probs`; or that
             array for the whole corpus.
+        conditioned: Accept a test corpus that was drawn with `given`, `max_length` or `lengths`. The result is then
+            the plain mean over its strings of the summed divergences of their next symbols, and not the KL divergence.
         width: A bound on the strings' lengths. A traced corpus needs one, and is read as one chunk.
 
     Returns:
@@ -50,7 +63,8 @@ def kl(machine: Automaton | Grammar, test: Corpus, model: Any, *, width: int | N
     Raises:
         InfeasibleError: The machine cannot produce a test string.
         DivergenceError: A machine's pathsum is infinite.
-        ValueError: The corpus is empty, or the model's answer has the wrong shape, holds NaN or is not normalised.
+        ValueError: The corpus is empty or was drawn with conditions, or the model's answer has the wrong shape, holds
+            NaN or is not normalised.
 
     >>> p = Automaton.from_arcs([(0, 0, "a", 0.5)], {0: 1.0}, {0: 0.5})
     >>> q = Automaton.from_arcs([(0, 0, "a", 0.25), (0, 0, "b", 0.25)], {0: 1.0}, {0: 0.5})
@@ -59,6 +73,8 @@ def kl(machine: Automaton | Grammar, test: Corpus, model: Any, *, width: int | N
     """
     if not len(checked_corpus(test, "kl")):
         raise ValueError("kl needs at least one test string")
+    if not is_concrete(is_biased := checked_bias(test, "kl", conditioned)):
+        test = dataclasses.replace(test, status=jnp.where(is_biased, Status.INVALID.value, test.status))  # Hence NaN.
     width = width_of(test, width)
     if inspect.ismethod(model) and model.__name__ == "next_log_probs":
         model = model.__self__  # Its alphabet says what the columns are.

@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.automata.stack import stack_machines
-from jaxsemiring.evaluation.arguments import checked_corpus, over, translated, united, width_of
+from jaxsemiring.evaluation.arguments import checked_bias, checked_corpus, over, translated, united, width_of
 from jaxsemiring.evaluation.kl import estimate, kl
 from jaxsemiring.evaluation.models import reads_tokens
 from jaxsemiring.evaluation.predictor import predictor
@@ -70,6 +70,7 @@ def _kind(member: _Member) -> Hashable:
     if not isinstance(machine, Automaton) or machine.has_backoff or not len(checked_corpus(test, "kl")):
         return None
     machine.require_single()
+    checked_bias(test, "kl", conditioned=False)
     alphabet = united(machine.alphabet, getattr(model, "alphabet", ()))
     if not reads_tokens(model, alphabet, width_of(test, None)):
         return None

@@ -10,11 +10,10 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxsemiring.automata.normalise import from_real
 from jaxsemiring.errors import InfeasibleError
-from jaxsemiring.events.events import Nonterminal
 from jaxsemiring.grammars.equations import Equations, dtype_of, equations_of
 from jaxsemiring.grammars.grammar import Grammar
 from jaxsemiring.grammars.syntax import START
-from jaxsemiring.grammars.trees import occurrences
+from jaxsemiring.grammars.trees import checked_origin
 from jaxsemiring.numerics.staging import head, is_concrete, known_true, padded
 from jaxsemiring.semirings.base import Law
 from jaxsemiring.semirings.real import Real
@@ -31,7 +30,7 @@ def fit_rules(grammar: Grammar, corpus: Corpus, smoothing: ArrayLike) -> Grammar
             "fit_counts counts a grammar's rules in the derivations of a corpus that was sampled from it, but this one "
             "has only strings; save a sampled corpus as .npz, which keeps its derivations"
         )
-    occurrences(grammar, Nonterminal(grammar.start), corpus)  # This raises if they are another grammar's.
+    invalid |= ~checked_origin(grammar, corpus)
 
     equations, num_rules = equations_of(grammar.syntax), len(grammar.syntax.lefts)
     allowed = padded(~grammar.semiring.is_zero(grammar.weights), len(equations.parent), False)

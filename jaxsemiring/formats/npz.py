@@ -16,11 +16,12 @@ from jaxsemiring.strings.alphabet import UNKNOWN, Alphabet, translation
 from jaxsemiring.strings.corpus import Corpus
 from jaxsemiring.strings.status import Status
 
-VERSION = 1
+VERSION = 2
 MAX_UNPACKED_BYTES = 5 << 29  # Room for the largest corpus that can be sampled.
 
 _BEST_RATIO = 1032  # Of deflate.
 _ALWAYS, _IF_SAMPLED = ("symbols", "lengths", "status"), ("arcs", "path_lengths")
+_MARKS = ("fingerprint", "conditioned")  # Version 1 had neither.
 
 
 def _recognise(source: Source) -> Match:
@@ -31,7 +32,7 @@ def _save(path: Path, corpus: Corpus) -> None:
     alphabet = np.array(corpus.alphabet, str)
     if tuple(alphabet.tolist()) != corpus.alphabet:
         raise ValueError("NumPy cannot hold a symbol that ends in a null character; use .jsonl")
-    fields = {name: getattr(corpus, name) for name in _ALWAYS + _IF_SAMPLED}
+    fields = {name: getattr(corpus, name) for name in _ALWAYS + _IF_SAMPLED + _MARKS}
     arrays: Any = {name: np.asarray(field) for name, field in fields.items() if field is not None}
     with replacing(path) as file:
         np.savez_compressed(file, version=VERSION, alphabet=alphabet, **arrays)
@@ -59,8 +60,8 @@ def _arrays(source: Source) -> dict[str, np.ndarray]:
 
 
 def _corpus(arrays: dict[str, np.ndarray], alphabet: Alphabet | None) -> Corpus:
-    if "version" in arrays and (version := arrays["version"].tolist()) != VERSION:
-        raise ValueError(f"this is version {version!r:.20} of the format, not {VERSION}; upgrade jaxsemiring")
+    if "version" in arrays and (version := arrays["version"].tolist()) not in (1, VERSION):
+        raise ValueError(f"this is version {version!r:.20} of the format, not 1 or 2; upgrade jaxsemiring")
     names = _ALWAYS + _IF_SAMPLED if arrays.keys() & _IF_SAMPLED else _ALWAYS
     if missing := [name for name in ("version", "alphabet", *names) if name not in arrays]:
         raise ValueError(f"this is not a saved corpus: it lacks {', '.join(missing)}")
@@ -72,6 +73,7 @@ def _corpus(arrays: dict[str, np.ndarray], alphabet: Alphabet | None) -> Corpus:
     _check_layout(fields, "symbols", "lengths", batch)
     if "arcs" in fields:
         _check_layout(fields, "arcs", "path_lengths", batch)
+    fields |= _marks(arrays, batch)
     if alphabet is not None:
         labels = translation(own, alphabet)[fields["symbols"]]
         for unknown in fields["symbols"][labels == UNKNOWN][:1]:
@@ -84,6 +86,17 @@ def _whole_numbers(name: str, array: np.ndarray, least: int, most: int) -> np.nd
     if array.dtype.kind not in "iu" or (array.size and not least <= array.min() <= array.max() <= most):
         raise ValueError(f"{name} must be whole numbers from {least} to {most:d}")
     return array.astype(np.int32, copy=False)
+
+
+def _marks(arrays: dict[str, np.ndarray], batch: tuple[int, ...]) -> dict[str, np.ndarray]:
+    marks = {name: arrays[name] for name in _MARKS if name in arrays}
+    if "conditioned" in marks and (marks["conditioned"].dtype, marks["conditioned"].shape) != (bool, batch):
+        raise ValueError("conditioned must be a truth value for each corpus")
+    if "fingerprint" in marks:
+        if marks["fingerprint"].shape != (*batch, 2):
+            raise ValueError("fingerprint must be two numbers for each corpus")
+        marks["fingerprint"] = _whole_numbers("fingerprint", marks["fingerprint"], 0, 2**31 - 1)
+    return marks
 
 
 def _check_layout(fields: dict[str, np.ndarray], items: str, sizes: str, batch: tuple[int, ...]) -> None:

@@ -36,6 +36,7 @@ from jaxsemiring.semirings import elements
 from jaxsemiring.semirings.base import Law
 from jaxsemiring.semirings.real import Real
 from jaxsemiring.strings.alphabet import Alphabet
+from jaxsemiring.strings.fingerprint import Hashes
 from jaxsemiring.strings.status import Status, first_failure
 
 _MARGIN = 64.0  # The bound on what lies past a cut is about e^-64, which is below any tolerance for any corpus.
@@ -147,6 +148,11 @@ class GrammarSource:
         """A quarter of it. A cell costs far more to fill than to clear, so spare room matters little."""
         shape = shape_of(self.grammar.syntax, 1)
         return (shape.columns + len(shape.rule)) // 4
+
+    @property
+    def hashes(self) -> Hashes:
+        hashes = self.grammar.syntax.hashes
+        return np.broadcast_to(hashes, self.batch + hashes.shape)
 
     def bytes_for(self, grid: Grid) -> int:
         shape = shape_of(self.grammar.syntax, len(grid.sizes))

@@ -11,6 +11,7 @@ from jaxtyping import Int
 
 from jaxsemiring.events.labels import Terminal
 from jaxsemiring.strings.alphabet import Alphabet, listed
+from jaxsemiring.strings.fingerprint import Hashes, mixed, name_hashes, running
 
 START = 0
 """The number of the start symbol."""
@@ -41,6 +42,15 @@ class Syntax:
     def owner(self) -> Int[np.ndarray, " children"]:
         """The rule in which each of `children` stands."""
         return np.repeat(np.arange(len(self.rights), dtype=np.int32), list(map(len, self.rights)))
+
+    @functools.cached_property
+    def hashes(self) -> Hashes:
+        """Of each rule's names, and the start symbol's."""
+        # A terminal's bits are flipped, since a nonterminal may have the same name.
+        names = np.concatenate([name_hashes(self.nonterminals), ~name_hashes(self.alphabet)])
+        rights = np.zeros(len(self.rights), np.uint32)
+        np.add.at(rights, self.owner, mixed(names[self.children]))
+        return running(mixed(names[self.parent], rights, names[START]))
 
     def number_of(self, symbol: str | Terminal) -> int:
         """The number of a symbol as a right side spells it."""

@@ -11,14 +11,16 @@ from typing import TYPE_CHECKING, Any
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Int
+from jaxtyping import Array, Bool, Int
 
 from jaxsemiring.counts.occurrences import per_string
-from jaxsemiring.events.events import AnySymbol, Event, selection_of
+from jaxsemiring.events.events import Event, selection_of
+from jaxsemiring.grammars.replay import derives
 from jaxsemiring.grammars.syntax import START, Syntax
-from jaxsemiring.numerics.staging import is_concrete
+from jaxsemiring.numerics.staging import is_concrete, known_true, on_host
 from jaxsemiring.strings.alphabet import translation
 from jaxsemiring.strings.corpus import Corpus
+from jaxsemiring.strings.fingerprint import fits
 
 if TYPE_CHECKING:  # A grammar's method `trees` is here.
     from jaxsemiring.grammars.grammar import Grammar
@@ -27,7 +29,8 @@ _NEEDS_QUOTES = re.compile(r"\s|^$")
 _BRACKETS = str.maketrans({"(": "-LRB-", ")": "-RRB-"})
 _CLOSE = -1
 _FOREIGN = (
-    "the corpus was not sampled from a grammar with these rules, so the numbers that it records mean nothing here"
+    "the corpus was not sampled from a grammar with these rules in this order, "
+    "so the numbers that it records mean nothing here; use the grammar that drew it, whose weights may be changed"
 )
 
 
@@ -38,7 +41,7 @@ def trees(grammar: "Grammar", corpus: Corpus) -> list[str]:
     if not is_concrete(corpus):
         raise ValueError("trees are text, so they cannot be made under jit or vmap; return the corpus instead")
     corpus.require_single("trees")
-    _check_origin(grammar, corpus.check())
+    checked_origin(grammar, corpus.check())
     ends = np.cumsum(np.asarray(corpus.path_lengths)).tolist()
     rules, names = np.asarray(corpus.arcs).tolist(), _names(grammar.syntax)
     return [_bracketed(grammar.syntax, names, rules[start:end]) for start, end in itertools.pairwise([0, *ends])]
@@ -70,8 +73,8 @@ def _bracketed(syntax: Syntax, names: list[str], rules: Iterable[int]) -> str:
         elif symbol >= len(syntax.nonterminals):
             words.append(f" {names[symbol]}")
         else:
-            rule = next(supply, None)
-            if rule is None or syntax.lefts[rule] != symbol:
+            rule = next(supply, len(syntax.lefts))
+            if rule >= len(syntax.lefts) or syntax.lefts[rule] != symbol:
                 raise ValueError(_FOREIGN)
             words.append(f" ({names[symbol]}")
             waiting += [_CLOSE, *reversed(syntax.rights[rule])]
@@ -91,22 +94,15 @@ def occurrences(grammar: "Grammar", event: Event, corpus: Corpus) -> Int[Array, 
         return per_string(is_counted, corpus.symbols, corpus.lengths)
     if corpus.arcs is None or corpus.path_lengths is None:
         raise ValueError(f"{event} depends on a string's derivation, and only a sampled corpus records those")
-    if is_concrete(corpus):
-        _check_origin(grammar, corpus)
-    return per_string(grammar.counts_of(event), corpus.arcs, corpus.path_lengths)
+    is_own = checked_origin(grammar, corpus)
+    counts = per_string(grammar.counts_of(event), corpus.arcs, corpus.path_lengths)
+    return counts if is_concrete(is_own) else jnp.where(is_own, counts, -1)
 
 
-def _check_origin(grammar: "Grammar", corpus: Corpus) -> None:
-    """The rules must expand as many of each nonterminal as they call for, and write the symbols that there are."""
-    syntax, nonterminals = grammar.syntax, len(grammar.nonterminals)
-    rules, symbols = (items[items >= 0] for items in map(np.asarray, (corpus.arcs, corpus.symbols)))
-    labels = translation(corpus.alphabet, grammar.alphabet)[symbols]
-    if rules.max(initial=-1) >= len(syntax.lefts) or labels.min(initial=0) < 0:
+def checked_origin(grammar: "Grammar", corpus: Corpus) -> Bool[Any, ""]:
+    """Whether the rules that a corpus records are this grammar's. It raises if they are known not to be."""
+    # One without a fingerprint was put together by hand, or is from an .npz of version 1.
+    is_own = derives(grammar.syntax, corpus) if corpus.fingerprint is None else fits(grammar.syntax.hashes, corpus)
+    if known_true(~on_host(is_own)):
         raise ValueError(_FOREIGN)
-    size, uses = nonterminals + len(grammar.alphabet), np.bincount(rules, minlength=len(syntax.lefts))
-    called = np.bincount(syntax.children, uses[syntax.owner], size)
-    called[START] += np.count_nonzero(np.asarray(corpus.path_lengths))
-    found = np.bincount(np.concatenate([syntax.parent[rules], nonterminals + labels]), minlength=size)
-    lengths = per_string(grammar.counts_of(AnySymbol()), corpus.arcs, corpus.path_lengths)
-    if not (np.array_equal(called, found) and np.array_equal(lengths, corpus.lengths)):
-        raise ValueError(_FOREIGN)
+    return is_own

@@ -15,7 +15,7 @@ from jaxsemiring.counts.demand import Demand, demand_of
 from jaxsemiring.counts.draws import seed_of
 from jaxsemiring.counts.limits import MAX_STRINGS, checked_count
 from jaxsemiring.counts.rooms import capacity_of
-from jaxsemiring.counts.source import Source, source_of
+from jaxsemiring.counts.source import Source, corpus_of, source_of
 from jaxsemiring.errors import DivergenceError, InfeasibleError, TooLargeError
 from jaxsemiring.numerics import batches, host
 from jaxsemiring.numerics.staging import bucket, held_still, is_eager, on_host
@@ -88,7 +88,7 @@ def sample_many(
 
     if not eager:
         draw, jobs, layout = as_one_program(room)
-        return Corpus(alphabet=source.alphabet, **batches.map_members(draw, jobs, None, layout)._asdict())
+        return corpus_of(source, parts, **batches.map_members(draw, jobs, None, layout)._asdict())
 
     def alone(index: int) -> Drawn:
         options: Any = {"max_length": max_length, "capacity": capacity, "max_count": max_count}
@@ -110,7 +110,7 @@ def sample_many(
                     raise type(error)(f"{source.wording.model} {index}: {error}{_others(members[index:])}") from None
                 members[index] = drawn or _failed(error, num_strings)
         check_room(source, size, len(members[index].arcs))
-    return Corpus(alphabet=source.alphabet, **_stacked(members, room)._asdict())
+    return corpus_of(source, parts, **_stacked(members, room)._asdict())
 
 
 def _keys_for(key: PRNGKeyArray, size: int) -> PRNGKeyArray:

@@ -16,7 +16,7 @@ from jaxsemiring.counts.limits import MAX_STRINGS, checked_count
 from jaxsemiring.counts.memo import Memo
 from jaxsemiring.counts.powers import fits
 from jaxsemiring.counts.rooms import capacity_of, room_for
-from jaxsemiring.counts.source import Source, Walker, single_source
+from jaxsemiring.counts.source import Source, Walker, corpus_of, single_source
 from jaxsemiring.numerics.staging import held_still, is_eager, on_host
 from jaxsemiring.sampling.driver import Drawn, Plan, draw_traced
 from jaxsemiring.sampling.failures import failure
@@ -72,7 +72,7 @@ class Sampler:
             drawn = self._drawn(self._ready(given, parts), on_host(seed), strings, capacity)
         else:
             drawn = draw_traced(seed, source.anonymous(), demand, strings=strings, capacity=capacity)
-        return Corpus(alphabet=source.alphabet, **drawn._asdict())
+        return corpus_of(source, parts, **drawn._asdict())
 
     def _parts(self, given: Constraint | None) -> Sequence[Part]:
         return all_parts(given, self.max_length, self.lengths, batched=False)

@@ -11,7 +11,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Int
+from jaxtyping import Array, ArrayLike, Bool, Int
 
 from jaxsemiring.numerics.staging import is_concrete
 from jaxsemiring.strings.alphabet import Alphabet
@@ -40,6 +40,10 @@ class Corpus:
     """If the corpus was sampled, the arcs that its strings took, epsilons included, and -1 after the last."""
     path_lengths: Int[Array, " strings"] | None = None
     """How many of `arcs` each string took."""
+    fingerprint: Int[Array, " 2"] | None = None
+    """If it was sampled, a hash of the arcs or rules that `arcs` numbers, so that no other model misreads them."""
+    conditioned: Bool[Array, ""] | None = None
+    """If it was sampled, whether that was with `given`, `max_length` or `lengths`."""
 
     @classmethod
     def from_strings(cls, strings: Iterable[Iterable[str]], alphabet: Iterable[str] | None = None) -> "Corpus":
@@ -159,8 +163,9 @@ class Corpus:
             lengths = np.asarray(self.lengths)
             return [self.alphabet[i] for i in np.asarray(self.symbols)[lengths[:places].sum() :][: lengths[places]]]
         symbols, lengths = _chosen(self.symbols, self.lengths, places)
-        paths = () if self.arcs is None else _chosen(self.arcs, self.path_lengths, places)
-        return jax.device_put(Corpus(symbols, lengths, self.alphabet, self.status, *paths))
+        arcs, path_lengths = (None, None) if self.arcs is None else _chosen(self.arcs, self.path_lengths, places)
+        chosen = dataclasses.replace(self, symbols=symbols, lengths=lengths, arcs=arcs, path_lengths=path_lengths)
+        return jax.device_put(chosen)
 
     def __iter__(self) -> Iterator[Any]:
         return spelled(self, self.alphabet) if self.lengths.ndim == 1 else map(self.__getitem__, range(len(self)))

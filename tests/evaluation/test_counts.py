@@ -41,7 +41,7 @@ def test_a_nondeterministic_machine_counts_the_recorded_arcs():
     leaving = np.bincount(source, arcs) + stops
     for found, right in zip(fitted.params, (arcs / leaving[source], starts / 17, stops / leaving), strict=True):
         np.testing.assert_allclose(found, right, rtol=1e-6)
-    with pytest.raises(ValueError, match="arcs of another machine"):
+    with pytest.raises(ValueError, match="machine with other arcs"):
         js.fit_counts(tangle(1), corpus)
     with pytest.raises(ValueError, match="determinize"):
         js.fit_counts(m, STRINGS)

@@ -129,7 +129,9 @@ def test_npz_is_matched_to_an_alphabet_by_name(tmp_path):
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"version": 2}, "version 2 .*upgrade"),
+        ({"version": 3}, "version 3 .*upgrade"),
+        ({"version": 2, "conditioned": 2}, "truth value"),
+        ({"version": 2, "fingerprint": [1]}, "two numbers"),
         ({"lengths": None}, "lacks lengths"),
         ({"arcs": [0, 1]}, "lacks path_lengths"),
         ({"arcs": [0, 1], "path_lengths": [1, 1]}, "shapes"),

@@ -61,6 +61,17 @@ def test_version_1_of_a_batch_of_corpora():
     assert (batch.arcs.tolist(), batch.path_lengths.tolist()) == ([[1, 2, 0, -1], [-1] * 4], [[2, 1], [0, 0]])
 
 
+def test_version_2_of_corpora_still_know_their_models():
+    rules = [("S", ["é", "S"], 0.5), ("S", [], 0.5)]
+    derived = js.load_corpus(SAVED / "corpus-2.npz")
+    assert (derived.conditioned.tolist(), js.Grammar.from_rules(rules).trees(derived)) == (True, ["(S é (S))"] * 2)
+    arcs = [(0, 1, None, 0.5), (1, 2, "é", 1.0)]
+    batch = js.load_corpus(SAVED / "corpora-2.npz")
+    machine = js.Automaton.from_arcs(arcs, {0: 1.0}, {2: 1.0})
+    assert (batch.conditioned.tolist(), js.occurrences(machine, js.State(2), batch[1]).tolist()) == ([False] * 2, [1])
+    assert (derived.fingerprint[0], batch.fingerprint[1, 0]) == (2, 2)
+
+
 def test_version_1_of_token_ids():
     corpus = js.load_corpus(SAVED / "corpus-1.bin")
     assert (corpus.alphabet, corpus.strings()) == (ALPHABET, [["a b", "é"], [], ["0"]])

@@ -178,7 +178,7 @@ def test_double_precision_draws_the_same_corpus():
         (lambda: jax.eval_shape(lambda key: js.sample(key, loop(), 3), KEY), ValueError, "capacity="),
         (lambda: jax.eval_shape(functools.partial(js.sample, KEY, loop(), 3)), ValueError, "capacity="),
         (lambda: js.occurrences(loop(), js.State(0), js.Corpus.from_strings([["a"]])), ValueError, "sampled corpus"),
-        (lambda: js.occurrences(loop(), A, js.sample(KEY, tangle(0), 12)), ValueError, "other arcs"),
+        (lambda: js.occurrences(loop(), js.State(0), js.sample(KEY, tangle(0), 12)), ValueError, "other arcs"),
     ],
 )
 def test_bad_requests_are_refused_with_the_cause(call, error, cause):

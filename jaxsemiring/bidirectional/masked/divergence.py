@@ -15,7 +15,7 @@ from jaxsemiring.bidirectional.arguments import numpy_rng
 from jaxsemiring.bidirectional.corpora import PAST_THE_END, as_corpus
 from jaxsemiring.bidirectional.masked.marginals import marginals_at
 from jaxsemiring.errors import InfeasibleError
-from jaxsemiring.evaluation.arguments import checked_corpus, translated
+from jaxsemiring.evaluation.arguments import checked_bias, checked_corpus, translated
 from jaxsemiring.evaluation.parts import chunks, rows_of
 from jaxsemiring.numerics.staging import is_concrete
 from jaxsemiring.strings.alphabet import UNKNOWN, Alphabet, translation
@@ -44,7 +44,9 @@ class _Batch(NamedTuple):
     masked: Bool[np.ndarray, "strings width"]
 
 
-def mask_kl(key: PRNGKeyArray, machine: Automaton, test: Strings, model: Any, mask_rate: float = 0.15) -> MaskKL:
+def mask_kl(
+    key: PRNGKeyArray, machine: Automaton, test: Strings, model: Any, mask_rate: float = 0.15, conditioned: bool = False
+) -> MaskKL:
     """The mean KL divergence from a machine's `mask_log_probs` to a model's, over randomly masked symbols.
 
     Costs a `mask_log_probs` of each, on the whole corpus in chunks.
@@ -56,13 +58,16 @@ def mask_kl(key: PRNGKeyArray, machine: Automaton, test: Strings, model: Any, ma
         model: A machine, an object with `mask_log_probs(corpus, masked)`, or such a function. Its columns are its
             `alphabet` if it has one, and otherwise the machine's.
         mask_rate: The probability with which each symbol is masked.
+        conditioned: Accept a test corpus that was drawn with `given`, `max_length` or `lengths`, and give the plain
+            mean over its masks.
 
     Returns:
         The `total` in nats per masked symbol, its `stderr`, and `num_masked`.
 
     Raises:
         InfeasibleError: The machine cannot produce a test string, whatever fills its masks.
-        ValueError: No symbol was masked, an argument is traced, or the model does not give log-probabilities.
+        ValueError: No symbol was masked, an argument is traced, the corpus was drawn with conditions, or the model
+            does not give log-probabilities.
 
     >>> from jaxsemiring import named
     >>> def halves(corpus, masked):
@@ -74,6 +79,7 @@ def mask_kl(key: PRNGKeyArray, machine: Automaton, test: Strings, model: Any, ma
     test = checked_corpus(as_corpus(test), "mask_kl")
     if not is_concrete(key, machine, test):
         raise ValueError("mask_kl reads the corpus in chunks, so it cannot run under jit or vmap; mask_log_probs can")
+    checked_bias(test, "mask_kl", conditioned)
     if not 0 < mask_rate <= 1:
         raise ValueError(f"mask_rate must be above 0 and at most 1, not {mask_rate}")
     predict, num_columns = _predictor(model, alphabet)

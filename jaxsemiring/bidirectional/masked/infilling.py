@@ -1,5 +1,7 @@
 """Drawing what fills a template, from the product of a machine and an acceptor of the strings that match."""
 
+import dataclasses
+
 import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
@@ -56,7 +58,8 @@ def infill(
         if not host.nonzero(matching).final.any():
             raise nothing_fills(labels, weighted.alphabet)
         product = host.to_device(host.bucketed(matching))  # Templates of like size then share their programs.
-    return without_arcs(sample(key, product, num_strings, capacity=capacity))
+    strings = without_arcs(sample(key, product, num_strings, capacity=capacity))
+    return dataclasses.replace(strings, conditioned=jax.device_put(np.True_))  # The template is a condition.
 
 
 def _acceptor(labels: Ids, alphabet: Alphabet) -> HostMachine:
