@@ -1,6 +1,7 @@
 import jax
 import numpy as np
 import pytest
+import scipy
 
 import jaxsemiring as js
 from jaxsemiring.evaluation import logits
@@ -22,8 +23,30 @@ def bigram():
     return machine(arcs, dict(enumerate(weights[:, 2])))
 
 
-def test_other_columns_are_dropped_and_the_rest_renormalised():
-    model = from_logits(TABLE.__getitem__, IDS, BOS, EOS)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.float16, jax.numpy.bfloat16])
+def test_what_goes_to_other_tokens_counts_against_the_model(dtype):
+    half, test = machine([(0, 0, "a", 0.5)], {0: 0.5}), js.Corpus.from_strings([["a"], ["a", "a"]])
+    row = np.array([0, 0, 8.5, -np.inf], dtype)  # The end, a, a token with 99.96% of the mass, and one with none.
+
+    def measured(row, **options):
+        return js.kl(half, test, from_logits(lambda ids: np.tile(row, (*ids.shape, 1)), {"a": 1}, 0, 0, **options))
+
+    assert measured(row).total == pytest.approx(2.5 * np.log((2 + np.exp(8.5)) / 2), rel=1e-6)
+    assert measured(row).log_ratio(js.Symbol("a")) == pytest.approx(np.log((2 + np.exp(8.5)) / 2), rel=1e-6)
+    assert measured(row, restrict=True).total == measured(row[:2]).total == pytest.approx(0, abs=1e-6)
+
+
+def test_the_columns_are_those_of_a_softmax_over_the_whole_vocabulary():
+    model, whole = from_logits(TABLE.__getitem__, IDS, BOS, EOS), scipy.special.softmax(TABLE[[BOS, 8]], 1)
+    right = np.stack([whole[:, 3], whole[:, 8], 1 - whole[:, [3, 8, EOS]].sum(1), whole[:, EOS]], 1)
+    assert model.alphabet == ("b", "a", "<other tokens>")
+    np.testing.assert_allclose(np.exp(model.next_log_probs(js.Corpus.from_strings([["a"]]))[0]), right, rtol=1e-5)
+    grammar, test = js.Grammar.from_rules([("S", ["a"], 1.0)]), js.Corpus.from_strings([["a"]])
+    assert js.kl(grammar, test, model).total == pytest.approx(-np.log(whole[0, 8] * whole[1, EOS]), rel=1e-5)
+
+
+def test_restrict_drops_the_other_columns_and_renormalises_the_rest():
+    model = from_logits(TABLE.__getitem__, IDS, BOS, EOS, restrict=True)
     check(js.kl(truth(), corpus(), model), truth(), corpus(), bigram(), OF_SYMBOLS + OF_STATES)
     right = reference.next_log_probs(bigram(), corpus())[..., [1, 0, 2]]
     np.testing.assert_allclose(model.next_log_probs(corpus()), right, atol=1e-6)
@@ -41,7 +64,7 @@ def test_a_model_sees_no_more_positions_than_the_strings_need(monkeypatch):
         assert width <= 238
         return js.next_log_probs(bigram(), chunk, width=width)
 
-    total = js.kl(truth(), test, from_logits(function, IDS, BOS, EOS)).total
+    total = js.kl(truth(), test, from_logits(function, IDS, BOS, EOS, restrict=True)).total
     assert total == pytest.approx(float(js.kl(truth(), test, with_width).total), rel=1e-5)
     assert sorted(int(length) for tokens in shown for length in (tokens == 8).sum(1)) == [1, 3, 20, 130, 200, 238]
     for tokens in shown:
@@ -51,7 +74,7 @@ def test_a_model_sees_no_more_positions_than_the_strings_need(monkeypatch):
 
 
 def test_a_corpus_of_empty_strings_or_of_none():
-    model = from_logits(TABLE.__getitem__, IDS, BOS, EOS)
+    model = from_logits(TABLE.__getitem__, IDS, BOS, EOS, restrict=True)
     assert model.next_log_probs(js.Corpus.from_strings([])).shape == (0, 1, 3)
     assert np.exp(model.next_log_probs(js.Corpus.from_strings([[]]))[0, 0, 2]) == pytest.approx(bigram().final[0])
 
