@@ -64,7 +64,7 @@ def _read(source: Source) -> Automaton:
 def _trie(source: Source) -> tuple[Trie, Alphabet]:
     header, *sections = _parts(source)
     counts = _counts(header)
-    memory.require(_BYTES_FOR_A_GRAM * sum(counts), f"the n-grams of {source.name}", "prune the model")
+    memory.require(_BYTES_FOR_A_GRAM * sum(counts), f"the n-grams of {source.name}", "prune the model", on="host")
     ids = _word_ids(sections[0])
     orders, line_numbers = zip(*_orders(sections, counts, Vocabulary(ids)), strict=True)
     if END not in orders[0].words:

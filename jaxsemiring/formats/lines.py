@@ -183,7 +183,7 @@ def _unpacked(packed: bytes, codec: compression.Codec, name: str) -> bytes:
             del content
             if (size := stream.seek(MAX_BYTES + 1)) > MAX_BYTES:
                 raise _too_large(f"{name}, unpacked,")
-            memory.require(size, f"{name}, unpacked,", "split or prune it")
+            memory.require(size, f"{name}, unpacked,", "split or prune it", on="host")
             stream.seek(0)
             return stream.read(size)
     except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:

@@ -68,7 +68,7 @@ def _read(source: Source, nonterminals: Collection[str] = ()) -> Grammar:
     """See `load`."""
     most_rules = source.data.count(b"->") + source.data.count(b"|")
     needed = _BYTES_FOR_A_RULE * most_rules + _BYTES_FOR_A_BYTE * len(source.data)
-    memory.require(needed, f"the rules of {source.name}", "prune the grammar")
+    memory.require(needed, f"the rules of {source.name}", "prune the grammar", on="host")
 
     directives, sides = [], []
     for statement in _statements(source):

@@ -51,7 +51,9 @@ def _by_prefix(grammar: Grammar, corpus: Corpus, width: int | None, rules: Any) 
     width = int(np.asarray(corpus.lengths).max(initial=0)) if width is None else width
     packing = packing_of(grammar, _quietly_translated(corpus, grammar), width)
     rows = len(corpus) * (width + 1) + 2 * sum(lanes.label.size for lanes in packing.groups)
-    memory.require(16 * rows * (len(grammar.alphabet) + 1), "the predictions", "pass fewer strings at a time")
+    memory.require(
+        16 * rows * (len(grammar.alphabet) + 1), "the predictions", "pass fewer strings at a time", on="both"
+    )
     by_position = _by_position(grammar, packing.groups, rules)
 
     xp: Any = np if is_eager(by_position, packing) else jnp

@@ -24,7 +24,9 @@ def stack_grammars(grammars: Sequence[Grammar]) -> Grammar:
     _check(grammars)
     keys = {syntax: _keys(syntax) for syntax in dict.fromkeys(grammar.syntax for grammar in grammars)}
     united = list(dict.fromkeys(key for own in keys.values() for key in own))
-    memory.require(8 * len(grammars) * len(united), "so many grammars with all their rules", "stack fewer at a time")
+    memory.require(
+        8 * len(grammars) * len(united), "so many grammars with all their rules", "stack fewer at a time", on="both"
+    )
 
     alphabet = Alphabet.of(symbol for syntax in keys for symbol in syntax.alphabet)
     alphabet = next((syntax.alphabet for syntax in keys if len(syntax.alphabet) == len(alphabet)), alphabet)

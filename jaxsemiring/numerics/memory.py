@@ -1,25 +1,34 @@
 """Refusing a job that the memory cannot hold, before any of it is allocated."""
 
-import contextlib
 import math
 import sys
-from pathlib import Path
+from typing import Literal
 
 import jax
 
 from jaxsemiring.errors import TooLargeError
 from jaxsemiring.numerics import device
+from jaxsemiring.numerics.staging import is_eager
 
 _ALWAYS_FITS = 1 << 27  # So little is not worth the asking.
 
 
-def require(size: int, what: str, advice: str) -> None:
-    """Raise a `TooLargeError` unless so many more bytes are free."""
+def require(size: int, what: str, advice: str, on: Literal["device", "host", "both"] = "device") -> None:
+    """Raise a `TooLargeError` unless so many more bytes are free where the job works.
+
+    A job on "both" puts its arrays together on the host and then moves them, unless it is traced.
+    """
     if size <= _ALWAYS_FITS:
         return
-    free = available()
-    if size > free:
-        raise TooLargeError(f"{what} would need {_in_gib(size)} of memory, but only {_in_gib(free)} are free; {advice}")
+    free = {}
+    if device.is_cpu() or on == "host" or (on == "both" and is_eager()):
+        free["memory"] = available()
+    if not device.is_cpu() and on != "host":
+        free["the accelerator's memory"] = _available_on_accelerator()
+    for place, room in free.items():
+        if size > room:
+            found = f"{_in_gib(size)} of {place}, but only {_in_gib(room)} are free"
+            raise TooLargeError(f"{what} would need {found}; {advice}")
 
 
 def _in_gib(size: float) -> str:
@@ -27,30 +36,21 @@ def _in_gib(size: float) -> str:
 
 
 def available() -> float:
-    """The bytes that new arrays may take, on the accelerator if there is one."""
-    import psutil  # Only large jobs ask, so only they wait for it.
+    """The bytes that this process may still take on the host."""
+    import proclimits  # Only large jobs ask, so only they wait for these.
+    import psutil
 
-    if not device.is_cpu():
-        stats = jax.local_devices()[0].memory_stats() or {}
-        return stats.get("bytes_limit", math.inf) - stats.get("bytes_in_use", 0)
     free = [psutil.virtual_memory().available]
-    if sys.platform == "linux":  # A process may be allowed much less than the machine has.
+    if (budget := proclimits.get_memory_budget()) is not None:  # A container or Slurm has set a limit.
+        free.append(budget.available)
+    if sys.platform == "linux":  # So may `ulimit -v`.
         process = psutil.Process()
-        held = process.memory_info()
         address_space, _ = process.rlimit(psutil.RLIMIT_AS)
         if address_space != psutil.RLIM_INFINITY:
-            free.append(address_space - held.vms)
-        free += [limit - held.rss for limit in _group_limits()]
+            free.append(address_space - process.memory_info().vms)
     return min(free)
 
 
-def _group_limits() -> list[int]:
-    """The limits of this process's control group and those above it, as containers and Slurm set them."""
-    limits = []
-    with contextlib.suppress(OSError):
-        membership = Path("/proc/self/cgroup").read_text()  # Its last line is like "0::/user.slice/job".
-        group = Path(membership.rpartition("::")[2].strip().lstrip("/"))
-        for folder in (group, *group.parents):
-            with contextlib.suppress(OSError, ValueError):  # There may be no such file, or it may say "max".
-                limits.append(int(Path("/sys/fs/cgroup", folder, "memory.max").read_text()))
-    return limits
+def _available_on_accelerator() -> float:
+    statistics = jax.local_devices()[0].memory_stats() or {}
+    return statistics.get("bytes_limit", math.inf) - statistics.get("bytes_in_use", 0)

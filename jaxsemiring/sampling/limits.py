@@ -28,7 +28,7 @@ def check_room(source: Source, corpora: int, capacity: int) -> None:
             f"{what} are past the limit of {MAX_BATCH_ARCS:,} in all; draw from fewer {model}s in one call"
         )
     # The arcs and the symbols, and the pieces that they are joined from.
-    memory.require(12 * corpora * bucket(capacity, 1, steps=4), what, "draw fewer strings in one call")
+    memory.require(12 * corpora * bucket(capacity, 1, steps=4), what, "draw fewer strings in one call", on="both")
 
 
 def warn_if_critical(plan: Plan) -> None:

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import jaxsemiring as js
 from jaxsemiring.formats import files
-from jaxsemiring.numerics import memory
+from jaxsemiring.numerics import device, memory
 
 PLAIN = "S -> 'a' T [0.25]\nS -> [0.75]\nT -> S 'b' [1.0]\n"
 RULES = [("S", ["a", "T"], 0.25), ("S", [], 0.75), ("T", ["S", "b"], 1.0)]
@@ -183,6 +183,7 @@ def test_a_weight_that_is_lost_gets_a_warning(weight):
 
 def test_too_many_rules_are_refused_before_they_are_built(monkeypatch):
     monkeypatch.setattr(memory, "available", lambda: 1 << 30)
+    monkeypatch.setattr(device, "is_cpu", lambda: False)  # Reading takes the host's memory, whatever the device has.
     with pytest.raises(js.TooLargeError, match="the rules of"):
         load("S -> " + "|" * 10_000_000)
 

@@ -1,10 +1,13 @@
+import types
+
 import jax
 import jax.numpy as jnp
 import numpy as np
+import proclimits
 import pytest
 
 import jaxsemiring as js
-from jaxsemiring.numerics import logspace, memory
+from jaxsemiring.numerics import device, logspace, memory
 from tests.machines import loop, machine
 
 
@@ -41,6 +44,22 @@ def test_a_job_that_does_not_fit_the_memory_is_refused_before_it_starts(monkeypa
     monkeypatch.setattr(memory, "available", lambda: 1 << 28)
     with pytest.raises(js.TooLargeError, match=r"GiB of memory, but only 0\.2 GiB are free"):
         js.log_evidence(loop(), 2, js.Total(js.Symbol("a"), 4_000_000))
+
+
+def test_the_limit_of_a_container_bounds_what_is_free(monkeypatch):
+    monkeypatch.setattr(proclimits, "get_memory_budget", lambda: types.SimpleNamespace(available=12_345))
+    assert memory.available() == 12_345
+
+
+@pytest.mark.parametrize("scarce", ["host", "device"])
+def test_beside_an_accelerator_a_job_is_checked_against_the_memory_that_it_uses(scarce, monkeypatch):
+    monkeypatch.setattr(device, "is_cpu", lambda: False)
+    monkeypatch.setattr(memory, "available", lambda: 0 if scarce == "host" else np.inf)
+    monkeypatch.setattr(memory, "_available_on_accelerator", lambda: 0 if scarce == "device" else np.inf)
+    memory.require(1 << 30, "it", "", on="device" if scarce == "host" else "host")
+    for place in scarce, "both":
+        with pytest.raises(js.TooLargeError, match="GiB of memory" if scarce == "host" else "accelerator's memory"):
+            memory.require(1 << 30, "it", "", on=place)
 
 
 def test_a_sum_of_zeros_has_derivative_zero():
