@@ -11,6 +11,7 @@ import jax
 from jaxsemiring.atomic import write_atomically
 
 _MOST_BYTES = 1 << 28
+_MOST_ENTRIES = 1000  # JAX bounds only the bytes, and reads every entry's time of last use at each write.
 _ENTRY = re.compile(r"(?P<key>.*-[0-9a-f]{64})-cache")
 _UNBOUNDED = -1
 _SIGNATURES = {b"x\x9c", b"(\xb5"}  # Of zlib's and Zstandard's streams. JAX uses the second where it is installed.
@@ -20,8 +21,9 @@ def enable_cache() -> None:
     """Keep compiled programs on disk, as the command line does, so that a later process need not compile them.
 
     It changes JAX's settings for the whole process. Up to 256 MiB are kept in the user's cache folder, if that can be
-    written. If JAX has a cache folder already, or its cache is turned off, its settings stay as they are. Entries that
-    a kill or a full disk left damaged are removed, and so are compiled once more. It raises nothing.
+    written, and this call leaves there only the 1,000 programs that were used last. If JAX has a cache folder already,
+    or its cache is turned off, its settings stay as they are. Entries that a kill or a full disk left damaged are
+    removed, and so are compiled once more. It raises nothing.
     """
     import platformdirs
 
@@ -37,9 +39,33 @@ def enable_cache() -> None:
             jax.config.update("jax_compilation_cache_dir", own)
             jax.config.update("jax_compilation_cache_max_size", _MOST_BYTES)
             jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+            _trim(Path(own))
         folder = Path(jax.config.values["jax_compilation_cache_dir"])
         if folder.is_dir():
             _heal(folder, is_bounded=jax.config.values["jax_compilation_cache_max_size"] != _UNBOUNDED)
+
+
+def _lock(folder: Path) -> contextlib.AbstractContextManager:
+    """JAX's own, which it holds while it writes."""
+    import filelock
+
+    return filelock.FileLock(folder / ".lockfile", timeout=10)
+
+
+def _trim(folder: Path) -> None:
+    """Remove the entries that were used longest ago, down to the bound."""
+
+    def last_use(key: str) -> int:
+        stamp = f"{key}-atime"
+        return int.from_bytes((folder / stamp).read_bytes(), "little") if stamp in names else 0
+
+    with _lock(folder):
+        names = set(os.listdir(folder))
+        keys = [match["key"] for match in filter(None, map(_ENTRY.fullmatch, names))]
+        if len(keys) > _MOST_ENTRIES:
+            for key in sorted(keys, key=last_use)[:-_MOST_ENTRIES]:
+                (folder / f"{key}-cache").unlink()
+                (folder / f"{key}-atime").unlink(missing_ok=True)
 
 
 def _heal(folder: Path, is_bounded: bool) -> None:
@@ -47,12 +73,10 @@ def _heal(folder: Path, is_bounded: bool) -> None:
 
     It writes an entry in place and never replaces it. And it adds no entry while one lacks its time of last use.
     """
-    import filelock
-
     # Unpacking every entry at every start would be slow, so those that were found whole are listed with a stamp.
     listing = folder / ".jaxsemiring-checked"
     listed, whole = {}, {}
-    with filelock.FileLock(folder / ".lockfile", timeout=10):  # JAX's own, which it holds while it writes.
+    with _lock(folder):
         with contextlib.suppress(FileNotFoundError, ValueError):
             listed = json.loads(listing.read_bytes())
         names = set(os.listdir(folder))

@@ -47,6 +47,17 @@ def test_a_damaged_cache_costs_one_slow_run_and_python_shares_it(tmp_path):
     assert hits(tmp_path, 3, "js.enable_cache()") == 3
 
 
+def test_only_the_thousand_entries_that_were_used_last_are_kept(tmp_path):
+    assert hits(tmp_path, 1) == 0
+    (used,) = tmp_path.rglob("jit_sin-*-cache")
+    for age in range(1200):
+        (used.parent / f"old-{age:064}-cache").write_bytes(zlib.compress(b"x"))
+        (used.parent / f"old-{age:064}-atime").write_bytes((2000 - age).to_bytes(8, "little"))
+    assert hits(tmp_path, 1) == 1
+    left = {path.name for path in used.parent.glob("old-*")}
+    assert left == {f"old-{age:064}-{kind}" for age in range(999) for kind in ("cache", "atime")}
+
+
 def test_only_damaged_entries_leave_a_folder_of_the_users_own(tmp_path):
     whole, empty, spoilt = (tmp_path / f"jit_f-{digit * 64}-cache" for digit in "abc")
     contents = {whole: zlib.compress(b"x"), spoilt: zlib.compress(b"y"), empty: b"", tmp_path / "my-cache": b"mine"}
