@@ -41,7 +41,8 @@ def split(
         starts = ends - ways
 
         # The candidates of all groups lie end to end. The spare ones count as the last group's, and weigh nothing.
-        group = running_sums(jnp.zeros(room, jnp.int32).at[starts].set(1, mode="drop")) - 1
+        # Each group has a candidate, so no two begin at one place.
+        group = running_sums(jnp.zeros(room, jnp.int32).at[starts].set(1, mode="drop", unique_indices=True)) - 1
         way = jnp.arange(room, dtype=jnp.int32) - starts[group]
         left, right = halves(jax.tree.map(lambda leaf: leaf[group], shares), way)
         logs = law_of(level, 2 * (leftmost + group), left) + law_of(level, 2 * (leftmost + group) + 1, right)
