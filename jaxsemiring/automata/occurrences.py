@@ -62,11 +62,12 @@ def _are_paths(machine: Automaton, corpus: Corpus) -> Bool[Any, ""]:
     arcs, ends = xp.asarray(corpus.arcs), xp.cumsum(xp.asarray(corpus.path_lengths))
 
     def along(field: Any) -> Any:  # The padding, -1, reads the appended entry.
-        return xp.append(xp.asarray(field), -1)[xp.minimum(arcs, len(field))]
+        return xp.append(xp.asarray(field), np.int32(-1))[xp.minimum(arcs, len(field))]
 
     source, target, label = map(along, (machine.source, machine.target, machine.label))
     goes_on = (arcs >= 0) & ~xp.isin(xp.arange(1, len(arcs) + 1), ends)
-    symbols = xp.append(xp.asarray(translation(corpus.alphabet, machine.alphabet))[xp.asarray(corpus.symbols)], -1)
+    symbols = xp.append(xp.asarray(corpus.symbols), np.int32(-1))  # An empty array could not be indexed.
+    symbols = xp.asarray(translation(corpus.alphabet, machine.alphabet))[symbols]
     reads = label >= 0
     faults = reads & (label != xp.take(symbols, xp.cumsum(reads) - 1, mode="clip"))
     faults |= (arcs >= len(machine.label)) | (goes_on & (target != xp.roll(source, -1)))

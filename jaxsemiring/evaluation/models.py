@@ -123,7 +123,7 @@ def _in_columns(logs: Float[Any, "tokens own"], own: Alphabet, alphabet: Alphabe
     if own == alphabet:
         return logs
     xp: Any = np if is_concrete(logs) else jnp
-    columns = np.append(translation(alphabet, own)[:-1], len(own))
+    columns = np.append(translation(alphabet, own)[:-1], [len(own)])
     return xp.where((columns == UNKNOWN)[None], -np.inf, on_host(logs)[:, np.maximum(columns, 0)])
 
 

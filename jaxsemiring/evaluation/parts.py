@@ -93,4 +93,4 @@ def rows_of(corpus: Corpus, width: int) -> Int[Any, "strings width+1"]:
     xp: Any = np if is_concrete(corpus) else jnp
     lengths, places = xp.asarray(corpus.lengths)[:, None], xp.arange(width + 1)[None]
     at = xp.where(places < lengths, lengths.cumsum(0) - lengths + places, -1)
-    return xp.where(places > lengths, -1, xp.append(corpus.symbols, -1)[at] % (len(corpus.alphabet) + 1))
+    return xp.where(places > lengths, -1, xp.append(corpus.symbols, np.int32(-1))[at] % (len(corpus.alphabet) + 1))

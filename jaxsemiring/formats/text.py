@@ -53,7 +53,7 @@ def _write(corpus: Corpus) -> Iterator[str]:
     spellings = np.array([*(f" {symbol}" for symbol in corpus.alphabet), "\n", *corpus.alphabet, "\n"], object)
     last = end
     for tokens in token_blocks(corpus, np.dtype(np.intp)):
-        begins_line = np.append(last, tokens[:-1]) == end
+        begins_line = np.append([last], tokens[:-1]) == end
         last = tokens[-1]
         yield "".join(spellings.take(tokens + (end + 1) * begins_line).tolist())
 

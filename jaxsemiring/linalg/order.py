@@ -183,7 +183,7 @@ def _row_length(terms_per_state: Ids) -> int:
 def _step_width(rows_per_level: Ids, length: int) -> int:
     """The width of step that costs least. Narrow steps are many, and wide ones are mostly padding."""
     counts, levels = np.unique(rows_per_level, return_counts=True)
-    widths = np.append(counts, int(np.ceil(rows_per_level.mean())))
+    widths = np.append(counts, [int(np.ceil(rows_per_level.mean()))])
     steps = np.ceil(counts[None] / widths[:, None]) @ levels
     return int(widths[np.argmin(steps * (widths * (length + _ROW_COST) + _STEP_COST))])
 

@@ -27,7 +27,7 @@ def tokens_of(corpus: Corpus, alphabet: Alphabet) -> Tokens:
     """
     end, labels = len(alphabet), translation(corpus.alphabet, alphabet)[:-1]
     # The last entry serves a -1 within a string, by which its maker has marked a symbol as unknown.
-    labels = np.append(np.where(labels == UNKNOWN, end + 1, labels), end + 1).astype(np.int32)
+    labels = np.append(np.where(labels == UNKNOWN, end + 1, labels), [end + 1]).astype(np.int32)
     if is_concrete(corpus):
         lengths = np.asarray(corpus.lengths)
         return np.insert(labels.take(np.asarray(corpus.symbols)[: lengths.sum()]), lengths.cumsum(), end)

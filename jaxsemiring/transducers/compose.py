@@ -71,4 +71,4 @@ def _outer_side(machine: Machine, inner: HostMachine, side: Side, arcs: Ids) -> 
     """The labels of some arcs on the side that the result keeps, and that side's alphabet."""
     outer = project(machine, side) if isinstance(machine, Transducer) else inner
     # A machine that stays has the index -1, and so gives epsilon.
-    return np.append(algebra.values(outer.label), EPSILON).astype(np.int32)[arcs], outer.alphabet
+    return np.append(algebra.values(outer.label), [EPSILON]).astype(np.int32)[arcs], outer.alphabet

@@ -77,7 +77,7 @@ def test_the_compact_product_and_the_ranks_agree_with_the_expansion(seed):
 
     weights, x = np.asarray(m.weights, float) * np.asarray(m.present), np.random.default_rng(seed).random(states)
     matrix = np.zeros((len(ranks),) * 2)
-    np.add.at(matrix, (arcs.source, arcs.target), np.append(weights, 1)[arcs.origin])
+    np.add.at(matrix, (arcs.source, arcs.target), np.append(weights, [1])[arcs.origin])
     (own, into), (out, within) = (np.hsplit(rows, [states]) for rows in np.vsplit(matrix, [states]))
     right = own @ x + into @ np.linalg.solve(np.eye(len(within)) - within, out @ x)
     np.testing.assert_allclose(compact_product(m.skeleton, weights)(x), right, atol=1e-14)

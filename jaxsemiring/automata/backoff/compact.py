@@ -24,7 +24,7 @@ def compact_product(skeleton: Skeleton, weights: Float[np.ndarray, " arcs"]) -> 
     if (height := int(skeleton.heights.max())) > _HIGHEST:
         return None
     leaves, below = leaves_of(skeleton), skeleton.below
-    states, size, discount = len(below), len(leaves.state), np.append(weights, 0)[skeleton.backoff]
+    states, size, discount = len(below), len(leaves.state), np.append(weights, [0])[skeleton.backoff]
 
     def matrix(chosen: Any, values: Any, rows: Any, columns: Any, shape: tuple[int, int]) -> Any:
         return csr_array((values[chosen], (rows[chosen].astype(np.int32), columns[chosen].astype(np.int32))), shape)

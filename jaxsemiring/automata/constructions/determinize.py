@@ -142,7 +142,7 @@ class _Subsets:
 
     def numbers(self, members: _Subset, starts: Ids, tolerances: Floats) -> Ids:
         """The numbers of many subsets, laid end to end."""
-        ends = np.append(starts[1:], len(members.states))
+        ends = np.append(starts[1:], [len(members.states)])
         numbers = np.where(ends - starts == 1, self.alone[members.states[starts]], -1)
         for index in np.flatnonzero(numbers < 0):
             part = slice(starts[index], ends[index])

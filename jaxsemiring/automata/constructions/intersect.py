@@ -102,8 +102,8 @@ def product(left: HostMachine, right: HostMachine) -> Product:
     initial = algebra.sums(s, start_weights, starts, len(both.left))
 
     machine, kept = _trimmed(left.with_arcs(both.source, both.target, both.label, weights).with_states(initial, final))
-    left_arc = np.append(left_kept, STAYS)[both.left_arc[kept]]
-    right_arc = np.append(right_kept, STAYS)[both.right_arc[kept]]
+    left_arc = np.append(left_kept, [STAYS])[both.left_arc[kept]]
+    right_arc = np.append(right_kept, [STAYS])[both.right_arc[kept]]
     return Product(machine, left_arc, right_arc)
 
 
@@ -112,7 +112,7 @@ def _matchable(machine: HostMachine, other: HostMachine) -> HostMachine:
 
     The epsilons that lead only to those can then be trimmed. In a back-off model they are as many as its words.
     """
-    wanted = only(np.append(other.label[other.present], EPSILON), len(machine.alphabet) + 1)
+    wanted = only(np.append(other.label[other.present], [EPSILON]), len(machine.alphabet) + 1)
     return machine.replace(present=machine.present & wanted[machine.label])
 
 

@@ -71,7 +71,7 @@ def _minimal(machine: HostMachine, rounding: logs.Rounding) -> HostMachine:
     # A state's scale is the weight of its first ending, in order of length and then of symbols. Equivalent states have
     # the same first ending, so it serves as well as the sum of all endings would, and it is never infinite.
     first = _first_steps(source, target, label, end)
-    parent, step = np.append(target[first], end), np.append(weights[first], 0)
+    parent, step = np.append(target[first], [end]), np.append(weights[first], [0])
     scale = sum_to_root(parent, step)
     rescaled = weights + (scale[target] - scale[source])
 

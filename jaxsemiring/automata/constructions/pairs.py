@@ -81,7 +81,7 @@ def pairs(left: HostMachine, right: HostMachine, most_arcs: int = MAX_ARCS) -> P
     initial = np.arange(num_pairs) < len(layers[0])
     final = first.final[p] & second.final[q]
     source, target, left_arc, right_arc = map(np.concatenate, zip(*found, strict=True))
-    label = np.append(left.label, EPSILON)[left_arc]  # `STAYS` picks the epsilon at the end.
+    label = np.append(left.label, [EPSILON])[left_arc]  # `STAYS` picks the epsilon at the end.
     return Pairs(p, q, initial, final, source, target, label, left_arc, right_arc)
 
 
@@ -105,7 +105,7 @@ class _Side:
     def __init__(self, machine: HostMachine) -> None:
         _, initial, self.final = host.nonzero(machine)
         self.starts, self.num_symbols = np.flatnonzero(initial), len(machine.alphabet)
-        self.label, self.target = machine.label, np.append(machine.target, 0)
+        self.label, self.target = machine.label, np.append(machine.target, [0])
 
         keys = self.key(machine.source, self.label)
         self.order = np.argsort(keys, kind="stable")

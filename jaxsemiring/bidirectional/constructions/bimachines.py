@@ -145,7 +145,7 @@ def _member_among(side: Subsets, wanted: Flags) -> Ids:
 
 
 def _weight_of(log_weights: Floats, numbers: Ids) -> Floats:
-    return np.append(-np.inf, log_weights)[numbers.astype(int)]
+    return np.append([-np.inf], log_weights)[numbers.astype(int)]
 
 
 class _Prefix(NamedTuple):

@@ -69,7 +69,7 @@ class Tabulator:
 
         # An empty string has no last letter, so it takes the entry that is appended.
         last = np.where(lengths > 0, starts + lengths - 1, -1)
-        self.endings = np.bincount(np.append(after, _EMPTY)[last], minlength=self.num_contexts)
+        self.endings = np.bincount(np.append(after, [_EMPTY])[last], minlength=self.num_contexts)
 
     def _contexts_after(self, letters: Ids, positions: Ids, memory: int) -> Ids:
         """The context that ends in each letter: its string's first letter, and then as many as `memory` more."""
@@ -105,7 +105,7 @@ class Tabulator:
 
         # Each arc of the encoder is a pair that may follow its target. The end may follow the start.
         targets = table[encoders.reached(table, start)].ravel()
-        choices_by_tag = np.bincount(np.append(targets, start), minlength=self.num_tags)
+        choices_by_tag = np.bincount(np.append(targets, [start]), minlength=self.num_tags)
         choices = np.tile(choices_by_tag, self.num_contexts)
         choices[_START] = len(targets) + 1
         return _Counts(writes, stops, visits, choices)
