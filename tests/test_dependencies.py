@@ -9,6 +9,11 @@ LISTS = [PROJECT["dependencies"], *PROJECT["optional-dependencies"].values()]
 VERSIONS = {each.name: each.specifier for group in LISTS for each in map(Requirement, group)}
 
 
+@pytest.mark.parametrize("version", ["0.10.0", "0.11.1", "0.12.2"])
+def test_a_release_of_jax_that_crashes_or_is_slow_is_excluded(version):
+    assert version not in VERSIONS["jax"]
+
+
 def test_every_dependency_has_a_lower_bound():
     unbounded = [name for name, clauses in VERSIONS.items() if not any(each.operator == ">=" for each in clauses)]
     assert unbounded == ["jaxsemiring"]
