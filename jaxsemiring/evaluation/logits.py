@@ -138,7 +138,7 @@ def _log_sum_without(
     logits: Float[np.ndarray, "positions vocabulary"], columns: Int[np.ndarray, " symbols+1"]
 ) -> Float[np.ndarray, " positions"]:
     """The log-sum-exp of the other columns. It works in place, where SciPy's makes several copies."""
-    others = logits.astype(np.float64 if logits.dtype == np.float64 else np.float32)
+    others: np.ndarray = logits.astype(np.float64 if logits.dtype == np.float64 else np.float32)
     others[:, columns] = -np.inf
     top = others.max(1).clip(min=np.finfo(others.dtype).min)  # If there is no other token, this gives log 0.
     others -= top[:, None]
