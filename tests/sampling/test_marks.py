@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import jaxsemiring as js
-from jaxsemiring import bidirectional
+from jaxsemiring import bidirectional, neural
 from jaxsemiring.cli import main
 from jaxsemiring.evaluation.many import kl_many
 from jaxsemiring.numerics import device
@@ -150,6 +150,16 @@ def test_one_traced_kl_takes_a_free_corpus_and_gives_nan_for_a_conditioned_one(c
         assert np.isnan(np.asarray(measure(short))).all()
     assert not seen
     assert jax.tree.map(lambda *leaves: np.stack(leaves), free, short).conditioned.tolist() == [False, True]
+
+
+@pytest.mark.thorough
+def test_training_takes_a_conditioned_corpus_beside_a_free_one_and_compiles_nothing_for_it(compilations):
+    free, short = js.sample(KEY, loop(0.5), 100), js.sample(KEY, loop(0.5), 100, max_length=30)
+    config = neural.LSTMConfig()
+    neural.train_many(KEY, config, [free, free], epochs=1)
+    with compilations() as seen:
+        neural.train_many(KEY, config, [free, short], epochs=1)
+    assert not seen
 
 
 def test_the_other_measures_refuse_it_too(tmp_path, monkeypatch, capsys):
