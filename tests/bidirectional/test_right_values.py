@@ -75,9 +75,14 @@ def inconsistent(word, position):
 
 def test_inconsistent_conditionals_whose_model_sums_to_one():
     strings = ref.words(longest=4)
-    given_length = np.exp(bi.confix_log_prob(inconsistent, "ab", strings))
+    given_length = np.exp(bi.confix_log_prob(inconsistent, "ab", strings, inconsistent=True))
     np.testing.assert_allclose(np.bincount(list(map(len, strings)), given_length), [1, 1, 20 / 21, 16 / 15, 1])
-    assert np.exp(bi.confix_log_prob(inconsistent, "ab", strings, {2: 7 / 12, 3: 5 / 12})).sum() == pytest.approx(1)
+    mixed = bi.confix_log_prob(inconsistent, "ab", strings, {2: 7 / 12, 3: 5 / 12}, inconsistent=True)
+    assert np.exp(mixed).sum() == pytest.approx(1)
+    for length in 2, 3:
+        with pytest.raises(ValueError, match=f"length {length} .*inconsistent=True"):
+            bi.confix_log_prob(inconsistent, "ab", [["a"] * length])
+    assert np.isfinite(bi.confix_log_prob(inconsistent, "ab", [[], ["a"], ["a"] * 4])).all()
     checks = [bi.check_consistency(inconsistent, "ab", length) for length in range(5)]
     assert [check.holds for check in checks] == [True, True, False, False, True]
     np.testing.assert_allclose(np.exp([check.log_ratio for check in checks]), [1, 1, 3, 3, 1])

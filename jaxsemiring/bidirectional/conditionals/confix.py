@@ -28,6 +28,7 @@ from jaxsemiring.strings.corpus import Corpus
 Words = Int[np.ndarray, "words length"]
 
 MAX_TABLE = 4_000_000
+TOLERANCE = 1e-4  # In nats. Conditionals that disagree by less are taken to be rounded.
 PAST_ANY_TABLE = MAX_TABLE.bit_length()
 """A length that is too long even for two symbols. Sizes are computed with no greater one, so that they stay small."""
 _CHUNK = 1 << 22  # Log-probabilities asked of a model at once.
@@ -99,11 +100,12 @@ def confix_log_prob(
     alphabet: Iterable[str],
     strings: Strings,
     length_probs: Mapping[int, float] | None = None,
+    *,
+    inconsistent: bool = False,
 ) -> Float[np.ndarray, " strings"]:
     """The log-probabilities of strings from positive confix conditionals, by the ratios of Besag (1974).
 
-    The result is a distribution with these conditionals only if they pass `check_consistency`. A string of n letters
-    costs O(symbols^n).
+    A string of n letters costs O(symbols^n).
 
     Args:
         log_conditionals: A function like the result of `confix_factorisation`.
@@ -111,12 +113,14 @@ def confix_log_prob(
         strings: A `Corpus`, or lists of symbols.
         length_probs: The probability of each length, about which the conditionals say nothing. A length that it lacks
             has probability zero.
+        inconsistent: Apply the formula also to conditionals that are those of no distribution. Its results then depend
+            on the order in which it changes letters, which is from the right, and need not sum to 1.
 
     Returns:
         For each string, log P(string | its length), or with `length_probs` log P(string).
 
     Raises:
-        ValueError: A conditional is zero or NaN, or a symbol is not in the alphabet.
+        ValueError: A conditional is zero or NaN, the conditionals are inconsistent, or a symbol is not in the alphabet.
         TooLargeError: One length has over 4,000,000 conditionals.
 
     >>> from jaxsemiring import named
@@ -133,6 +137,12 @@ def confix_log_prob(
     for length, table in tables.items():
         if np.isinf(table).any():
             raise ValueError(f"the way back needs positive conditionals, but one at length {length} is zero")
+        # Rounding adds up over the changes that lead to a word.
+        if not inconsistent and _disagreement(table, len(alphabet)) > length * TOLERANCE:
+            raise ValueError(
+                f"no distribution over the strings of length {length} has these conditionals, and check_consistency "
+                "shows why; pass inconsistent=True for the formula's values, which need not sum to 1"
+            )
     given_length = np.array([_besag(tables[len(word)], word, len(alphabet)) for word in words])
     if length_probs is None:
         return given_length
@@ -141,7 +151,21 @@ def confix_log_prob(
 
 
 def _besag(table: Float[np.ndarray, "length words"], word: list[int], num_symbols: int) -> float:
-    """1 / P(word) is the sum of P(other) / P(word) over all words of its length.
+    """1 / P(word) is the sum of P(other) / P(word) over all words of its length."""
+    return -scipy.special.logsumexp(_log_ratios(table, word, num_symbols))
+
+
+def _disagreement(table: Float[np.ndarray, "length words"], num_symbols: int) -> float:
+    """The most nats by which a conditional ratio differs from that of the only distribution that could have them."""
+    joint = _log_ratios(table, [0] * len(table), num_symbols)
+    gaps = ((row - joint).reshape(num_symbols**position, num_symbols, -1) for position, row in enumerate(table))
+    return max((np.ptp(gap, axis=1).max() for gap in gaps), default=0.0)
+
+
+def _log_ratios(
+    table: Float[np.ndarray, "length words"], word: list[int], num_symbols: int
+) -> Float[np.ndarray, " words"]:
+    """log P(other) / P(word) for every word of that length, by its number.
 
     Each other word is reached by changing one letter after another, from the right. A change multiplies the
     probability by a ratio of two conditionals in one context.
@@ -153,7 +177,7 @@ def _besag(table: Float[np.ndarray, "length words"], word: list[int], num_symbol
         by_letter_and_suffix = by_prefix[prefix]
         of_own_letter = by_letter_and_suffix[word[position]]
         log_ratios = (log_ratios + by_letter_and_suffix - of_own_letter).ravel()
-    return -scipy.special.logsumexp(log_ratios)
+    return log_ratios
 
 
 def confix_table(function: Conditionals, alphabet: Alphabet, length: int) -> Float[np.ndarray, "length words"]:

@@ -14,6 +14,7 @@ from jaxsemiring.bidirectional.arguments import checked_count, numpy_rng
 from jaxsemiring.bidirectional.conditionals.confix import (
     MAX_TABLE,
     PAST_ANY_TABLE,
+    TOLERANCE,
     checked_alphabet,
     conditionals_at,
     confix_table,
@@ -66,7 +67,7 @@ def check_consistency(
     *,
     num_squares: int | None = None,
     key: PRNGKeyArray | None = None,
-    tolerance: float = 1e-4,
+    tolerance: float = TOLERANCE,
 ) -> Consistency:
     """Whether some distribution over the words of one length has these confix conditionals.
 
