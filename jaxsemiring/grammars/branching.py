@@ -84,7 +84,14 @@ def _mean_children(
 ) -> tuple[Graph, Graph]:
     shares = lax.stop_gradient(shares)
     exact = equations.graph(shares[equations.owner] if more is None else jnp.maximum(shares[equations.owner], more))
-    slack = jnp.maximum(tolerance(equations, shares, rounding), LEAST_SLACK)[exact.source]
+    # Shares sum to 1, so rounding moves one only as far as the others leave room. Their logarithms are rounded too.
+    others = jnp.clip(-jnp.expm1(shares[equations.owner]), EXACT, 1)
+    room = others * (1 - jnp.log(others))
+    slack = jnp.maximum(tolerance(equations, shares, rounding)[exact.source] * room, LEAST_SLACK)
+    if equations.is_linear is not None:
+        # Only a part that branches can be critical. In any other, a finite sum has a finite mean.
+        has_share = shares[equations.owner] > -jnp.inf
+        slack = jnp.where(equations.is_linear[exact.source] & has_share, 0, slack)
     # An entry of M is a derivative of F, so it grows with the sums of the child's siblings.
     doubt = _MARGIN * last_step[equations.child]
     siblings = equations.over_children(doubt)[equations.owner] - doubt

@@ -11,6 +11,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxsemiring.grammars.grammar import Grammar
@@ -40,6 +41,8 @@ class Equations:
     """The rule in which each child stands."""
     size: int = dataclasses.field(metadata={"static": True})
     """The number of unknowns."""
+    is_linear: Bool[Any, " size"] | None = None
+    """The nonterminals in whose cycles no rule has two children that lead back to it, if they are known."""
 
     def terms(self, logs: Float[Array, " rules"], x: Float[Array, " size"]) -> Float[Array, " rules"]:
         """Each rule's weight times its children. Zero times infinity is zero."""
@@ -89,12 +92,24 @@ def equations_of(syntax: Syntax) -> Equations:
     is_nonterminal = syntax.children < len(syntax.nonterminals)
     rules = bucket(len(syntax.parent) + 1, _FEWEST_RULES, steps=4)
     children = bucket(int(is_nonterminal.sum()), _FEWEST_CHILDREN, steps=4)
+    size = bucket(len(syntax.nonterminals), _FEWEST_NONTERMINALS, steps=8)
     return Equations(
         parent=padded(syntax.parent, rules, 0),
         child=padded(syntax.children[is_nonterminal], children, 0),
         owner=padded(syntax.owner[is_nonterminal], children, rules - 1),
-        size=bucket(len(syntax.nonterminals), _FEWEST_NONTERMINALS, steps=8),
+        size=size,
+        is_linear=padded(_is_linear(syntax, is_nonterminal), size, False),
     )
+
+
+def _is_linear(syntax: Syntax, is_nonterminal: Bool[np.ndarray, " children"]) -> Bool[np.ndarray, " nonterminals"]:
+    owner, child = syntax.owner[is_nonterminal], syntax.children[is_nonterminal]
+    shape = (len(syntax.nonterminals),) * 2
+    arcs = scipy.sparse.csr_array((np.ones(len(child)), (syntax.parent[owner], child)), shape=shape)
+    _, part = scipy.sparse.csgraph.connected_components(arcs, connection="strong")
+    leads_back = part[child] == part[syntax.parent[owner]]
+    branches = np.bincount(owner[leads_back], minlength=len(syntax.parent)) > 1
+    return ~np.isin(part, part[syntax.parent[branches]])
 
 
 def dtype_of(grammar: Grammar) -> Any:

@@ -88,6 +88,19 @@ def test_what_lies_above_a_critical_part_or_near_one_is_finite():
     assert float(expected_count(near, js.AnySymbol())) == pytest.approx(2**14 + 0.5)
 
 
+@pytest.mark.parametrize(
+    ("text", "event", "mean"),
+    [
+        (f"S: S {1 - 2e-7} | a 2e-7", js.AnySymbol(), 1),
+        (f"S: X S {1 - 2**-22} | a {2**-22}; X: b 1", js.AnySymbol(), 2**22),
+        (f"S: b S .5 | c S {0.5 - 2**-22} | a {2**-22}", js.Symbol("a"), 1),
+        (f"S: S {1 - 2**-22} | S S {2**-24} | a {3 * 2**-24}", js.AnySymbol(), 1.5),
+    ],
+)
+def test_a_heavy_loop_is_not_critical(text, event, mean):
+    assert float(expected_count(grammar(text), event)) == pytest.approx(mean, rel=1e-6)
+
+
 def test_the_gradient_of_the_log_pathsum_is_the_expected_rule_counts(x64):
     g = grammar(cases.AWKWARD).to(js.Log())
 
