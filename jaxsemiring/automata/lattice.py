@@ -11,18 +11,22 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Int
 
-from jaxsemiring.automata.automaton import Automaton
+from jaxsemiring.automata.automaton import Automaton, Params
 from jaxsemiring.automata.backoff.remove import remove_backoff
 from jaxsemiring.automata.reading import AllPaths, all_paths, epsilon_closure
-from jaxsemiring.automata.sums import anonymous, certified
+from jaxsemiring.automata.sums import anonymous, certified, in_twin
 from jaxsemiring.linalg.graph import Graph
-from jaxsemiring.linalg.solve import is_solved_in_logs, rounding_of
+from jaxsemiring.linalg.solve import rounding_of
+from jaxsemiring.numerics import logspace
 from jaxsemiring.numerics.double import double, narrowed, widened
+from jaxsemiring.numerics.one_pass import scalar_double
 from jaxsemiring.numerics.programs import program
-from jaxsemiring.numerics.staging import is_concrete, known_true, on_host, whole_number
+from jaxsemiring.numerics.staging import fast_unless, held_still, is_concrete, known_true, on_host, whole_number
 from jaxsemiring.semirings import elements
-from jaxsemiring.semirings.base import Semiring
+from jaxsemiring.semirings.base import Scalar, Semiring
 from jaxsemiring.semirings.elements import Element
+from jaxsemiring.semirings.log import Log
+from jaxsemiring.semirings.ranges import PlainPart, plain_parts, within_range
 
 _MOST_KEPT = 1 << 22  # Frames times arcs. Past this, a gradient computes each frame again, to save memory.
 _MOST_DIAGONALS = 4
@@ -63,11 +67,13 @@ def lattice_sum(machine: Automaton, scores: Element, length: int | Int[Array, ""
         length: How many frames count, by default all. It may be traced. Later frames are ignored, whatever they hold.
 
     Returns:
-        An element of the semiring, in the wider of the weights' and the scores' dtypes. Under a trace, NaN stands for
-            the errors below that depend on values.
+        An element of the semiring, in the widest of float32 and the weights' and the scores' dtypes. It and its
+            derivatives are computed in float64, and rounded once. Under a trace, NaN stands for the errors below that
+            depend on values.
 
     Raises:
-        ValueError: `scores` is not frames by symbols, `length` is out of range, or a weight or score is invalid.
+        ValueError: `scores` is not frames by symbols, `length` is out of range, a weight or score is invalid, or the
+            sum is too small or too large for plain weights such as `Real`'s.
 
     >>> ends_in_b = Automaton.from_arcs([(0, 0, "a", 1.0), (0, 0, "b", 1.0), (0, 1, "b", 1.0)], {0: 1.0}, {1: 1.0})
     >>> float(lattice_sum(ends_in_b, [[0.5, 0.5], [0.75, 0.25]]))
@@ -81,11 +87,12 @@ def lattice_sum(machine: Automaton, scores: Element, length: int | Int[Array, ""
 
     route = dataclasses.replace(all_paths(plain), rows=None)  # Every frame reads every arc.
     plan = _Plan(route, _band(plain))
-    plain, scores = elements.promoted((anonymous(plain), scores))
-    # Logarithms keep their dtype, for speed. Plain floats need the range of float64, and a closure its precision.
-    if s.linear or (route.depth is None and is_solved_in_logs(s)):
-        return certified(plain, _widely(plain, plan, scores, length, failed))
-    return certified(plain, _scanned(plain, plan, scores, length, failed, None, differentiable=True))
+    plain, scores = elements.promoted((anonymous(plain), scores), jnp.float32)
+
+    def again(part: PlainPart) -> Array:
+        return _total(in_twin(plain, part), plan, part.in_twin(held_still(scores)), length, failed)
+
+    return within_range(s, certified(plain, _total(plain, plan, scores, length, failed)), again, "the lattice's sum")
 
 
 def _frames(machine: Automaton, scores: Element) -> int:
@@ -137,36 +144,75 @@ def _band(machine: Automaton) -> _Band | None:
     return _Band(table, tuple(offsets.tolist())) if np.count_nonzero(table >= 0) == len(arcs) else None
 
 
-@double
-@functools.partial(jax.jit, static_argnames="differentiable")
-def _widely(
-    machine: Automaton, plan: _Plan, scores: Element, length: Array, failed: Array, *, differentiable: bool
+@jax.jit
+def _total(machine: Automaton, plan: _Plan, scores: Element, length: Array, failed: Array) -> Element:
+    s = machine.semiring
+    is_counted = jnp.arange(s.shape(scores)[0]) < length
+    scores = s.masked(is_counted, scores)  # A NaN in a frame that does not count would still reach the derivatives.
+    scores = s.pad(scores, max(s.shape(scores)[1], 1), axis=1)  # Epsilons look at column 0, even with no alphabet.
+    arguments = machine, plan, scores, is_counted
+    kinds = {np.dtype(leaf.dtype).kind for leaf in jax.tree.leaves(s.template())}
+    if isinstance(s, Scalar) and kinds == {"f"}:
+        return s.spoil(failed, _one_number(*arguments))
+    if "f" in kinds and kinds <= {"f", "b"}:  # Inside `double`, a semiring's own integers would change their dtype.
+        return s.spoil(failed, _any_element(*arguments))
+    return s.spoil(failed, _scanned(*arguments, None, differentiable=True))
+
+
+def _in_float64(
+    machine: Automaton, plan: _Plan, scores: Element, is_counted: Bool[Array, " frames"], *, differentiable: bool
 ) -> Element:
-    rounding = rounding_of(machine.params)
-    total = _scanned(widened(machine), plan, widened(scores), length, failed, rounding, differentiable)
-    return narrowed(total, elements.float_dtype(machine.params))
+    """In float32 every frame would add the rounding of a growing sum. No rescaling prevents that, since in CTC the
+    states that matter at a frame are far lighter than the heaviest."""
+    s, rounding, dtype = machine.semiring, rounding_of(machine.params), elements.float_dtype(machine.params)
+    machine = widened(machine)
+
+    def as_given(machine: Automaton, scores: Element) -> Element:
+        return _scanned(machine, plan, scores, is_counted, rounding, differentiable)
+
+    if not (isinstance(s, Scalar) and (parts := plain_parts(s))):
+        return narrowed(as_given(machine, scores), dtype)
+
+    def by_logs(machine: Automaton, scores: Array) -> Array:
+        """Plain weights may leave even the range of float64 on the way."""
+        (part,) = parts
+        params = Params(*map(part.in_twin, machine.params))
+        twin = dataclasses.replace(machine, semiring=part.twin, **params._asdict())
+        return s.from_log(part.twin.to_log(as_given(twin, part.in_twin(widened(scores)))))
+
+    if not differentiable:
+        return narrowed(by_logs(machine, scores), dtype)
+    # A weight of zero has a derivative, which its logarithm loses. So plain weights serve, if they give the right sum.
+    still = lax.stop_gradient((machine, scores))
+    is_wrong = ~jnp.isclose(as_given(*still), by_logs(*still), rtol=1e-8, atol=0)
+    return narrowed(fast_unless(is_wrong, as_given, by_logs, machine, scores), dtype)
 
 
-@functools.partial(jax.jit, static_argnames="differentiable")
+_one_number, _any_element = scalar_double(_in_float64), double(_in_float64)
+
+
 def _scanned(
-    machine: Automaton, plan: _Plan, scores: Element, length: Array, failed: Array, rounding: Any, differentiable: bool
+    machine: Automaton,
+    plan: _Plan,
+    scores: Element,
+    is_counted: Bool[Array, " frames"],
+    rounding: Any,
+    differentiable: bool,
 ) -> Element:
-    s, frames = machine.semiring, machine.semiring.shape(scores)[0]
+    s = machine.semiring
     read_frame = _frame_reader(machine, plan.band)
     after_epsilons = epsilon_closure(machine, plan.route, rounding, differentiable)
 
     def step(suffixes: Element, frame: tuple[Element, Array]) -> tuple[Element, None]:
         by_symbol, is_counted = frame
+        by_symbol, _ = elements.promoted((by_symbol, suffixes))  # Only here, to make no float64 copy of all frames.
         longer = after_epsilons(read_frame(by_symbol, suffixes))
         return elements.where(is_counted, longer, suffixes), None
 
-    is_counted = jnp.arange(frames) < length
-    scores = s.masked(is_counted, scores)  # A NaN in a frame that does not count would still reach the derivatives.
-    scores = s.pad(scores, max(s.shape(scores)[1], 1), axis=1)  # Epsilons look at column 0, even with no alphabet.
-    is_large = frames * len(machine.source) > _MOST_KEPT
+    is_large = len(is_counted) * len(machine.source) > _MOST_KEPT
     at_end = after_epsilons(machine.final)
     suffixes, _ = lax.scan(jax.checkpoint(step) if is_large else step, at_end, (scores, is_counted), reverse=True)
-    return s.spoil(failed, s.sum(s.mul(machine.initial, suffixes)))
+    return s.sum(s.mul(machine.initial, suffixes))
 
 
 def _frame_reader(machine: Automaton, band: _Band | None) -> Callable[[Element, Element], Element]:
@@ -178,11 +224,28 @@ def _frame_reader(machine: Automaton, band: _Band | None) -> Callable[[Element, 
         reads &= band.arcs >= 0
     weights, label = s.masked(reads, weights), jnp.where(reads, label, 0)
 
-    def read_frame(by_symbol: Element, suffixes: Element) -> Element:
-        scored = s.mul(weights, elements.take(by_symbol, label))
-        if band is None:
-            return Graph(machine.source, machine.target, scored).times(s, suffixes)
-        ahead = jax.tree.map(lambda leaf: jnp.stack([jnp.roll(leaf, -offset, 0) for offset in band.offsets]), suffixes)
-        return s.sum(s.mul(scored, ahead), 0)
+    def by_arcs(by_symbol: Element, suffixes: Element) -> Element:
+        scored = s.mul(weights, _gathered(by_symbol, label))
+        return Graph(machine.source, machine.target, scored).times(s, suffixes)
 
-    return read_frame
+    if band is None:
+        return by_arcs
+    # Kept apart, the diagonals fuse into one loop over the states. Stacked, they are copied in each frame.
+    diagonals = [(*elements.take((weights, label), row), offset) for row, offset in enumerate(band.offsets)]
+
+    def by_diagonals(by_symbol: Element, suffixes: Element) -> Element:
+        terms = [(own, _gathered(by_symbol, read), _ahead(suffixes, offset)) for own, read, offset in diagonals]
+        if s == Log():
+            return logspace.sum_of_products(terms)
+        return functools.reduce(s.add, (functools.reduce(s.mul, factors) for factors in terms))
+
+    return by_diagonals
+
+
+def _gathered(by_symbol: Element, label: Int[Any, " arcs"]) -> Element:
+    """`by_symbol[label]`, without the cost of wrapping negative labels round in each frame."""
+    return jax.tree.map(lambda leaf: leaf.at[label].get(wrap_negative_indices=False), by_symbol)
+
+
+def _ahead(suffixes: Element, offset: int) -> Element:
+    return jax.tree.map(lambda leaf: jnp.roll(leaf, -offset, 0), suffixes)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -20,12 +21,13 @@ from jaxsemiring.linalg.order import Order, topological_order
 from jaxsemiring.linalg.solve import is_solved_in_logs, iterates, prepare, rounding_of, solve_once, solved
 from jaxsemiring.numerics.double import double, narrowed, widened
 from jaxsemiring.numerics.programs import program
-from jaxsemiring.numerics.staging import bucket, head, is_concrete, is_eager, known_true, on_host, padded
+from jaxsemiring.numerics.staging import bucket, head, held_still, is_concrete, is_eager, known_true, on_host, padded
 from jaxsemiring.semirings import elements
 from jaxsemiring.semirings.base import Law
 from jaxsemiring.semirings.elements import Element
 from jaxsemiring.semirings.log import Log
 from jaxsemiring.semirings.opposite import opposite
+from jaxsemiring.semirings.ranges import PlainPart, within_range
 from jaxsemiring.strings.alphabet import Alphabet
 from jaxsemiring.strings.status import Status
 
@@ -40,8 +42,11 @@ SHARED_STATES, _SHARED_ARCS = 128, 1024  # Eager calls on all machines up to thi
 def pathsum(machine: Automaton) -> Element:
     """`jaxsemiring.pathsum`, for an automaton."""
     plain = remove_backoff(machine)
-    total, _ = _sums(plain, machine.skeleton)
-    return certified(plain, total)
+
+    def total(plain: Automaton) -> Element:
+        return certified(plain, _sums(plain, machine.skeleton)[0])
+
+    return _within_range(total, plain, "the pathsum")
 
 
 def backward(machine: Automaton) -> Element:
@@ -54,13 +59,15 @@ def backward(machine: Automaton) -> Element:
         An element for each state, infinite if the sum diverges. Under a trace, NaN stands for the errors below.
 
     Raises:
-        ValueError: A weight is outside the semiring.
+        ValueError: A weight is outside the semiring, or a sum is too small or too large for `Real`.
         TooLargeError: Iteration on a large machine could not certify the sums.
 
     >>> backward(Automaton.from_arcs([(0, 1, "a", 0.5)], {0: 2.0}, {1: 0.25})).tolist()
     [0.125, 0.25]
     """
-    return _first_sums(remove_backoff(machine), machine.num_states, machine.skeleton)
+    plain = remove_backoff(machine)
+    sums = functools.partial(_first_sums, count=machine.num_states, skeleton=machine.skeleton)
+    return _within_range(sums, plain, "a backward weight")
 
 
 def forward(machine: Automaton) -> Element:
@@ -75,7 +82,7 @@ def forward(machine: Automaton) -> Element:
         An element for each state, infinite if the sum diverges. Under a trace, NaN stands for the errors below.
 
     Raises:
-        ValueError: A weight is outside the semiring.
+        ValueError: A weight is outside the semiring, or a sum is too small or too large for `Real`.
         TooLargeError: Iteration on a large machine could not certify the sums.
 
     >>> forward(Automaton.from_arcs([(0, 1, "a", 0.5)], {0: 2.0}, {1: 0.25})).tolist()
@@ -83,8 +90,22 @@ def forward(machine: Automaton) -> Element:
     """
     plain = remove_backoff(machine)
     plain.check_weights()  # Once it is turned round, an error would call a final weight an initial one.
-    turned = {"source": plain.target, "target": plain.source, "initial": plain.final, "final": plain.initial}
-    return _first_sums(dataclasses.replace(plain, semiring=opposite(plain.semiring), **turned), machine.num_states)
+
+    def sums(plain: Automaton) -> Element:
+        turned = {"source": plain.target, "target": plain.source, "initial": plain.final, "final": plain.initial}
+        return _first_sums(dataclasses.replace(plain, semiring=opposite(plain.semiring), **turned), machine.num_states)
+
+    return _within_range(sums, plain, "a forward weight")
+
+
+def _within_range(sums: Callable[[Automaton], Element], machine: Automaton, what: str) -> Element:
+    return within_range(machine.semiring, sums(machine), lambda part: sums(in_twin(machine, part)), what)
+
+
+def in_twin(machine: Automaton, part: PlainPart) -> Automaton:
+    """The machine with that part of its weights alone, in logarithms and without derivatives."""
+    params = Params(*map(part.in_twin, held_still(machine.params)))
+    return dataclasses.replace(machine, semiring=part.twin, **params._asdict())
 
 
 def _first_sums(machine: Automaton, count: int, skeleton: Skeleton | None = None) -> Element:

@@ -94,7 +94,7 @@ class _Transformed:
         """The inner program's floats as a function of the marked arguments, and those arguments."""
 
         def floats(*marked: Any) -> list[Any]:
-            results = jax.tree.leaves(self.inner(*_merged(self.marks, marked, arguments)))
+            results = jax.tree.leaves(self.inner(*merged(self.marks, marked, arguments)))
             return list(filter(_is_float, results))
 
         return floats, [argument for argument, mark in zip(arguments, self.marks, strict=True) if mark]
@@ -125,7 +125,7 @@ class _Transposed(_Transformed):
         return pull_back(cotangents)
 
 
-def _merged(marks: Sequence[bool], marked: Sequence[Any], others: Sequence[Any]) -> list[Any]:
+def merged(marks: Sequence[bool], marked: Sequence[Any], others: Sequence[Any]) -> list[Any]:
     """`others`, with the marked places filled in order."""
     supply = iter(marked)
     return [next(supply) if mark else other for mark, other in zip(marks, others, strict=True)]
@@ -184,7 +184,7 @@ def _differentiate(arguments: Sequence[Any], tangents: Sequence[Any], *, program
     found = _double.bind(*arguments, *given, program=_Tangent(program.differentiable(), moving))
     # Results that are not floats have no tangent.
     still = [ad.Zero(jax.typeof(result).to_tangent_aval()) for result in results]
-    return results, _merged(list(map(_is_float, results)), found, still)
+    return results, merged(list(map(_is_float, results)), found, still)
 
 
 def _transpose(cotangents: Sequence[Any], *arguments: Any, program: Callable) -> list[Any]:
@@ -192,9 +192,9 @@ def _transpose(cotangents: Sequence[Any], *arguments: Any, program: Callable) ->
     # A linear map has the same transpose at every point, so zero will do.
     zeros = [ad.instantiate_zeros(ad.Zero(argument.aval)) for argument in arguments if ad.is_undefined_primal(argument)]
     given = map(ad.instantiate_zeros, cotangents)
-    point = _merged(linear, zeros, arguments)
+    point = merged(linear, zeros, arguments)
     found = _double.bind(*point, *given, program=_Transposed(program, linear))
-    return _merged(linear, found, [None] * len(arguments))
+    return merged(linear, found, [None] * len(arguments))
 
 
 mlir.register_lowering(_double, _lower)

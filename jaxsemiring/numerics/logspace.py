@@ -4,6 +4,7 @@ A derivative also passes through the branch of a `where` that is not chosen, whe
 formula here is given a harmless operand wherever its result is not used.
 """
 
+import functools
 from typing import Any
 
 import jax
@@ -48,6 +49,31 @@ def logsumexp(x: Float[Array, "..."], axis: int | tuple[int, ...]) -> Float[Arra
     top = jax.lax.stop_gradient(jnp.max(x, axis, keepdims=True, initial=-jnp.inf))
     total = jnp.sum(_relative(x, top), axis, keepdims=True)
     return jnp.squeeze(top + jnp.log(_or_one(total)), axis)
+
+
+@jax.custom_jvp
+def sum_of_products(terms: list[tuple[Float[Array, " size"], ...]]) -> Float[Array, " size"]:
+    """`logsumexp` over a few terms, each the `times` of its factors.
+
+    Its derivative keeps one array for each term, where theirs would keep a mask for each guard as well.
+    """
+    total, _ = _total_and_shares(terms)
+    return total
+
+
+@sum_of_products.defjvp
+def _(arguments: tuple[Any], tangents: tuple[Any]) -> tuple[Array, Array]:
+    total, shares = _total_and_shares(*arguments)
+    changes = (share * functools.reduce(jnp.add, factors) for share, factors in zip(shares, *tangents, strict=True))
+    return total, functools.reduce(jnp.add, changes)
+
+
+def _total_and_shares(terms: list[tuple[Array, ...]]) -> tuple[Array, list[Array]]:
+    products = [functools.reduce(times, factors) for factors in terms]
+    top = jax.lax.stop_gradient(functools.reduce(jnp.maximum, products))
+    relative = [_relative(product, top) for product in products]
+    total = _or_one(functools.reduce(jnp.add, relative))
+    return top + jnp.log(total), [part / total for part in relative]
 
 
 def segment_logsumexp(x: Float[Array, "terms ..."], ids: Int[Array, " terms"], size: int) -> Float[Array, "size ..."]:

@@ -62,7 +62,8 @@ def promoted(a: Element, *at_least: Any) -> Element:
     if dtypes == set(map(jnp.dtype, at_least)) and len(dtypes) == 1:  # The usual case, and JAX's rules are slow.
         return a
     floating = [leaf for leaf in jax.tree.leaves(a) if float_dtype(leaf) is not None]
-    widest = jnp.result_type(*floating, *at_least) if floating else None
+    # By JAX's rules a weakly typed leaf yields to any other dtype, so one that was given could narrow it.
+    widest = jnp.result_type(*(map(float_dtype, floating) if at_least else floating), *at_least) if floating else None
 
     def widen(leaf: Any) -> Any:
         is_narrower = float_dtype(leaf) is not None and leaf.dtype != widest
