@@ -3,20 +3,15 @@
 Each kind of model registers its own `Verbs` here, so that neither has to import the other.
 """
 
-import dataclasses
 import functools
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeVar
 
-import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float
 
 from jaxsemiring.counts.source import no_model
 from jaxsemiring.events.events import AnySymbol, Event
-from jaxsemiring.numerics.staging import is_concrete
 from jaxsemiring.semirings.elements import Element
-from jaxsemiring.strings.alphabet import Alphabet, listed, translation
 from jaxsemiring.strings.corpus import Corpus
 
 Model = TypeVar("Model")
@@ -58,7 +53,8 @@ def pathsum(machine: Any) -> Element:
         within the dtype's rounding of 1 counts as divergent. Under a trace, NaN stands for the errors below.
 
     Raises:
-        ValueError: A weight is outside the semiring, or a grammar's semiring is neither probabilistic nor selective.
+        ValueError: A weight is outside the semiring, the sum is too small or too large for plain floats such as
+            `Real`'s, or a grammar's semiring is neither probabilistic nor selective.
         TooLargeError: Iteration on a large model could not certify the sum.
 
     >>> from jaxsemiring import Automaton
@@ -108,17 +104,19 @@ def string_weight(
 
     Args:
         machine: One `Automaton` or `Grammar`.
-        strings: A `Corpus`, or lists of symbols.
+        strings: A `Corpus`, or lists of symbols. Markers `<s>` and `</s>` round them are left out, unless the model
+            reads those.
         width: A bound on the lengths of a traced corpus, so that many strings are read at once. A longer one is NaN.
-        unknown: The symbol to read for each one that the alphabet lacks, such as `"<unk>"`. Without it such a symbol
-            gives its string the weight zero, with a warning.
+        unknown: The symbol to read for each one that the alphabet lacks, by default its `<unk>` or `<UNK>`. If it
+            has neither, or this is `""`, such a symbol gives its string the weight zero, with a warning.
 
     Returns:
-        An element for each string.
+        An element for each string. Under a trace, NaN stands for the errors below that depend on values.
 
     Raises:
         TooLargeError: A grammar's chart would not fit in memory.
-        ValueError: A weight is invalid, or `unknown` is not in the alphabet.
+        ValueError: A weight is invalid, `unknown` is not in the alphabet, or a string's weight is too small or too
+            large for plain floats. Over `Real`, that of a long sentence is: use `Log`, or `log_prob`.
 
     >>> from jaxsemiring import Automaton
     >>> string_weight(Automaton.from_arcs([(0, 0, "a", 0.5)], {0: 1.0}, {0: 2.0}), [["a"], []]).tolist()
@@ -134,10 +132,11 @@ def log_prob(
 
     Args:
         machine: One `Automaton` or `Grammar`, over a probabilistic semiring such as `Real` or `Log`.
-        strings: A `Corpus`, or lists of symbols.
+        strings: A `Corpus`, or lists of symbols. Markers `<s>` and `</s>` round them are left out, unless the model
+            reads those.
         width: A bound on the lengths of a traced corpus, so that many strings are read at once. A longer one is NaN.
-        unknown: The symbol to read for each one that the alphabet lacks, such as `"<unk>"`. Without it such a symbol
-            makes its string impossible, with a warning.
+        unknown: The symbol to read for each one that the alphabet lacks, by default its `<unk>` or `<UNK>`. If it
+            has neither, or this is `""`, such a symbol makes its string impossible, with a warning.
 
     Returns:
         A number for each string, which is -inf for an impossible one. Under a trace, NaN stands for the errors below.
@@ -220,16 +219,3 @@ def entropy(machine: Any) -> Float[Array, ""]:
     0.6931
     """
     return _verbs_of(machine, "entropy").entropy(machine)
-
-
-def as_corpus(strings: Corpus | Iterable[Iterable[str]], alphabet: Alphabet, unknown: str | None) -> Corpus:
-    """The strings, with `unknown` for each symbol that the alphabet lacks."""
-    corpus = strings if isinstance(strings, Corpus) else Corpus.from_strings(strings)
-    if unknown is None:
-        return corpus
-    if unknown not in alphabet.ids:
-        raise ValueError(f"unknown={unknown!r:.40} must be a symbol of the machine, which has {listed(alphabet)}")
-    labels = translation(corpus.alphabet, alphabet)
-    labels = np.where(labels < 0, np.int32(alphabet.ids[unknown]), labels)
-    xp: Any = np if is_concrete(corpus.symbols) else jnp
-    return dataclasses.replace(corpus, symbols=xp.asarray(labels)[xp.asarray(corpus.symbols)], alphabet=alphabet)

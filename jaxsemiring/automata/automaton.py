@@ -82,11 +82,11 @@ class Automaton:
             num_states: By default, one more than the largest state named.
 
         Returns:
-            The machine. A weight that its dtype cannot hold gets a warning.
+            The machine.
 
         Raises:
-            ValueError: An arc is malformed, a symbol is not in `alphabet`, a weight is outside the semiring, or
-                back-off arcs form a cycle or share a state.
+            ValueError: An arc is malformed, a symbol is not in `alphabet`, a weight is outside the semiring or its
+                dtype's range, or back-off arcs form a cycle or share a state.
             TooLargeError: The machine is past the limit on states or arcs.
 
         >>> Automaton.from_arcs([(0, 1, "a", 0.5), (1, 0, "b", 0.25)], initial={0: 1.0}, final={0: 0.5})
@@ -188,6 +188,13 @@ class Automaton:
         return self.stops is not None
 
     @property
+    def known_labels(self) -> Int[Any, " arcs"] | None:
+        """The arcs' labels, if the host can read them. Those of a back-off machine are static."""
+        if is_concrete(self.label):
+            return self.label
+        return None if self.skeleton is None else self.skeleton.label
+
+    @property
     def params(self) -> Params:
         """`(weights, initial, final)`, for `grad` and Optax. `replace(**params._asdict())` puts them back."""
         return Params(self.weights, self.initial, self.final)
@@ -202,13 +209,14 @@ class Automaton:
         """A copy with some fields changed. Changing the weights costs nothing more, and they may be traced.
 
         Args:
-            **changes: New values by field. A weight that is out of its dtype's range gets a warning.
+            **changes: New values by field. A traced state or label that is out of range makes its arc's weight NaN.
 
         Returns:
             The new machine.
 
         Raises:
-            ValueError: A shape does not fit the rest, a state or label is out of range, or back-off arcs break a rule.
+            ValueError: A shape does not fit the rest, a state, label or weight is out of range, or back-off arcs
+                break a rule.
 
         >>> Automaton.from_arcs([(0, 0, "a", 0.5)], {0: 1.0}, {0: 0.5}).replace(weights=[0.25]).weights.tolist()
         [0.25]
@@ -216,10 +224,11 @@ class Automaton:
         s = as_semiring(changes.get("semiring", self.semiring))
         machine = dataclasses.replace(self, **{name: _as_field(name, value, s) for name, value in changes.items()})
         machine._check_shapes()
-        if changes.keys() & {"source", "target", "label", "alphabet", "num_states"}:
-            machine._check_indices()
         if "label" in changes and "has_epsilon" not in changes:
             machine = dataclasses.replace(machine, has_epsilon=_has_epsilon(machine.label, if_traced=True))
+        if changes.keys() & {*_IDS, "present", "alphabet", "num_states"}:
+            machine._check_indices()
+            machine = machine._with_strays_spoilt(self.has_backoff)
 
         decide_backoff = {"label", "stops"}
         if self.has_backoff:
@@ -232,13 +241,14 @@ class Automaton:
         """The same probabilities over another semiring: Tropical is -ln p, and Boolean is p > 0.
 
         Args:
-            semiring: The new one. A weight that is too small or too large for it gets a warning, unless it is traced.
+            semiring: The new one.
 
         Returns:
             A machine with the same states and arcs.
 
         Raises:
-            ValueError: A weight is invalid, or one of the semirings has no conversion through logarithms.
+            ValueError: A weight is invalid, or too small or too large for the new semiring; under a trace it becomes
+                NaN. Or one of the semirings has no conversion through logarithms.
 
         >>> from jaxsemiring import Tropical
         >>> Automaton.from_arcs([(0, 0, "a", 0.5)], {0: 1.0}, {0: 0.5}).to(Tropical()).weights.tolist()
@@ -312,17 +322,20 @@ class Automaton:
                         f"but that of arc {place[-1]} is {ids[place]}"
                     )
 
-    def _with_strays_spoilt(self) -> "Automaton":
+    def _with_strays_spoilt(self, backs_off: bool = False) -> "Automaton":
         """A traced state or label that is out of range cannot raise, so its arc's weight becomes NaN."""
         ranges = self._ranges() | {"label": range(EPSILON if self.has_epsilon else 0, len(self.alphabet))}
         outside = []
         for name, allowed in ranges.items():
-            if not is_concrete(ids := getattr(self, name)):
-                outside.append((ids < allowed.start) | (ids >= allowed.stop))
+            if not is_concrete(ids := getattr(self, name), self.present):
+                is_backoff = name == "label" and backs_off and ids == BACKOFF.value
+                outside.append(jnp.where(is_backoff, False, (ids < allowed.start) | (ids >= allowed.stop)))
         if not outside:
             return self
-        stray = functools.reduce(operator.or_, outside)
-        return dataclasses.replace(self, weights=jax.vmap(self.semiring.spoil)(stray, self.weights))
+        stray, spoil = self.present & functools.reduce(operator.or_, outside), self.semiring.spoil
+        for _ in stray.shape:
+            spoil = jax.vmap(spoil)
+        return dataclasses.replace(self, weights=spoil(stray, self.weights))
 
     def _with_skeleton(self) -> "Automaton":
         """The machine with `stops` and `skeleton` to suit its arcs, whose back-off is checked if they are concrete."""

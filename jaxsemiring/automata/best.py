@@ -20,8 +20,8 @@ from jaxsemiring.numerics.staging import is_eager, whole_number
 from jaxsemiring.semirings.boolean import Boolean
 from jaxsemiring.semirings.log import Log
 from jaxsemiring.strings.alphabet import EPSILON
+from jaxsemiring.strings.sentences import as_corpus
 from jaxsemiring.strings.text import text_of
-from jaxsemiring.verbs import as_corpus
 
 
 class Path(NamedTuple):
@@ -73,8 +73,7 @@ def best_paths(
             and need not define a distribution.
         k: The most paths to give.
         string: A list of symbols, to rank only the paths that read it.
-        unknown: The symbol to read for each one of `string` that the alphabet lacks. Without it such a symbol leaves
-            no path, with a warning.
+        unknown: The symbol to read for each one of `string` that the alphabet lacks, as in `string_weight`.
 
     Returns:
         A list of tuples `(symbols, arcs, log_prob)`, as from `best_path`. It is shorter than k if there are fewer
@@ -111,7 +110,8 @@ def _best_paths(
     whole = _network(hosted, own_arc)
     wanted = whole
     if string is not None:
-        text, _ = text_of(as_corpus([string], machine.alphabet, unknown), machine.alphabet, None)
+        corpus = as_corpus([string], machine.alphabet, unknown, machine.known_labels)
+        text, _ = text_of(corpus, machine.alphabet, None)
         wanted = _reading(whole, label[whole.origin], np.asarray(text.labels)[: text.lengths[0]], hosted)
     if not k or not len(wanted.source):
         return []

@@ -1,16 +1,21 @@
 """A hidden Markov model as an automaton."""
 
 from collections.abc import Iterable
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxsemiring.automata.automaton import Automaton
+from jaxsemiring.automata.automaton import Automaton, Params
 from jaxsemiring.automata.literals import require_size
+from jaxsemiring.numerics import logspace
 from jaxsemiring.numerics.staging import is_concrete, keeping_concrete
+from jaxsemiring.semirings.base import Semiring
+from jaxsemiring.semirings.log import Log
 from jaxsemiring.semirings.real import Real
-from jaxsemiring.semirings.weights import as_weights, warn_if_out_of_range
+from jaxsemiring.semirings.weights import as_semiring, converted
 from jaxsemiring.strings.alphabet import Alphabet
 
 
@@ -20,6 +25,8 @@ def hmm(
     emission: Float[ArrayLike, "states symbols"],
     alphabet: Iterable[str],
     stop: Float[ArrayLike, " #states"],
+    *,
+    semiring: Semiring | None = None,
 ) -> Automaton:
     """The machine of a hidden Markov model. In each state it stops, or else emits a symbol and then moves.
 
@@ -32,14 +39,18 @@ def hmm(
         emission: `emission[q, a]` is that of emitting `alphabet[a]` in state q.
         alphabet: The symbols.
         stop: The probability of stopping in each state, or one for all.
+        semiring: That of the machine, by default `Real()`. The arguments are probabilities whichever it is.
 
     Returns:
-        A machine over `Real` with the model's states. The arc from q to r that reads a weighs
-            `(1 - stop[q]) * emission[q, a] * transition[q, r]`, so the source of an arc is the state that emitted its
-            symbol. The arcs are in the order of `[q, a, r]`. A traced probability that is invalid makes weights NaN.
+        A machine with the model's states, and one more in which every path ends. The hidden states of a path are the
+            sources of its arcs, so the best path for a string is Viterbi's. The arc from q to r that reads a weighs
+            `(1 - stop[q]) * emission[q, a] * transition[q, r]`. That to the last state has `transition[q] @ stop` as
+            its last factor, and the empty string starts there. The arcs are in the order of `[q, a, r]`. Under a
+            trace, NaN weights stand for the errors below that depend on values.
 
     Raises:
-        ValueError: The shapes do not fit, a probability is negative or NaN, or `stop` is more than 1.
+        ValueError: The shapes do not fit, a probability is negative or NaN, `stop` is more than 1, or an arc's weight
+            is too small for `Real`.
         TooLargeError: The machine would be past the limit on arcs.
 
     >>> from jaxsemiring import string_weight
@@ -47,38 +58,68 @@ def hmm(
     >>> string_weight(coin, [[], ["tails"]]).tolist()
     [0.5, 0.1875]
     """
-    alphabet = Alphabet(alphabet)
+    alphabet, s = Alphabet(alphabet), as_semiring(Real() if semiring is None else semiring)
     # Inside `jit`, concrete probabilities must stay so, for their errors to be raised.
     with keeping_concrete(initial, transition, emission, stop):
         states, symbols = max(jnp.asarray(initial).size, 1), len(alphabet)
-        require_size(states, states * symbols * states)
+        require_size(states + 1, states * symbols * (states + 1))
         initial = _probabilities("initial", initial, [(states,)])
         transition = _probabilities("transition", transition, [(states, states)])
         emission = _probabilities("emission", emission, [(states, symbols)])
-        stop = jnp.broadcast_to(_probabilities("stop", stop, [(states,), ()], most=1), (states,))
-        weights = _arc_weights(stop, emission, transition)
-    source, label, target = np.indices((states, symbols, states), np.int32).reshape(3, -1)
-    return Automaton.from_arrays(source, target, label, weights, initial, stop, alphabet=alphabet)
+        stop = _probabilities("stop", stop, [(states,), ()], most=1)
+        stop = (np if is_concrete(stop) else jnp).broadcast_to(stop, (states,))
+        params = _params_over(s, _Tables(initial, transition, emission, 1 - stop, stop))
+    source, label, target = np.indices((states, symbols, states + 1), np.int32).reshape(3, -1)
+    return Automaton.from_arrays(source, target, label, *params, alphabet=alphabet, semiring=s)
 
 
-def _arc_weights(stop: Array, emission: Array, transition: Array) -> Float[ArrayLike, " arcs"]:
-    """Concrete ones are multiplied in float64, to warn of a product that their own dtype cannot hold."""
-    factors, dtype = (stop, emission, transition), jnp.result_type(stop, emission, transition)
-    stop, emission, transition = (np.asarray(part, float) for part in factors) if is_concrete(factors) else factors  # type: ignore[assignment]
-    weights = ((1 - stop)[:, None, None] * emission[:, :, None] * transition[:, None, :]).reshape(-1)
-    if is_concrete(weights):
-        warn_if_out_of_range(np.asarray(weights), np.zeros((), dtype))
-    return weights.astype(dtype)
+class _Tables(NamedTuple):
+    initial: Float[Array, " states"]
+    transition: Float[Array, "states states"]
+    emission: Float[Array, "states symbols"]
+    go_on: Float[Array, " states"]
+    stop: Float[Array, " states"]
 
 
-def _probabilities(name: str, given: ArrayLike, shapes: list[tuple[int, ...]], most: float = np.inf) -> Array:
+def _params_over(s: Semiring, tables: _Tables) -> Params:
+    """Concrete tables may hold probabilities that only their logarithms can carry into JAX's dtype."""
+    logs = _params(Log(), _Tables(*map(_logs, tables)))
+    weights = Params(*converted(Log(), s, logs, advice="pass semiring=Log()"))
+    if not s.linear:
+        return weights
+    # Plain products keep every digit, and the derivative of a probability of zero.
+    return jax.tree.map(lambda plain, checked: s.spoil(jnp.isnan(checked), plain), _params(s, tables), weights)
+
+
+def _logs(table: Float[Any, "*shape"]) -> Float[Any, "*shape"]:
+    if not is_concrete(table):
+        return logspace.log(table)
+    with np.errstate(divide="ignore"):
+        return np.log(table)
+
+
+@jax.jit
+def _params(s: Semiring, tables: _Tables) -> Params:
+    def with_end(choices: Float[Array, "rows states"]) -> Float[Array, "rows states+1"]:
+        """A last column for moving to any state and stopping there."""
+        return jnp.column_stack([choices, s.sum(s.mul(choices, tables.stop[None]), 1)])
+
+    emits = s.mul(tables.go_on[:, None], tables.emission)
+    weights = s.mul(emits[:, :, None], with_end(tables.transition)[:, None, :])
+    final = jnp.append(s.zeros_like(tables.stop), s.ones_like(tables.stop, (1,)))
+    return Params(weights.ravel(), with_end(tables.initial[None])[0], final)
+
+
+def _probabilities(name: str, given: ArrayLike, shapes: list[tuple[int, ...]], most: float = np.inf) -> Any:
     """An argument as an array of one of these shapes. Each is checked alone: two negatives have a valid product."""
-    values = as_weights(Real(), given)
+    values: Any = np.asarray(given) if is_concrete(given) else jnp.asarray(given)
+    is_float = jnp.issubdtype(values.dtype, jnp.floating)
+    values = values.astype(jnp.promote_types(values.dtype, np.float32) if is_float else float)
     if values.shape not in shapes:
         raise ValueError(f"{name} should have the shape {shapes[0]}, but has {values.shape}")
+    is_invalid = ~((values >= 0) & (values <= most))
     if not is_concrete(values):
-        return Real().spoil(~((values >= 0) & (values <= most)), values)
-    numbers = np.asarray(values)
-    for invalid in numbers[~((numbers >= 0) & (numbers <= most))][:1]:
+        return Real().spoil(is_invalid, values)
+    for invalid in values[is_invalid][:1]:
         raise ValueError(f"{name} holds probabilities, not their logarithms or other scores, but one is {invalid:g}")
     return values

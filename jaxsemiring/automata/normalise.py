@@ -1,8 +1,10 @@
 """New weights on the same arcs, under which every state's choices sum to 1."""
 
 import dataclasses
+from collections.abc import Iterable
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Int
 
 from jaxsemiring.automata.arguments import checked_machine
@@ -17,10 +19,11 @@ from jaxsemiring.linalg.order import Order
 from jaxsemiring.numerics import logspace
 from jaxsemiring.numerics.double import double
 from jaxsemiring.numerics.programs import program
-from jaxsemiring.numerics.staging import head, known_true
+from jaxsemiring.numerics.staging import head, is_concrete, known_true, on_host
 from jaxsemiring.semirings import elements
 from jaxsemiring.semirings.base import Law, Semiring
 from jaxsemiring.semirings.elements import Element
+from jaxsemiring.semirings.ranges import is_extreme
 from jaxsemiring.semirings.real import Real
 from jaxsemiring.strings.status import NOTHING_ACCEPTED, require_distribution
 
@@ -40,13 +43,15 @@ def push(machine: Automaton) -> Automaton:
     Raises:
         DivergenceError: The pathsum is infinite.
         InfeasibleError: The machine accepts nothing.
-        ValueError: A weight is invalid, or the semiring is not probabilistic.
+        ValueError: A weight is invalid, a new one is too small for `Real`, or the semiring is not probabilistic.
 
     >>> push(Automaton.from_arcs([(0, 0, "a", 0.25)], {0: 2.0}, {0: 3.0})).final.tolist()
     [0.75]
     """
     params, status = pushed_weights(machine, None, "push")
     require_distribution(status)
+    if machine.semiring.linear and is_concrete(params) and any(np.isnan(part).any() for part in on_host(params)):
+        raise ValueError(f"a pushed weight is out of range for {machine.semiring!r}; convert with .to(Log())")
     return dataclasses.replace(machine, **params._asdict())
 
 
@@ -76,7 +81,7 @@ def _push_to(
 
 @program(light=True)
 def _pushed(machine: Automaton, solved: Distribution, s: Semiring) -> Params:
-    return solved.answer(Params(*map(s.from_log, solved.pushed(machine))), machine)
+    return solved.answer(_from_logs(s, solved.pushed(machine), machine), machine)
 
 
 @double
@@ -102,7 +107,19 @@ def _pushed_with_backoff(own: Automaton, solved: Distribution, s: Semiring) -> P
     )
     # An infinite weight leads where no string goes, or the pathsum would be infinite too.
     finite = (jnp.where(jnp.isinf(part), -jnp.inf, part) for part in pushed)
-    return solved.answer(Params(*map(s.from_log, finite)), own)
+    return solved.answer(_from_logs(s, finite, own), own)
+
+
+def _from_logs(s: Semiring, logs: Iterable[Array], like: Automaton) -> Params:
+    """Float64 logarithms as weights. A plain one that the machine's dtype cannot hold becomes NaN."""
+
+    def weights(log: Array) -> Element:
+        found = s.from_log(log)
+        if not s.linear:
+            return found
+        return s.spoil(jnp.isfinite(log) & is_extreme(found.astype(elements.float_dtype(like.params))), found)
+
+    return Params(*map(weights, logs))
 
 
 def uniform(machine: Automaton) -> Automaton:

@@ -10,7 +10,7 @@ from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.automata.backoff.skeleton import Skeleton
 from jaxsemiring.automata.distribution import Distribution, distribution
 from jaxsemiring.automata.reading import Route, read, readable
-from jaxsemiring.automata.sums import certified, in_logs, order_of
+from jaxsemiring.automata.sums import certified, in_logs, in_twin, order_of
 from jaxsemiring.linalg.order import Order
 from jaxsemiring.linalg.solve import rounding_of
 from jaxsemiring.numerics import logspace
@@ -19,10 +19,11 @@ from jaxsemiring.numerics.staging import head, is_eager
 from jaxsemiring.semirings import elements
 from jaxsemiring.semirings.base import Law, Semiring
 from jaxsemiring.semirings.elements import Element
+from jaxsemiring.semirings.ranges import PlainPart, within_range
 from jaxsemiring.strings.corpus import Corpus
+from jaxsemiring.strings.sentences import as_corpus
 from jaxsemiring.strings.status import require_distribution
 from jaxsemiring.strings.text import Text, text_of
-from jaxsemiring.verbs import as_corpus
 
 Strings = Corpus | Iterable[Iterable[str]]
 
@@ -32,14 +33,20 @@ def string_weight(
 ) -> Element:
     """`jaxsemiring.string_weight`, for an automaton."""
     shared, invalid, route = readable(machine, whole=False)
-    corpus = as_corpus(strings, machine.alphabet, unknown)
+    corpus = as_corpus(strings, machine.alphabet, unknown, machine.known_labels)
     text, width = text_of(corpus, machine.alphabet, width)
-    if Law.PROBABILISTIC in machine.semiring.laws:
-        weights = _string_weight(shared, route, text, width=width)
-    else:
-        weights = read(shared, route, text, width, None, differentiable=True)
-    weights = certified(shared, _spoilt(machine.semiring, weights, text.failed, invalid))
-    return head(weights, len(corpus))
+
+    def weights(shared: Automaton) -> Element:
+        if Law.PROBABILISTIC in shared.semiring.laws:
+            found = _string_weight(shared, route, text, width=width)
+        else:
+            found = read(shared, route, text, width, None, differentiable=True)
+        return head(certified(shared, _spoilt(shared.semiring, found, text.failed, invalid)), len(corpus))
+
+    def again(part: PlainPart) -> Array:
+        return weights(in_twin(shared, part))
+
+    return within_range(machine.semiring, weights(shared), again, "the weight of a string")
 
 
 def log_prob(
@@ -48,7 +55,7 @@ def log_prob(
     """`jaxsemiring.log_prob`, for an automaton."""
     shared, _, route = readable(machine, whole=True)
     machine.semiring.require(Law.PROBABILISTIC, "log_prob")
-    corpus = as_corpus(strings, machine.alphabet, unknown)
+    corpus = as_corpus(strings, machine.alphabet, unknown, machine.known_labels)
     text, width = text_of(corpus, machine.alphabet, width)
     skeleton = machine.skeleton if is_eager(machine) else None
     logs, status = _log_prob(shared, order_of(shared, both_ways=False), route, text, width=width, skeleton=skeleton)

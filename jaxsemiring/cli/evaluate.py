@@ -62,7 +62,8 @@ def _baselines(machine: Any, train: js.Corpus) -> dict[str, options.Language]:
     unigram = js.fit_unigram(train, alphabet=machine.alphabet)
     cannot_count = train.arcs is None if isinstance(machine, js.Grammar) else machine.has_backoff
     if cannot_count:
-        return {"ngram": js.fit_ngram(js.Corpus.from_strings(train, machine.alphabet)), "unigram": unigram}
+        ngram = js.fit_ngram(js.Corpus.from_strings(train, machine.alphabet), markers=False)
+        return {"ngram": ngram, "unigram": unigram}
     return {"counts": js.fit_counts(machine, train), "unigram": unigram}
 
 

@@ -15,7 +15,8 @@ def score(
     machine: options.Language,
     corpus: js.Corpus,
     unknown: Annotated[
-        str | None, typer.Option(metavar="SYMBOL", help="Read each symbol that the machine lacks as this one: '<unk>'.")
+        str | None,
+        typer.Option(metavar="SYMBOL", help="Read each symbol that the machine lacks as this one, and not as <unk>."),
     ] = None,
     as_json: options.Json = False,
 ) -> None:

@@ -15,6 +15,7 @@ from jaxsemiring.numerics.staging import is_concrete, whole_number
 from jaxsemiring.semirings.real import Real
 from jaxsemiring.strings.alphabet import Alphabet
 from jaxsemiring.strings.corpus import Corpus
+from jaxsemiring.strings.sentences import MARKERS, over, without_markers
 from jaxsemiring.strings.tokens import tokens_of
 
 
@@ -31,7 +32,7 @@ class _Grams(NamedTuple):
     """The share of its probability that each history leaves to that state."""
 
 
-def fit_ngram(corpus: Corpus, order: int = 3) -> Automaton:
+def fit_ngram(corpus: Corpus, order: int = 3, *, markers: bool = True) -> Automaton:
     """An n-gram model of the corpus, smoothed by interpolation as in Witten and Bell (1991).
 
     A history h that occurred c(h) times, before t(h) different symbols, predicts
@@ -42,13 +43,15 @@ def fit_ngram(corpus: Corpus, order: int = 3) -> Automaton:
     Args:
         corpus: The strings to count. Its alphabet is the model's, whether or not each symbol occurs.
         order: The n of the n-grams: a prediction depends on the last `order - 1` symbols.
+        markers: Whether `<s>` and `</s>` mark the start and the end of a sentence, so that the model is as without
+            them. Otherwise they are symbols like any other.
 
     Returns:
         A normalised machine over `Real()`, with a state for each history that occurred, and an arc for each n-gram.
         State 0 is the empty history, and each of the others has a back-off arc. `save` can write it as an ARPA file.
 
     Raises:
-        ValueError: The order is below 1, or the corpus is traced.
+        ValueError: The order is below 1, the corpus is traced, or a marker stands inside a sentence.
 
     >>> from jaxsemiring import string_weight
     >>> model = fit_ngram(Corpus.from_strings([["a"], ["a", "a"]]), order=2)
@@ -59,6 +62,7 @@ def fit_ngram(corpus: Corpus, order: int = 3) -> Automaton:
         raise ValueError("fit_ngram makes a state for each history that it meets, so it cannot run under jit or vmap")
     if (order := whole_number(order, "order")) < 1:
         raise ValueError(f"order must be at least 1, but is {order}")
+    corpus = _unmarked(corpus) if markers else corpus
     end = len(corpus.alphabet)
     text = tokens_of(corpus, corpus.alphabet).astype(int)
     if np.any(text > end):
@@ -66,6 +70,21 @@ def fit_ngram(corpus: Corpus, order: int = 3) -> Automaton:
     orders = _counted(text, end, order)
     start = 1 if len(orders) > 1 else 0
     return _machine(orders, start, corpus.alphabet)
+
+
+def _unmarked(corpus: Corpus) -> Corpus:
+    """Without markers, in its strings and in its alphabet."""
+    if not (markers := [marker for marker in MARKERS if marker in corpus.alphabet.ids]):
+        return corpus
+    corpus = without_markers(corpus, markers)
+    for marker in markers:
+        for place in np.flatnonzero(np.asarray(corpus.symbols) == corpus.alphabet.ids[marker])[:1]:
+            string = np.asarray(corpus.lengths).cumsum().searchsorted(place, "right")
+            raise ValueError(
+                f"string {string} has the marker {marker} inside it; give each sentence as a string of its own, or "
+                "pass markers=False if that is an ordinary symbol"
+            )
+    return over(corpus, Alphabet(symbol for symbol in corpus.alphabet if symbol not in markers))
 
 
 def _counted(text: Int[np.ndarray, " tokens"], end: int, order: int) -> list[_Grams]:

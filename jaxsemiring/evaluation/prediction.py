@@ -16,6 +16,7 @@ from jaxsemiring.grammars import prediction as charts
 from jaxsemiring.grammars.grammar import Grammar
 from jaxsemiring.numerics.staging import is_concrete
 from jaxsemiring.strings.corpus import Corpus
+from jaxsemiring.strings.sentences import as_corpus
 from jaxsemiring.strings.status import Status
 from jaxsemiring.strings.tokens import places_of, tokens_of
 
@@ -33,7 +34,7 @@ def next_log_probs(
 
     Args:
         machine: An `Automaton` or a `Grammar`, over a probabilistic semiring.
-        corpus: The strings. Their symbols are matched by name.
+        corpus: The strings. They are read as by `string_weight`, so markers take no position.
         width: A bound on their lengths, by default the longest. A traced corpus needs one.
 
     Returns:
@@ -53,8 +54,10 @@ def next_log_probs(
     """
     checked_corpus(corpus, "next_log_probs")
     if isinstance(machine, Grammar):
+        corpus = as_corpus(corpus, machine.alphabet, None)
         return charts.next_log_probs(machine, corpus, width_of(corpus, width))
     model = predictor(machine, "next_log_probs", corpus)
+    corpus = as_corpus(corpus, machine.alphabet, None, machine.known_labels)
     width, columns = width_of(corpus, width), len(machine.alphabet) + 1
     if (entries := len(corpus) * (width + 1) * columns) > _MOST_ENTRIES:
         raise TooLargeError(f"the result would hold {entries:,} numbers; pass fewer strings at a time, as kl does")

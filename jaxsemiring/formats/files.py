@@ -105,8 +105,8 @@ def load(
     Returns:
         An `Automaton`, or a `Transducer` if `side` is "both" or the file is JSON that holds one. It has the file's
         state numbers and order of arcs, and is over `Log` unless the file is JSON. Or a `Grammar`, which has the
-        file's order of rules, and is over `Real` unless the file is JSON. A name that ends in `.bin` gives the
-        `Corpus` that `load_corpus` does.
+        file's order of rules, and is over `Real` unless the file is JSON, or has a weight that only `Log` can hold. A
+        name that ends in `.bin` gives the `Corpus` that `load_corpus` does.
 
     Raises:
         FormatError: The file is malformed, or needs a keyword that the message names.

@@ -6,9 +6,9 @@ import re
 from typing import NamedTuple
 
 from jaxsemiring.errors import FormatError
-from jaxsemiring.formats.json_text import weight_of
 from jaxsemiring.formats.lines import Line, Source, is_natural
 from jaxsemiring.formats.record import Format, Match
+from jaxsemiring.formats.rules import grammar_of, line_weight
 from jaxsemiring.grammars.grammar import Grammar
 
 _ROOT = "ROOT"
@@ -40,7 +40,7 @@ def _read(source: Source) -> Grammar:
         if not 0 < totals[rule.left] < math.inf:
             raise rule.line.error(f"weights are relative, but those of {rule.left:.40} sum to {totals[rule.left]:g}")
     shares = [(rule.left, rule.right, rule.weight / totals[rule.left]) for rule in rules]
-    return Grammar.from_rules(shares, _ROOT if _ROOT in totals else None)
+    return grammar_of(shares, _ROOT if _ROOT in totals else None)
 
 
 def _fields(row: str) -> list[str]:
@@ -58,7 +58,7 @@ def _rule(line: Line) -> _Rule:
         raise line.error(f"{tag!r:.40} may be the right side, or an empty rule's tag; put one tab between fields")
     if not 0 <= line.weight(weight) < math.inf:
         raise line.error(f"a weight is a finite number that is not negative, unlike {weight:.40}")
-    return _Rule(line, left, right.split(), weight_of(weight))
+    return _Rule(line, left, right.split(), line_weight(line, weight))
 
 
 FORMAT = Format("gr", Grammar, (".gr",), _recognise, _read)

@@ -7,7 +7,6 @@ import re
 from typing import Any
 
 from jaxsemiring.errors import FormatError
-from jaxsemiring.semirings.weights import warn_of_loss
 
 COMMENTS = rb"(?:(?:(?://|#)[^\r\n]*+|/\*(?s:.*?)\*/)\s*+)*+"
 """A pattern for the comments that people put before JSON, which has none."""
@@ -23,10 +22,10 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def weight_of(text: str) -> float:
-    """A number in digits. One that is too small or too large for a float gets a warning."""
+    """A number in digits. One that is too small or too large for a float is a `ValueError`."""
     value = float(text)
     if math.isinf(value) or (value == 0 and _NOT_ZERO.match(text)):
-        warn_of_loss(text[:40], "float64")
+        raise ValueError(f"a weight of {text:.40} is out of range for float64; give logarithms, in JSON over Log")
     return value
 
 
@@ -35,7 +34,7 @@ _WEIGHT_DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_float=weight
 
 
 def parse(text: str, name: str, first_line: int = 1, *, has_weights: bool = False) -> Any:
-    """If the numbers are weights, one that becomes zero or infinite gets a warning."""
+    """If the numbers are weights, one that becomes zero or infinite is an error."""
     try:
         return (_WEIGHT_DECODER if has_weights else _DECODER).decode(text)
     except json.JSONDecodeError as error:

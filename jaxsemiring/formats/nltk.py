@@ -14,9 +14,9 @@ import numpy as np
 from jaxsemiring.errors import FormatError
 from jaxsemiring.events.labels import Terminal
 from jaxsemiring.formats.arcs import probabilities
-from jaxsemiring.formats.json_text import weight_of
 from jaxsemiring.formats.lines import Line, Source
 from jaxsemiring.formats.record import Format, Match
+from jaxsemiring.formats.rules import grammar_of, line_weight
 from jaxsemiring.grammars.grammar import Grammar
 from jaxsemiring.numerics import memory
 from jaxsemiring.strings.alphabet import listed
@@ -86,7 +86,7 @@ def _read(source: Source, nonterminals: Collection[str] = ()) -> Grammar:
     _require_all_weights_or_none(rules)
     start = _start(directives, lefts, len(rules))
     weighed = [(rule.left, rule.right, 1.0 if rule.weight is None else rule.weight) for rule in rules]
-    return Grammar.from_rules(weighed, start, nonterminals=nonterminals)
+    return grammar_of(weighed, start, nonterminals)
 
 
 def _statements(source: Source) -> Iterator[_Statement]:
@@ -166,7 +166,7 @@ def _terminal(line: Line, quoted: str) -> Terminal:
 
 def _weight(line: Line, field: str) -> float:
     line.weight(field)  # This names the line if it is no number.
-    if not field[-1].isalpha() and 0 <= (weight := weight_of(field)) < math.inf:
+    if not field[-1].isalpha() and 0 <= (weight := line_weight(line, field)) < math.inf:
         return weight
     raise line.error(f"a weight is a finite number that is not negative, unlike {field:.40}")
 

@@ -108,7 +108,9 @@ def _write(machine: Automaton) -> Iterator[str]:
         machine = machine.to(Log())
         m, lost = _probabilities(push(remove_epsilon(machine) if EPSILON in m.label else machine))
     if lost:
-        warn("a probability is too small for float64, so the PAutomaC model lacks it; save the machine as .json")
+        raise ValueError(
+            "a probability is too small for a PAutomaC model, which has float64; save the machine as .json"
+        )
 
     # Each arc's weight is split into the chances of going on, of its symbol given that, and of its target given both.
     pair, first = grouped(m.source, m.label)

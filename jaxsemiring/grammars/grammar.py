@@ -155,13 +155,14 @@ class Grammar:
         """The same probabilities over another semiring: Tropical is -ln p, and Boolean is p > 0.
 
         Args:
-            semiring: The new one. A weight that is too small or too large for it gets a warning, unless it is traced.
+            semiring: The new one.
 
         Returns:
             A grammar with the same rules.
 
         Raises:
-            ValueError: A weight is invalid, or one of the semirings has no conversion through logarithms.
+            ValueError: A weight is invalid, or too small or too large for the new semiring; under a trace it becomes
+                NaN. Or one of the semirings has no conversion through logarithms.
 
         >>> from jaxsemiring import Log
         >>> Grammar.from_rules([("S", ["a"], 1.0)]).to(Log()).rules

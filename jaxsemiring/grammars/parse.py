@@ -27,7 +27,7 @@ from jaxsemiring.grammars.syntax import START, Syntax
 from jaxsemiring.grammars.trees import tree_text
 from jaxsemiring.numerics.staging import is_eager, on_host, padded
 from jaxsemiring.semirings.base import Law
-from jaxsemiring.verbs import as_corpus
+from jaxsemiring.strings.sentences import as_corpus
 
 _TIE = 1e-11  # Equal weights that were multiplied in another order may differ by this share of their logarithm.
 
@@ -48,7 +48,7 @@ def best_parse(grammar: Grammar, string: Iterable[str], *, unknown: str | None =
         grammar: One grammar, over a semiring that converts to `Log`, such as `Real` or `Tropical`. It need not define
             a distribution.
         string: A list of symbols.
-        unknown: The symbol to read for each one that the alphabet lacks, such as `"<unk>"`.
+        unknown: The symbol to read for each one that the alphabet lacks, as in `string_weight`.
 
     Returns:
         The tuple `(tree, log_prob)`. `tree` is in brackets, and shows the grammar's own rules. `log_prob` is the

@@ -14,14 +14,14 @@ from jaxsemiring.grammars.inside import parser_of, plain_parser_of, whole_prefix
 from jaxsemiring.grammars.lanes import Lane, Packing
 from jaxsemiring.grammars.plain import plain_weights
 from jaxsemiring.grammars.reading import answer, packing_of, read_lanes
-from jaxsemiring.grammars.sums import as_elements, certified, summable
+from jaxsemiring.grammars.sums import as_elements, certified, in_range, summable
 from jaxsemiring.numerics.double import double, narrowed
 from jaxsemiring.numerics.staging import bucket, head, is_eager, on_host, padded
 from jaxsemiring.semirings import elements
 from jaxsemiring.semirings.base import Law, Semiring
 from jaxsemiring.semirings.elements import Element
 from jaxsemiring.strings.corpus import Corpus
-from jaxsemiring.verbs import as_corpus
+from jaxsemiring.strings.sentences import as_corpus
 
 Strings = Corpus | Iterable[Iterable[str]]
 
@@ -32,9 +32,13 @@ def string_weight(
     """For each string, the sum of its derivations, in the grammar's semiring. See `jaxsemiring.string_weight`."""
     corpus = as_corpus(strings, summable(grammar, "string_weight").alphabet, unknown)
     packing = packing_of(grammar, corpus, width)
-    weights, status = _weights(grammar, packing.groups)
-    require_distribution(status, corpus)
-    return _at_ends(weights, packing)
+
+    def of_strings(grammar: Grammar) -> Element:
+        weights, status = _weights(grammar, packing.groups)
+        require_distribution(status, corpus)
+        return _at_ends(weights, packing)
+
+    return in_range(of_strings, grammar, "the weight of a string")
 
 
 def log_prob(

@@ -1,5 +1,6 @@
 """Sums over all derivations: the pathsum, and what one derivation holds on average."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
@@ -21,18 +22,32 @@ from jaxsemiring.grammars.plain import plain_solution, plain_weights
 from jaxsemiring.grammars.syntax import START
 from jaxsemiring.numerics.double import double, narrowed
 from jaxsemiring.numerics.programs import program
-from jaxsemiring.numerics.staging import on_host, padded
+from jaxsemiring.numerics.staging import held_still, on_host, padded
 from jaxsemiring.semirings import real
 from jaxsemiring.semirings.base import Law, Semiring
 from jaxsemiring.semirings.elements import Element
+from jaxsemiring.semirings.ranges import PlainPart, within_range
 from jaxsemiring.strings.status import Status, first_failure
 
 
 def pathsum(grammar: Grammar) -> Element:
     """The sum of the weights of all derivations, in the grammar's semiring. See `jaxsemiring.pathsum`."""
-    total, status = _pathsum(summable(grammar, "pathsum"))
-    require_distribution(status)
-    return total
+
+    def total(grammar: Grammar) -> Element:
+        found, status = _pathsum(grammar)
+        require_distribution(status)
+        return found
+
+    return in_range(total, summable(grammar, "pathsum"), "the pathsum")
+
+
+def in_range(sums: Callable[[Grammar], Element], grammar: Grammar, what: str) -> Element:
+    """`sums(grammar)`, unless plain weights have rounded one of them to zero or infinity."""
+
+    def again(part: PlainPart) -> Array:
+        return sums(Grammar(part.in_twin(held_still(grammar.weights)), grammar.syntax, part.twin))
+
+    return within_range(grammar.semiring, sums(grammar), again, what)
 
 
 def expected_count(grammar: Grammar, event: Event) -> Float[Array, ""]:

@@ -1,6 +1,5 @@
 """The weights of a machine or a grammar: taking them in as people type them, and converting them."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,13 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from jaxsemiring.cautions import warn
 from jaxsemiring.errors import TooLargeError
 from jaxsemiring.numerics.programs import program
-from jaxsemiring.numerics.staging import is_concrete, keeping_concrete
+from jaxsemiring.numerics.staging import held_still, is_concrete, keeping_concrete, on_host
 from jaxsemiring.semirings import elements
 from jaxsemiring.semirings.base import Semiring
 from jaxsemiring.semirings.elements import Element
+from jaxsemiring.semirings.ranges import is_extreme, shown
 
 _MOST_NUMBERS = 1 << 28
 
@@ -31,7 +30,7 @@ def as_weights(s: Semiring, given: Any) -> Element:
         weights = s.as_element(given)
     if isinstance(given, np.ndarray | list | tuple) and isinstance(weights, jax.Array) and is_concrete(given):
         with jax.ensure_compile_time_eval():
-            warn_if_out_of_range(np.asarray(given, float), s.zeros((), weights.dtype))
+            _require_in_range(np.asarray(given, float), s.zeros((), weights.dtype))
     return weights
 
 
@@ -79,33 +78,35 @@ def _vector(s: Semiring, zero: jax.Array, values: list[Any], places: np.ndarray,
         return jnp.asarray(vector).at[places].set(given.astype(zero.dtype))
     with np.errstate(over="ignore"):
         vector[places] = given
-    warn_if_out_of_range(given, zero)
+    _require_in_range(given, zero)
     return vector
 
 
-def warn_if_out_of_range(given: np.ndarray, zero: Any) -> None:
+def _require_in_range(given: np.ndarray, zero: Any) -> None:
     """`zero` is the leaf of the semiring's zero that these numbers go into. If it is 0, they are plain weights."""
     zero = np.asarray(zero)
     if zero.dtype.kind != "f" or zero.any():
         return
     magnitudes, info = np.abs(given[np.isfinite(given) & (given != 0)], dtype=float), np.finfo(zero.dtype)
     for lost in magnitudes[(magnitudes < info.tiny) | (magnitudes > info.max)][:1]:
-        warn_of_loss(f"{lost:g}", zero.dtype)
+        raise ValueError(
+            f"a weight of {lost:g} is out of range for {zero.dtype}; give the weights as logarithms, over Log(), or "
+            "set JAX_ENABLE_X64=1"
+        )
 
 
-def warn_of_loss(weight: str, dtype: Any) -> None:
-    warn(f"a weight of {weight} is out of range for {dtype}; use Log() weights")
-
-
-def converted(old: Semiring, new: Semiring, groups: Sequence[Element], present: Any = True) -> list[Element]:
-    """Each group of weights over another semiring, with a warning if that cannot hold a concrete one.
+def converted(
+    old: Semiring, new: Semiring, groups: Sequence[Element], present: Any = True, advice: str = "stay in Log()"
+) -> list[Element]:
+    """Each group of weights over another semiring. One that this cannot hold raises, or under a trace becomes NaN.
 
     `present` says which weights of the first group are not padding.
     """
     results, lost = _converted(old, new, list(groups), present)
-    if is_concrete(lost) and (log := float(lost)):
-        weight = f"{math.exp(log):g}" if abs(log) < 700 else f"exp({log:g})"
-        warn_of_loss(weight, elements.float_dtype(results))
+    lost = held_still(lost)
+    if is_concrete(lost) and (log := float(on_host(lost))):
+        dtype = elements.float_dtype(results)
+        raise ValueError(f"a weight of {shown(log)} is out of range for {new!r} in {dtype}; {advice}")
     return results
 
 
@@ -113,12 +114,13 @@ def converted(old: Semiring, new: Semiring, groups: Sequence[Element], present: 
 def _converted(
     old: Semiring, new: Semiring, groups: list[Element], present: Any
 ) -> tuple[list[Element], Float[Array, ""]]:
-    """The converted weights, and the logarithm of one that they cannot hold, or 0 if there is none."""
+    """The converted weights, with NaN for those that are lost, and the logarithm of one of those, or else 0."""
     logs = [old.to_log(group) for group in groups]
-    results = [new.from_log(log) for log in logs]
-    lost = jnp.zeros((), logs[0].dtype)
-    for log, weights in zip(logs, results, strict=True):
+    results, lost = [], jnp.zeros((), logs[0].dtype)
+    for log in logs:
+        weights = new.from_log(log)
         is_lost = present & jnp.isfinite(log) & _is_out_of_range(new, weights, log.ndim)
+        results.append(elements.where(is_lost, new.spoil(True, jax.lax.stop_gradient(weights)), weights))
         lost = jnp.where(is_lost.any(), jnp.max(log, where=is_lost, initial=-jnp.inf), lost)
         present = True
     return results, jax.lax.stop_gradient(lost)
@@ -130,6 +132,5 @@ def _is_out_of_range(s: Semiring, weights: Element, ndim: int) -> Bool[Array, "*
     parts = map(jax.tree.leaves, (weights, s.zeros_like(weights), s.ones_like(weights)))
     for leaf, zero, one in zip(*parts, strict=True):
         if jnp.issubdtype(leaf.dtype, jnp.floating):
-            is_extreme = (leaf < jnp.finfo(leaf.dtype).tiny) | (leaf == jnp.inf)
-            flags |= (is_extreme & (zero == 0) & (one == 1)).any(range(ndim, leaf.ndim))
+            flags |= (is_extreme(leaf) & (zero == 0) & (one == 1)).any(range(ndim, leaf.ndim))
     return flags

@@ -49,7 +49,7 @@ def fitter(learner: Learner, base: Path) -> Fit:
 
 def _count(learner: Counting | NGram, lesson: Lesson) -> Source:
     if isinstance(learner, NGram):
-        return js.fit_ngram(lesson.corpus, learner.order)
+        return js.fit_ngram(lesson.corpus, learner.order, markers=False)
     if learner.kind == "unigram":
         return js.fit_unigram(lesson.corpus, learner.smoothing)
     return js.fit_counts(lesson.machine, lesson.corpus, learner.smoothing)  # type: ignore[type-var]

@@ -140,13 +140,13 @@ class Transducer:
         """A copy with some fields changed.
 
         Args:
-            **changes: New values by field. A weight that is out of its dtype's range gets a warning.
+            **changes: New values by field. A traced state or label that is out of range makes its arc's weight NaN.
 
         Returns:
             The new transducer.
 
         Raises:
-            ValueError: A shape does not fit the rest, or a state or label is out of range.
+            ValueError: A shape does not fit the rest, or a state, label or weight is out of range.
             TypeError: There is no such field.
 
         >>> Transducer.from_arcs([(0, 1, "a", "x", 1.0)], {0: 1.0}, {1: 1.0}).replace(weights=[0.5]).weights.tolist()
@@ -160,21 +160,23 @@ class Transducer:
 
         changed = [name for name in _SHARED if name in changes]
         reader = project(self, "input").replace(**{name: changes[name] for name in changed}, **of_side("input"))
-        # The second side takes what the first has converted, so that a warning is given once.
-        shared = {name: getattr(reader, name) for name in changed}
-        return joined(reader, project(self, "output").replace(**shared, **of_side("output")))
+        shared = {name: getattr(reader, name) for name in {*changed, "weights"}}
+        writer = project(self, "output").replace(**shared, **of_side("output"))
+        # Either side may have made NaN of the weight of a stray arc.
+        return joined(dataclasses.replace(reader, weights=writer.weights), writer)
 
     def to(self, semiring: Semiring) -> "Transducer":
         """The same probabilities over another semiring, as `Automaton.to` gives them. Costs O(states + arcs).
 
         Args:
-            semiring: The new one. A weight that is too small or too large for it gets a warning, unless it is traced.
+            semiring: The new one.
 
         Returns:
             A transducer with the same states and arcs.
 
         Raises:
-            ValueError: A weight is invalid, or one of the semirings has no conversion through logarithms.
+            ValueError: A weight is invalid, or too small or too large for the new semiring; under a trace it becomes
+                NaN. Or one of the semirings has no conversion through logarithms.
 
         >>> from jaxsemiring import Log
         >>> Transducer.from_arcs([(0, 1, "a", "x", 1.0)], {0: 1.0}, {1: 1.0}).to(Log()).weights.tolist()

@@ -63,8 +63,8 @@ def test_bad_machines_are_refused_with_the_cause(build, cause):
         build()
 
 
-def test_a_weight_that_the_dtype_would_lose_warns():
-    with pytest.warns(UserWarning, match="1e-60 is out of range"):
+def test_a_weight_that_the_dtype_would_lose_is_refused():
+    with pytest.raises(ValueError, match="1e-60 is out of range"):
         loop(1e-60)
 
 

@@ -137,6 +137,32 @@ def test_a_bad_hmm_is_named(changes, message):
         js.hmm(**given | changes)
 
 
-def test_an_hmm_warns_of_a_product_that_underflows():
-    with pytest.warns(UserWarning, match="out of range"):
-        js.hmm([1.0], [[1e-30]], [[1e-30]], "x", 0.5)
+def test_an_hmm_whose_products_underflow_needs_logarithms():
+    tables = [1.0], [[1.0]], [[1e-60, 1.0]], "xy", 0.5
+    with pytest.raises(ValueError, match=r"out of range.*semiring=Log\(\)"):
+        js.hmm(*tables)
+    assert js.string_weight(js.hmm(*tables, semiring=js.Log()), [["x"]])[0] == pytest.approx(np.log(0.25e-60))
+
+
+def test_the_best_path_of_an_hmm_chooses_no_state_after_the_last_symbol():
+    m = js.hmm([0.5, 0.5], [[0.5, 0.5], [0, 1]], [[0.6, 0.4], [0.4, 0.6]], "xy", stop=0.5)
+    assert [int(m.source[arc]) for arc in js.best_paths(m, 1, ["x"])[0].arcs] == [0]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_the_paths_of_an_hmm_are_its_sequences_of_hidden_states(seed):
+    rng = np.random.default_rng(seed)
+    initial, transition, emission = (rng.dirichlet(np.ones(3), shape) for shape in ((), 3, 3))
+    stop, word = rng.uniform(0.1, 0.9, 3), rng.integers(3, size=3)
+
+    def joint(states):
+        states = list(states)
+        moves = transition[states[:-1], states[1:]].prod() * (transition[states[-1]] @ stop)
+        return initial[states[0]] * ((1 - stop[states]) * emission[states, word]).prod() * moves
+
+    m = js.hmm(initial, transition, emission, "012", stop)
+    paths = js.best_paths(m, 100, map(str, word))
+    right = sorted(itertools.product(range(3), repeat=3), key=joint, reverse=True)
+    assert [tuple(np.asarray(m.source)[path.arcs]) for path in paths] == right
+    np.testing.assert_allclose([path.log_prob for path in paths], np.log(list(map(joint, right))), rtol=1e-5)
+    assert js.string_weight(m, [[]])[0] == pytest.approx(initial @ stop, rel=1e-6)

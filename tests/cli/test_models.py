@@ -26,10 +26,10 @@ def test_fit_a_text_set_a_count_and_draw_a_corpus(run, tmp_path):
 
 def test_score_reads_unknown_words_as_asked(run, tmp_path):
     (tmp_path / "m.arpa").write_text(BASE)
-    code, out, err = run("score m.arpa - --unknown <unk>", "x y\nx q\n")
+    code, out, err = run("score m.arpa -", "x y\nx q\n")
     known, unknown = map(float, out.split())
     assert (code, err, (known - unknown) / math.log(10)) == (0, "", pytest.approx(2.2 - 0.95, abs=1e-5))
-    code, out, err = run("score m.arpa -", "x y\nx q\n")
+    code, out, err = run("score m.arpa - --unknown=", "x y\nx q\n")
     assert (out.split()[1], "'q'" in err) == ("-inf", True)
 
 

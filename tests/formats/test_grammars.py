@@ -175,10 +175,12 @@ def test_a_file_that_is_named_as_a_grammar_is_refused_as_one(file):
         js.load(file(PLAIN), weights="score")
 
 
-@pytest.mark.parametrize("weight", ["1e-60", "1e-400"])
-def test_a_weight_that_is_lost_gets_a_warning(weight):
-    with pytest.warns(UserWarning, match=f"a weight of {weight} is out of range"):
-        load(f"S -> 'a' [{weight}] | 'b' [1.0]")
+@pytest.mark.parametrize("text", ["S -> 'a' [1e-60] | 'b' [1.0] | 'c' [0]", "1e-60\tS\ta\n1\tS\tb\n0\tS\tc\n"])
+def test_a_weight_that_real_cannot_hold_gives_a_grammar_over_log(text):
+    grammar = load(text)
+    assert (grammar.semiring, grammar.weights.tolist()) == (js.Log(), pytest.approx([math.log(1e-60), 0, -math.inf]))
+    with pytest.raises(js.FormatError, match="line 1: a weight of 1e-400 is out of range"):
+        load(text.replace("1e-60", "1e-400"))
 
 
 def test_too_many_rules_are_refused_before_they_are_built(monkeypatch):

@@ -72,9 +72,9 @@ def test_any_distribution_is_saved_with_a_warning(tmp_path):
     assert found == pytest.approx([1 / 3, 1 / 6, 1 / 12, 0])
 
 
-def test_a_probability_that_cannot_be_written_gets_a_warning(tmp_path):
+def test_a_probability_that_cannot_be_written_is_refused(tmp_path):
     m = machine([(0, 1, "0", 0.0), (0, 1, "1", -900.0)], {1: 0.0}, {0: 0.0}, semiring=js.Log())
-    with pytest.warns(UserWarning, match="too small for float64"):
+    with pytest.raises(ValueError, match="too small for a PAutomaC model"):
         js.save(tmp_path / "m", m, format="pautomac")
 
 

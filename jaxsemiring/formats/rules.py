@@ -1,0 +1,31 @@
+"""A grammar from the rules of a text format, whose weights are probabilities."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+import jax.numpy as jnp
+
+from jaxsemiring.formats.json_text import weight_of
+from jaxsemiring.formats.lines import Line
+from jaxsemiring.grammars.grammar import Grammar, Right
+from jaxsemiring.semirings.log import Log
+
+
+def grammar_of(
+    rules: Sequence[tuple[str, Right, float]], start: str | None, nonterminals: Iterable[str] = ()
+) -> Grammar:
+    """Over `Real`, or over `Log` if JAX's floats cannot hold one of the weights."""
+    floats = jnp.finfo(jnp.result_type(float))
+    least, most = float(floats.tiny), float(floats.max)
+    if all(weight == 0 or least <= weight <= most for _, _, weight in rules):
+        return Grammar.from_rules(rules, start, nonterminals=nonterminals)
+    logs = [(left, right, math.log(weight) if weight else -math.inf) for left, right, weight in rules]
+    return Grammar.from_rules(logs, start, semiring=Log(), nonterminals=nonterminals)
+
+
+def line_weight(line: Line, field: str) -> float:
+    """`weight_of`, with an error that names the line."""
+    try:
+        return weight_of(field)
+    except ValueError as error:
+        raise line.error(str(error)) from None

@@ -1,0 +1,84 @@
+"""The conventions of text for language models: markers round a sentence, and a symbol for unknown words."""
+
+import dataclasses
+from collections.abc import Collection, Iterable
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Bool, Int
+
+from jaxsemiring.numerics.staging import is_concrete
+from jaxsemiring.strings.alphabet import Alphabet, listed, translation
+from jaxsemiring.strings.corpus import Corpus
+
+START, END = MARKERS = ("<s>", "</s>")
+_UNKNOWN_WORDS = ("<unk>", "<UNK>")
+
+
+def as_corpus(
+    strings: Corpus | Iterable[Iterable[str]],
+    alphabet: Alphabet,
+    unknown: str | None,
+    labels: Int[Any, " arcs"] | None = None,
+) -> Corpus:
+    """The strings as a model reads them: with no markers unless it reads those, and `unknown` for what it lacks.
+
+    `labels` are those of its arcs, if they are known. A symbol table may list the markers although no arc has them.
+    """
+    corpus = strings if isinstance(strings, Corpus) else Corpus.from_strings(strings)
+    markers = [marker for marker in MARKERS if marker in corpus.alphabet.ids and not _reads(marker, alphabet, labels)]
+    corpus = without_markers(corpus, markers)
+    if unknown is None:
+        unknown = next((word for word in _UNKNOWN_WORDS if word in alphabet.ids), "")
+    if not unknown:
+        return corpus
+    if unknown not in alphabet.ids:
+        raise ValueError(f"unknown={unknown!r:.40} must be a symbol of the machine, which has {listed(alphabet)}")
+    # A marker that is left stands inside a sentence. It is no unknown word, so it keeps its name.
+    left = [marker for marker in markers if marker not in alphabet.ids]
+    return over(corpus, Alphabet((*alphabet, *left)) if left else alphabet, alphabet.ids[unknown])
+
+
+def _reads(symbol: str, alphabet: Alphabet, labels: Int[Any, " arcs"] | None) -> bool:
+    if symbol not in alphabet.ids:
+        return False
+    return labels is None or alphabet.ids[symbol] in np.asarray(labels)
+
+
+def over(corpus: Corpus, alphabet: Alphabet, otherwise: int = -1) -> Corpus:
+    """The corpus in the labels of another alphabet, with `otherwise` for the symbols that this lacks."""
+    labels = translation(corpus.alphabet, alphabet)
+    labels = np.where(labels < 0, np.int32(otherwise), labels)
+    xp: Any = np if is_concrete(corpus.symbols) else jnp
+    return dataclasses.replace(corpus, symbols=xp.asarray(labels)[xp.asarray(corpus.symbols)], alphabet=alphabet)
+
+
+def without_markers(corpus: Corpus, markers: Collection[str]) -> Corpus:
+    """Each string without the run of `<s>` that begins it and that of `</s>` that ends it, if they are in `markers`.
+
+    >>> without_markers(Corpus.from_strings([["<s>", "<s>", "a", "</s>"], ["a", "<s>"]]), MARKERS).strings()
+    [['a'], ['a', '<s>']]
+    """
+    if not markers or not corpus.symbols.size or not corpus.lengths.size:
+        return corpus
+    corpus.require_single("scoring")
+    xp: Any = np if is_concrete(corpus) else jnp
+    symbols, lengths = xp.asarray(corpus.symbols), xp.asarray(corpus.lengths)
+    ends, places = xp.cumsum(lengths), xp.arange(len(symbols))
+    starts = ends - lengths
+    string = xp.minimum(xp.searchsorted(ends, places, side="right"), len(lengths) - 1)
+
+    def before(flags: Bool[Any, " capacity"]) -> Int[Any, " capacity+1"]:
+        return xp.cumulative_sum(flags.astype(np.int32), include_initial=True)
+
+    is_kept = places < ends[-1]
+    if START in markers:
+        others = before(symbols != corpus.alphabet.ids[START])
+        is_kept &= others[places + 1] > others[starts[string]]
+    if END in markers:
+        others = before(symbols != corpus.alphabet.ids[END])
+        is_kept &= others[ends[string]] > others[places]
+    kept = before(is_kept)
+    symbols = xp.where(is_kept, symbols, -1)[xp.argsort(~is_kept, stable=True)]
+    return Corpus(symbols, (kept[ends] - kept[starts]).astype(np.int32), corpus.alphabet, corpus.status)
