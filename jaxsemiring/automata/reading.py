@@ -102,6 +102,13 @@ def read(
     return fast_unless(jnp.sum(~s.is_zero(machine.initial)) > 1, from_one, from_all)
 
 
+def arcs_per_symbol(route: Route) -> int | None:
+    """The most arcs that a path takes to read one symbol, if the route knows a bound."""
+    if isinstance(route, chains.Guide):
+        return len(route.chains)
+    return route.depth + 1 if isinstance(route, AllPaths) and route.depth is not None else None
+
+
 def _by_label(machine: Automaton) -> Int[np.ndarray, "labels widest"] | None:
     """A row of arcs for each label, filled with -1, if reading one row is much less work than reading every arc."""
     label = np.asarray(machine.label)

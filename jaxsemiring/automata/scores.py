@@ -1,20 +1,23 @@
 """The weights and log-probabilities of strings."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.automata.backoff.skeleton import Skeleton
 from jaxsemiring.automata.distribution import Distribution, distribution
-from jaxsemiring.automata.reading import Route, read, readable
+from jaxsemiring.automata.reading import Route, arcs_per_symbol, read, readable
 from jaxsemiring.automata.sums import certified, in_logs, in_twin, order_of
 from jaxsemiring.linalg.order import Order
 from jaxsemiring.linalg.solve import rounding_of
 from jaxsemiring.numerics import logspace
 from jaxsemiring.numerics.double import double, narrowed, widened
+from jaxsemiring.numerics.programs import program
 from jaxsemiring.numerics.staging import head, is_eager
 from jaxsemiring.semirings import elements
 from jaxsemiring.semirings.base import Law, Semiring
@@ -36,17 +39,20 @@ def string_weight(
     corpus = as_corpus(strings, machine.alphabet, unknown, machine.known_labels)
     text, width = text_of(corpus, machine.alphabet, width)
 
-    def weights(shared: Automaton) -> Element:
+    def weights(shared: Automaton) -> tuple[Element, Bool[Any, " strings"]]:
         if Law.PROBABILISTIC in shared.semiring.laws:
-            found = _string_weight(shared, route, text, width=width)
+            found, is_impossible = _string_weight(shared, route, text, width=width)
         else:
             found = read(shared, route, text, width, None, differentiable=True)
-        return head(certified(shared, _spoilt(shared.semiring, found, text.failed, invalid)), len(corpus))
+            is_impossible = np.zeros(len(text.lengths), bool)
+        found = certified(shared, _spoilt(shared.semiring, found, text.failed, invalid))
+        return head(found, len(corpus)), head(is_impossible, len(corpus))
 
     def again(part: PlainPart) -> Array:
-        return weights(in_twin(shared, part))
+        return weights(in_twin(shared, part))[0]
 
-    return within_range(machine.semiring, weights(shared), again, "the weight of a string")
+    found, is_impossible = weights(shared)
+    return within_range(machine.semiring, found, again, "the weight of a string", is_true=is_impossible)
 
 
 def log_prob(
@@ -67,10 +73,25 @@ _in_logs, _widened = jax.jit(in_logs), jax.jit(widened)
 
 
 @double
-def _string_weight(machine: Automaton, route: Route, text: Text, *, width: int | None, differentiable: bool) -> Element:
+def _string_weight(
+    machine: Automaton, route: Route, text: Text, *, width: int | None, differentiable: bool
+) -> tuple[Element, Bool[Any, " strings"]]:
+    """The weights, and flags on those that are sure to be true zeros."""
     # Plain numbers stay plain, so that a weight of zero has its true derivative.
     working = _widened(machine) if machine.semiring.linear else _in_logs(machine)
-    return _like(machine, read(working, route, text, width, rounding_of(machine.params), differentiable))
+    weights = read(working, route, text, width, rounding_of(machine.params), differentiable)
+    return _like(machine, weights), _true_zeros(working, weights, text.lengths, arcs_per_symbol(route))
+
+
+@program(light=True, static_argnums=3)
+def _true_zeros(machine: Automaton, weights: Array, lengths: Array, per_symbol: int | None) -> Bool[Array, " strings"]:
+    """A sum in float64 is truly zero if even a path of the lightest arcs could not underflow."""
+    if per_symbol is None or not machine.semiring.linear:
+        return jnp.zeros(len(lengths), bool)
+    given = jnp.concatenate(machine.params)
+    lightest = jnp.min(given, where=given > 0, initial=1)
+    factors = (lengths + 1) * per_symbol + 2  # Epsilons may follow the last symbol, and a path has two ends.
+    return (weights == 0) & (factors * jnp.log(lightest) > np.log(np.finfo(float).tiny))
 
 
 @double

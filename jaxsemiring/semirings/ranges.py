@@ -58,15 +58,21 @@ def plain_parts(s: Semiring) -> list[PlainPart]:
     return []
 
 
-def within_range(s: Semiring, results: Element, again: Callable[[PlainPart], Array], what: str) -> Element:
+def within_range(
+    s: Semiring,
+    results: Element,
+    again: Callable[[PlainPart], Array],
+    what: str,
+    is_true: Bool[Any, "*#shape"] = np.False_,
+) -> Element:
     """One result or a vector of them, once it is known that each zero or infinity among them is a true one.
 
-    `again` computes the same results over a part's twin, without derivatives. It runs only if there is such a value.
-    One that is not true raises, or under a trace becomes NaN.
+    `again` computes the same results over a part's twin, without derivatives. It runs only if there is such a value
+    that `is_true` does not vouch for. One that is not true raises, or under a trace becomes NaN.
     """
     for part in plain_parts(s):
         values = on_host(held_still(part.of(results)))
-        logs = _logs_of_lost(values, part, again)
+        logs = _logs_of_lost(values, is_extreme(values) & ~on_host(is_true), part, again)
         if not is_concrete(logs):
             spoil = jax.vmap(s.spoil) if logs.ndim else s.spoil
             results = spoil(jnp.isfinite(logs), results)
@@ -79,11 +85,10 @@ def within_range(s: Semiring, results: Element, again: Callable[[PlainPart], Arr
 
 
 def _logs_of_lost(
-    values: Float[Any, "*shape"], part: PlainPart, again: Callable[[PlainPart], Array]
+    values: Float[Any, "*shape"], is_doubtful: Bool[Any, "*shape"], part: PlainPart, again: Callable[[PlainPart], Array]
 ) -> Float[Any, "*shape"]:
-    """The true logarithm of each value that is zero or infinite, and -inf for the others."""
-    xp: Any = np if is_concrete(values) else jnp
-    is_doubtful = is_extreme(values)
+    """The true logarithm of each doubtful value, and -inf for the others."""
+    xp: Any = np if is_concrete(is_doubtful) else jnp
 
     def true_logs() -> Array:
         return on_host(part.twin.to_log(again(part))).astype(values.dtype)

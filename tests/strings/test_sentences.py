@@ -52,3 +52,11 @@ def test_a_marker_inside_a_sentence_is_not_fitted_unless_it_is_a_symbol():
     with pytest.raises(ValueError, match=r"string 1 has the marker </s> inside it.*markers=False"):
         js.fit_ngram(corpus)
     assert js.fit_ngram(corpus, markers=False).alphabet == corpus.alphabet
+
+
+def test_a_long_sentence_needs_logarithms():
+    sentence = [f"w{index}" for index in range(400)]
+    model = js.fit_ngram(js.Corpus.from_strings([sentence]), 1)
+    with pytest.raises(ValueError, match=r"\.to\(Log\(\)\)"):
+        js.string_weight(model, [sentence[:20]])
+    assert js.string_weight(model.to(js.Log()), [sentence[:20]])[0] == pytest.approx(-21 * np.log(401))
