@@ -56,7 +56,8 @@ def _log_probs(model: neural.Model, corpus: js.Corpus) -> Iterator[float]:
 def kl_networks() -> Iterator[Row]:
     machine, test = _machine_and_test()
     tenth = js.sample(jax.random.key(1), machine, 1000)
-    for name, config in {"LSTM": neural.LSTMConfig(), "Transformer": neural.TransformerConfig()}.items():
+    for name, kind in {"LSTM": "lstm", "Transformer": "transformer"}.items():
+        config, _ = neural.paper_preset(kind)
         model = neural.train(KEY, config, js.sample(KEY, machine, 32), epochs=1)
         total = functools.partial(_total, machine, test, model)
         gap = np.mean(js.log_prob(machine, test)) - np.mean(list(_log_probs(model, test)))

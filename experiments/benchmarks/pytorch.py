@@ -17,6 +17,8 @@ import jaxsemiring as js
 from experiments.benchmarks.measure import KEY, Absent, Pair, Row, timed
 from jaxsemiring import neural
 
+ADAM: dict = {"learning_rate": 1e-3, "weight_decay": 0.0}  # The paper's, and PyTorch's defaults.
+
 
 def parameter(array: np.ndarray) -> nn.Parameter:
     return nn.Parameter(torch.tensor(np.ascontiguousarray(array)))
@@ -115,7 +117,7 @@ def check(config: neural.Config, corpus: js.Corpus) -> None:
     """Without dropout, and on one batch so that there is no order, both sides must take the same five steps."""
     config = dataclasses.replace(config, dropout=0.0)
     batch = js.Corpus.from_strings(corpus.strings()[:32], corpus.alphabet)
-    ours = neural.train(KEY, config, batch, epochs=5).losses
+    ours = neural.train(KEY, config, batch, epochs=5, **ADAM).losses
     theirs = train_padded(twin_of(neural.train(KEY, config, batch, epochs=1, learning_rate=0.0)), batch, 5)
     np.testing.assert_allclose(ours, theirs, rtol=1e-4)
     assert theirs[0] - theirs[-1] > 0.01
@@ -130,7 +132,7 @@ def _rows(name: str, config: neural.Config, faster: float) -> Iterator[Row]:
 
     def compare(corpus: js.Corpus) -> Pair:
         twin = twin_of(neural.train(KEY, config, corpus, epochs=1, learning_rate=0.0))  # This compiles ours.
-        our_loss, ours = timed(lambda: float(neural.train(KEY, config, corpus, epochs=1).losses[0]))
+        our_loss, ours = timed(lambda: float(neural.train(KEY, config, corpus, epochs=1, **ADAM).losses[0]))
         their_loss, theirs = timed(lambda: train_padded(twin, corpus, 1)[0])
         np.testing.assert_allclose(our_loss, their_loss, rtol=0.02)  # Only the order and the dropout masks differ.
         return Pair(*np.divide((ours, theirs), int(corpus.lengths.sum()) + len(corpus)))
@@ -145,8 +147,8 @@ def _rows(name: str, config: neural.Config, faster: float) -> Iterator[Row]:
 
 
 def lstm() -> Iterator[Row]:
-    return _rows("LSTM", neural.LSTMConfig(), faster=2)
+    return _rows("LSTM", neural.paper_preset("lstm")[0], faster=2)
 
 
 def transformer() -> Iterator[Row]:
-    return _rows("Transformer", neural.TransformerConfig(), faster=3)
+    return _rows("Transformer", neural.paper_preset("transformer")[0], faster=3)

@@ -4,6 +4,7 @@ from jaxsemiring.neural.config import Config, Layout
 from jaxsemiring.neural.dropout import Dropout
 from jaxsemiring.neural.lstm import LSTMConfig
 from jaxsemiring.neural.model import Model
+from jaxsemiring.neural.presets import paper_preset
 from jaxsemiring.neural.storage import load, save
 from jaxsemiring.neural.training import train, train_many
 from jaxsemiring.neural.transformer import TransformerConfig
@@ -16,6 +17,7 @@ __all__ = [
     "Model",
     "TransformerConfig",
     "load",
+    "paper_preset",
     "save",
     "train",
     "train_many",

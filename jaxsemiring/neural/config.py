@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 import functools
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 from flax import nnx
@@ -28,9 +28,6 @@ class Layout(NamedTuple):
 @dataclasses.dataclass(frozen=True)
 class Config(abc.ABC):
     """A kind of network and its sizes. A subclass is a frozen dataclass that writes `build`."""
-
-    epochs: ClassVar[int] = 10
-    """How long `train` runs unless it is told."""
 
     @abc.abstractmethod
     def build(self, num_tokens: int, rngs: nnx.Rngs) -> nnx.Module:
@@ -62,9 +59,9 @@ class Config(abc.ABC):
 class LayeredConfig(Config):
     """What the built-in networks have in common."""
 
-    num_layers: int = 6
+    num_layers: int = 1
     hidden_size: int = 64
-    dropout: float = 0.2
+    dropout: float = 0.1
     init_std: float = 0.1
 
     def __post_init__(self) -> None:

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -33,11 +33,9 @@ class LSTMConfig(LayeredConfig):
     Raises:
         ValueError: A field is out of range.
 
-    >>> LSTMConfig(num_layers=1, dropout=0.1)
+    >>> LSTMConfig()
     LSTMConfig(num_layers=1, hidden_size=64, dropout=0.1, init_std=0.1)
     """
-
-    epochs: ClassVar[int] = 4
 
     def build(self, num_tokens: int, rngs: nnx.Rngs) -> "LSTM":
         return LSTM(self, num_tokens, rngs)

@@ -36,7 +36,7 @@ class Model:
     """That of the training corpus."""
     losses: Float[Array, " epochs"]
     """Nats per token on the training corpus in each epoch, with dropout on. An epoch that was not run, because
-    `patience` had stopped the training or it had failed, is NaN."""
+    the training had ended or failed, is NaN."""
     validation_losses: Float[Array, " epochs"] | None
     """The same on the validation corpus after each epoch, without dropout."""
     epoch: Int[Array, ""]

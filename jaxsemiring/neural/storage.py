@@ -1,7 +1,6 @@
 """Models as safetensors files, which hold no code.
 
-A file has the arrays, and in its metadata a JSON header with a version. Version 2 added the Transformer's `positions`.
-A model that does not use them is still written as version 1, so that earlier releases can read it.
+A file has the arrays, and in its metadata a JSON header with a version and every field of the config.
 """
 
 import dataclasses
@@ -96,14 +95,15 @@ def taken_apart(model: Model) -> tuple[Header, Arrays]:
     """A model as a file holds it."""
     arrays = {f"params.{name}": array for name, array in model.params.items()}
     arrays |= {name: getattr(model, name) for name in _RECORD if getattr(model, name) is not None}
-    is_relative = isinstance(model.config, TransformerConfig) and model.config.positions == "relative"
-    return {"version": 2 if is_relative else 1, "alphabet": model.alphabet, **_described(model.config)}, arrays
+    return {"version": _NEWEST, "alphabet": model.alphabet, **_described(model.config)}, arrays
 
 
 def assembled(header: Header, arrays: Arrays, config: Config | None) -> Model:
     """The inverse of `taken_apart`."""
     _require_version(header, _NEWEST)  # A file of another kind may hold a network, whose version is its own.
     saved = {name: header[name] for name in ("network", "config")}
+    if header["version"] == 1 and (saved["network"] == "transformer" or isinstance(config, TransformerConfig)):
+        saved["config"] = saved["config"] | {"positions": "sinusoidal"}  # Version 1 has no other kind, and no field.
     if config is None:
         if saved["network"] not in _BUILT_IN:
             raise FormatError(f"its network is not built in; pass its {saved['network']} as config=")
@@ -124,7 +124,5 @@ def _described(config: Config) -> Header:
     """The kind of network and its fields, as JSON gives them back. Of a field that is no plain data, only the name."""
     names = {kind: name for name, kind in _BUILT_IN.items()}
     fields = dataclasses.asdict(config)
-    if isinstance(config, TransformerConfig) and config.positions == "sinusoidal":
-        del fields["positions"]  # Version 1 has no such field.
     text = json.dumps(fields, default=lambda x: getattr(x, "__name__", type(x).__name__))
     return {"network": names.get(type(config), type(config).__name__), "config": json.loads(text)}

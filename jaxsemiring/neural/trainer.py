@@ -30,6 +30,8 @@ class Job(NamedTuple):
     weight_decay: Float[Array, ""]
     patience: Int[Array, ""]
     """Training stops after this many epochs without a new best."""
+    annealing: Float[Array, ""]
+    """The share of its first value by which the learning rate falls in each epoch."""
 
     def key(self, epoch: Int[Array, ""] | int) -> PRNGKeyArray:
         return jax.random.fold_in(jax.random.wrap_key_data(self.seed, impl="threefry2x32"), epoch)
@@ -94,7 +96,9 @@ class Trainer(NamedTuple):
         params = initial_params(job.key(0), self.config, self.marker + 1)
         usable = job.text.usable if job.validation is None else job.text.usable & job.validation.usable
         best = Best(params, jnp.int32(0), jnp.float32(jnp.inf))
-        return Progress(params, self._optimizer(job).init(params), jnp.int32(0), best, ~usable, jnp.bool(False))
+        return Progress(
+            params, self._optimizer(job, jnp.float32(0)).init(params), jnp.int32(0), best, ~usable, jnp.bool(False)
+        )
 
     def epoch(self, job: Job, progress: Progress) -> tuple[Progress, Losses]:
         """One more epoch. A model that has stopped stays as it is, so that it can wait for others beside it."""
@@ -127,7 +131,8 @@ class Trainer(NamedTuple):
             done, params, optimizer_state, total = state
             chosen = lax.dynamic_slice_in_dim(order, done, self.batch_size)
             loss, gradient = self.gradient(params, text, chosen, dropout_key)
-            updates, optimizer_state = self._optimizer(job).update(gradient, optimizer_state, params)
+            elapsed = progress.epochs.astype(jnp.float32) + done / text.num_strings
+            updates, optimizer_state = self._optimizer(job, elapsed).update(gradient, optimizer_state, params)
             return done + self.batch_size, optax.apply_updates(params, updates), optimizer_state, total + loss
 
         start = jnp.int32(0), progress.params, progress.optimizer_state, jnp.float32(0)
@@ -161,8 +166,10 @@ class Trainer(NamedTuple):
         shapes = jax.tree.leaves(jax.eval_shape(held, jax.tree.map(lambda leaf: leaf[0], jobs)))
         return 4 * sum(shape.size * shape.dtype.itemsize for shape in shapes)
 
-    def _optimizer(self, job: Job) -> optax.GradientTransformation:
-        adamw = optax.adamw(job.learning_rate, weight_decay=job.weight_decay)
+    def _optimizer(self, job: Job, elapsed: Float[Array, ""]) -> optax.GradientTransformation:
+        """After so many epochs."""
+        rate = job.learning_rate * (1 - job.annealing * elapsed)
+        adamw = optax.adamw(rate, weight_decay=job.weight_decay)
         return self.optimizer or optax.chain(optax.clip_by_global_norm(_CLIP), adamw)
 
 

@@ -13,6 +13,8 @@ import optax
 from jax.sharding import Mesh
 from jaxtyping import Array, ArrayLike, PRNGKeyArray, UInt32
 
+from jaxsemiring.neural import defaults
+from jaxsemiring.neural.causality import require_causal
 from jaxsemiring.neural.config import Config, checked_layout, require_config
 from jaxsemiring.neural.model import Model
 from jaxsemiring.neural.packing import Text, longest_string, stacked_texts
@@ -24,7 +26,6 @@ from jaxsemiring.strings.corpus import Corpus
 from jaxsemiring.strings.status import Status
 
 Corpora = Corpus | Sequence[Corpus]
-_LEARNING_RATE = 1e-3
 _ENDLESS_PATIENCE = np.iinfo(np.int32).max
 
 
@@ -32,11 +33,11 @@ class _Options(NamedTuple):
     """The arguments that `train` and `train_many` share, as they were given."""
 
     epochs: int | None
-    learning_rate: ArrayLike
+    learning_rate: ArrayLike | None
     optimizer: optax.GradientTransformation | None
     batch_size: int
     patience: int | None
-    weight_decay: ArrayLike
+    weight_decay: ArrayLike | None
     width: int | None
     progress: bool
 
@@ -47,30 +48,33 @@ def train(
     corpus: Corpus,
     validation: Corpus | None = None,
     epochs: int | None = None,
-    learning_rate: ArrayLike = _LEARNING_RATE,
+    learning_rate: ArrayLike | None = None,
     optimizer: optax.GradientTransformation | None = None,
     *,
-    batch_size: int = 32,
+    batch_size: int = defaults.BATCH_SIZE,
     patience: int | None = None,
-    weight_decay: ArrayLike = 0.0,
+    weight_decay: ArrayLike | None = None,
     width: int | None = None,
     progress: bool = True,
 ) -> Model:
-    """Fit a network to a corpus, reading every string whole.
+    """Fit a network to a corpus, reading every string whole. No string is set aside.
+
+    Unless `epochs` is given, it trains until the validation loss has not fallen for 8 epochs, or for 200 at most.
+    Without a validation corpus it then runs a fixed course: 12 epochs, in which the learning rate falls in a line to 0.
 
     Args:
         key: A JAX random key. It decides the first parameters, the order of the strings and the dropout.
         config: The network, such as `LSTMConfig()`.
         corpus: The training strings. Their alphabet becomes the model's.
         validation: If given, the model is that of the epoch with the lowest loss on it, and otherwise the last.
-        epochs: The passes over the corpus, or with `patience` the most. By default 10, or 4 for the LSTM.
-        learning_rate: That of Adam, which gets gradients that are clipped to a norm of 0.25.
+        epochs: The passes over the corpus, or with `patience` the most. The learning rate is then constant.
+        learning_rate: That of Adam, by default 0.01. Adam gets gradients that are clipped to a norm of 0.25.
         optimizer: One of Optax's, in place of Adam and the clipping.
         batch_size: The strings in each update.
         patience: Stop when this many epochs in a row have not lowered the validation loss. The losses of the epochs
             that were not run are NaN.
         weight_decay: Each update also shrinks every parameter by this times the learning rate, as in AdamW
-            (Loshchilov and Hutter, 2019).
+            (Loshchilov and Hutter, 2019). By default 0.2.
         width: A bound on the strings' lengths, which a traced call must give.
         progress: Whether to show a bar if standard error is a terminal.
 
@@ -78,7 +82,8 @@ def train(
         The model, with the losses of its training.
 
     Raises:
-        ValueError: An argument is out of range, or a loss was not finite. Under a trace that sets `failed` instead.
+        ValueError: An argument is out of range, a network of your own sees what it is to predict, or a loss was not
+            finite. Under a trace the last sets `failed` instead.
     """
     for each in filter(lambda each: each is not None, (corpus, validation)):
         if not isinstance(each, Corpus):
@@ -95,12 +100,12 @@ def train_many(
     corpora: Corpora,
     validation: Corpora | None = None,
     epochs: int | None = None,
-    learning_rate: ArrayLike = _LEARNING_RATE,
+    learning_rate: ArrayLike | None = None,
     optimizer: optax.GradientTransformation | None = None,
     *,
-    batch_size: int = 32,
+    batch_size: int = defaults.BATCH_SIZE,
     patience: int | None = None,
-    weight_decay: ArrayLike = 0.0,
+    weight_decay: ArrayLike | None = None,
     width: int | None = None,
     mesh: Mesh | None = None,
     chunk_size: int | None = None,
@@ -156,12 +161,15 @@ def _train(
 ) -> Model:
     require_config(config)
     count = len(seeds)
-    epochs = _positive(config.epochs if options.epochs is None else options.epochs, "epochs")
+    usual_epochs = defaults.COURSE_EPOCHS if validation is None else defaults.MOST_EPOCHS
+    epochs = usual_epochs if options.epochs is None else _positive(options.epochs, "epochs")
+    is_course = options.epochs is None and validation is None
+    annealing = np.full(count, 1 / epochs if is_course else 0, np.float32)
     batch_size = _positive(options.batch_size, "batch_size")
     chunk_size = chunk_size and _positive(chunk_size, "chunk_size")
-    rates = _of_adam("learning_rate", options, _LEARNING_RATE, count)
-    decays = _of_adam("weight_decay", options, 0.0, count)
-    patience = np.full(count, _patience(options.patience, validation), np.int32)
+    rates = _of_adam("learning_rate", options, defaults.LEARNING_RATE, count)
+    decays = _of_adam("weight_decay", options, defaults.WEIGHT_DECAY, count)
+    patience = np.full(count, _patience(options, validation), np.int32)
     if isinstance(validation, Corpus) and validation.lengths.ndim == 1:
         validation = [validation] * count
     if validation is not None and len(validation) != count:
@@ -170,12 +178,13 @@ def _train(
     parts = {"corpus": corpora} | ({} if validation is None else {"validation corpus": validation})
     parts = {name: _checked(part, name) for name, part in parts.items()}
     alphabet = _alphabet(parts["corpus"])
+    require_causal(config, len(alphabet) + 1)
     longest = functools.reduce(np.maximum, (_longest(part, options.width) for part in parts.values())).tolist()
     trainers = [
         Trainer(config, checked_layout(config, each), alphabet, batch_size, options.optimizer) for each in longest
     ]
     text, *held_out = (_texts(part, alphabet, max(longest)) for part in parts.values())
-    jobs = Job(seeds, text, held_out[0] if held_out else None, rates, decays, patience)  # type: ignore[arg-type]
+    jobs = Job(seeds, text, held_out[0] if held_out else None, rates, decays, patience, annealing)  # type: ignore[arg-type]
     if is_concrete(jobs):
         return fit_in_chunks(trainers, jax.device_get(jobs), epochs, mesh, chunk_size, options.progress)
     return fit_traced(trainers[np.argmax(longest)], jobs, epochs, mesh, chunk_size)
@@ -197,9 +206,9 @@ def _positive(value: Any, name: str) -> int:
     return value
 
 
-def _patience(patience: int | None, validation: Corpora | None) -> int:
-    if patience is None:
-        return _ENDLESS_PATIENCE
+def _patience(options: _Options, validation: Corpora | None) -> int:
+    if (patience := options.patience) is None:
+        return defaults.PATIENCE if options.epochs is None and validation is not None else _ENDLESS_PATIENCE
     if validation is None:
         raise ValueError("patience= counts epochs without a lower validation loss, so it needs a validation corpus")
     if not is_concrete(patience):
@@ -209,10 +218,11 @@ def _patience(patience: int | None, validation: Corpora | None) -> int:
 
 def _of_adam(name: str, options: _Options, default: float, count: int) -> Any:
     """A setting of the built-in optimizer, as a number for each model."""
-    value = getattr(options, name)
+    given = getattr(options, name)
+    value: Any = default if given is None else given
     if callable(value) or np.shape(value) not in ((), (count,)):
         raise ValueError(f"{name} is a number, or one for each corpus; give a schedule through optimizer=")
-    if options.optimizer is not None and not (is_concrete(value) and np.all(value == default)):
+    if options.optimizer is not None and given is not None:
         raise ValueError(f"optimizer= has its own {name.replace('_', ' ')}, so {name}= would be ignored; give only one")
     xp: Any = np if is_concrete(value) else jnp
     each = xp.broadcast_to(xp.asarray(value, np.float32), (count,))

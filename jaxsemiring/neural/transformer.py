@@ -37,13 +37,15 @@ class TransformerConfig(LayeredConfig):
     Raises:
         ValueError: A field is out of range.
 
-    >>> TransformerConfig(num_layers=2, hidden_size=32, positions="relative").num_heads
-    4
+    >>> TransformerConfig(hidden_size=64).positions
+    'relative'
     """
 
+    num_layers: int = 2
+    hidden_size: int = 32
     num_heads: int = 4
-    feed_forward_size: int = 256
-    positions: Literal["sinusoidal", "relative"] = "sinusoidal"
+    feed_forward_size: int = 128
+    positions: Literal["sinusoidal", "relative"] = "relative"
 
     def __post_init__(self) -> None:
         super().__post_init__()

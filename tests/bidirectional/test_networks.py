@@ -59,8 +59,6 @@ def test_a_masked_transformer_uses_both_sides_and_never_the_hidden_symbol():
     for options in ({"mask_rate": 1}, {"config": neural.LSTMConfig()}):
         with pytest.raises(ValueError, match=f"{next(iter(options))} must be"):
             bi.train_masked(KEY, corpus, **options)
-    with pytest.raises(ValueError, match="does not take positions='relative'"):
-        bi.train_masked(KEY, corpus, neural.TransformerConfig(positions="relative"))
 
 
 def test_mask_kl_against_closed_forms():

@@ -80,7 +80,7 @@ def test_a_whole_chunk_takes_at_most_10000_sequential_steps(monkeypatch):
         return counted
 
     # No other test has these sizes, so every loop is traced now.
-    machines, config = [other().padded(40, 300)] * 3, neural.LSTMConfig(hidden_size=2)
+    machines, config = [other().padded(40, 300)] * 3, neural.LSTMConfig(num_layers=6, hidden_size=2)
     tests, models = [geometric(seed, 10) for seed in range(3)], [network(config, seed) for seed in range(3)]
     stand_in(monkeypatch)
     for name, place in {"scan": 0, "map": 0, "while_loop": 1, "fori_loop": 2}.items():
@@ -91,7 +91,7 @@ def test_a_whole_chunk_takes_at_most_10000_sequential_steps(monkeypatch):
     assert 6 * 1000 < len(steps) <= 10_000
 
 
-@pytest.mark.parametrize("config", [neural.LSTMConfig(), neural.LSTMConfig(num_layers=1)], ids=["paper", "study"])
+@pytest.mark.parametrize("config", [neural.paper_preset("lstm")[0], neural.LSTMConfig()], ids=["paper", "study"])
 def test_a_chunk_of_full_size_is_one_program_and_one_turn_of_the_network(config, monkeypatch):
     """So it takes the steps that the test above counts."""
     alphabet = "abcdefghij"

@@ -14,7 +14,9 @@ from jaxsemiring import neural
 SAVED = Path(__file__).parent
 ALPHABET = ("a", "b", "c")
 LSTM = neural.LSTMConfig(num_layers=2, hidden_size=16, dropout=0.05)
-TRANSFORMER = neural.TransformerConfig(num_layers=2, hidden_size=16, dropout=0.05, num_heads=2, feed_forward_size=32)
+TRANSFORMER = neural.TransformerConfig(
+    num_layers=2, hidden_size=16, dropout=0.05, num_heads=2, feed_forward_size=32, positions="sinusoidal"
+)
 BUILT_IN = {"lstm": LSTM, "transformer": TRANSFORMER}
 
 

@@ -43,9 +43,21 @@ def test_small_networks_learn_five_states(name, epochs):
 
 @pytest.mark.thorough
 @pytest.mark.optimised
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_the_papers_networks_learn_five_states(name):
+    config, training = neural.paper_preset(name)
+    assert share_of_the_unigrams_divergence(neural.train(KEY, config, corpus(0), **training)) < 0.1
+
+
+@pytest.mark.thorough
+@pytest.mark.optimised
 @pytest.mark.parametrize("config", [neural.LSTMConfig(), neural.TransformerConfig()], ids=BUILT_IN)
-def test_the_papers_networks_learn_five_states(config):
-    assert share_of_the_unigrams_divergence(neural.train(KEY, config, corpus(0))) < 0.1
+def test_the_defaults_learn_eight_states_from_500_strings(config):
+    for seed in range(2):
+        machine = js.random_pdfa(jax.random.key(seed), num_states=8, num_symbols=6, arc_prob=0.6, accept_prob=0.7)
+        train, test = (js.sample(key, machine, 500) for key in jax.random.split(KEY))
+        unigram = js.kl(machine, test, js.fit_unigram(train)).total
+        assert js.kl(machine, test, neural.train(KEY, config, train)).total < 0.5 * unigram
 
 
 @pytest.mark.thorough
@@ -53,24 +65,25 @@ def test_the_papers_networks_learn_five_states(config):
 def test_networks_side_by_side_are_those_trained_alone(name):
     # Their batches differ in number, in turns and in how far attention reaches.
     corpora = [corpus_of([1] * 4100), corpus_of([200, 250, 130] * 8 + [0] * 4200)]
-    models = neural.train_many(KEY, BUILT_IN[name], corpora, epochs=1, chunk_size=2)
+    models = neural.train_many(KEY, BUILT_IN[name], corpora, epochs=1, learning_rate=1e-3, chunk_size=2)
     for key, each, model in zip(jax.random.split(KEY), corpora, models, strict=True):
-        alone = neural.train(key, BUILT_IN[name], each, epochs=1)
+        alone = neural.train(key, BUILT_IN[name], each, epochs=1, learning_rate=1e-3)
         np.testing.assert_allclose(model.losses, alone.losses, rtol=1e-5)
         assert_close(model.next_log_probs(corpus_of([9, 200])), alone.next_log_probs(corpus_of([9, 200])), atol=1e-3)
 
 
 @pytest.mark.thorough
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
-@pytest.mark.parametrize("config", ["LSTMConfig", "TransformerConfig"])
-def test_evaluating_ten_thousand_strings_stays_under_two_gigabytes(config):
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_evaluating_ten_thousand_strings_stays_under_two_gigabytes(name):
     program = f"""
 import jax, jaxsemiring as js
 from jaxsemiring import neural
 machine = js.random_pdfa(jax.random.key(2))
 test = js.sample(jax.random.key(0), machine, 10_000)
 assert test.lengths.max() > 1000
-model = neural.train(jax.random.key(0), neural.{config}(), js.sample(jax.random.key(1), machine, 32), epochs=1)
+config, _ = neural.paper_preset({name!r})
+model = neural.train(jax.random.key(0), config, js.sample(jax.random.key(1), machine, 32), epochs=1)
 assert js.kl(machine, test, model).total > 0
 print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])  # ru_maxrss would count pytest's own peak.
 """

@@ -129,10 +129,12 @@ def test_files_of_version_1_still_open(name):
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
-def test_a_model_that_uses_nothing_new_is_written_as_version_1_was(name, tmp_path):
+def test_a_model_of_version_1_keeps_its_config_and_is_saved_as_version_2(name, tmp_path):
     old = SAVED / f"{name}-1.safetensors"
+    assert neural.load(old).config == BUILT_IN[name]
     neural.save(tmp_path / "model", neural.load(old, BUILT_IN[name]))
-    assert header_of(tmp_path / "model") == header_of(old)
+    header = header_of(tmp_path / "model")
+    assert (header["version"], header["config"]) == (2, dataclasses.asdict(BUILT_IN[name]))
 
 
 def test_relative_positions_are_version_2_and_that_file_still_opens(tmp_path):

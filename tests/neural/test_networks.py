@@ -111,12 +111,16 @@ def test_dropout_keeps_the_mean_and_is_independent_across_tokens_features_sites_
     np.testing.assert_array_equal(masks(jax.random.key(0), ids[::-1]), first[:, ::-1])
 
 
-def test_the_defaults_are_those_of_the_paper():
+def test_the_papers_preset():
+    (lstm, for_lstm), (transformer, for_transformer) = map(neural.paper_preset, ("lstm", "transformer"))
     shared = {"num_layers": 6, "hidden_size": 64, "dropout": 0.2, "init_std": 0.1}
-    assert dataclasses.asdict(neural.LSTMConfig()) == shared
+    assert dataclasses.asdict(lstm) == shared
     own = {"num_heads": 4, "feed_forward_size": 256, "positions": "sinusoidal"}
-    assert dataclasses.asdict(neural.TransformerConfig()) == shared | own
-    assert (neural.LSTMConfig.epochs, neural.TransformerConfig.epochs) == (4, 10)
+    assert dataclasses.asdict(transformer) == shared | own
+    adam = {"learning_rate": 0.001, "weight_decay": 0, "batch_size": 32}
+    assert (for_lstm, for_transformer) == (adam | {"epochs": 4}, adam | {"epochs": 10})
+    with pytest.raises(ValueError, match="not 'gru'"):
+        neural.paper_preset("gru")
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,4 @@
+import contextlib
 import dataclasses
 import functools
 
@@ -34,8 +35,16 @@ def batch_of(corpora, capacity=1024):
     return jax.tree.map(lambda *leaves: jax.device_put(np.stack(leaves)), *corpora)
 
 
-@pytest.mark.parametrize("decay", [0.0, 0.7])
-def test_a_full_batch_follows_adam_on_the_clipped_gradient_of_every_symbol(decay):
+@pytest.mark.parametrize(
+    ("options", "rates", "decay"),
+    [
+        ({"epochs": 5, "learning_rate": 0.1, "weight_decay": 0.0}, [0.1] * 5, 0.0),
+        ({"epochs": 5, "learning_rate": 0.1, "weight_decay": 0.7}, [0.1] * 5, 0.7),
+        ({}, np.linspace(0.01, 0, 12, endpoint=False), 0.2),
+    ],
+    ids=["plain", "decay", "the fixed course"],
+)
+def test_a_full_batch_follows_adam_on_the_clipped_gradient_of_every_symbol(options, rates, decay):
     corpus = corpora()[2]
     counts = np.zeros((4, 4))
     for string in corpus.strings():
@@ -43,18 +52,25 @@ def test_a_full_batch_follows_adam_on_the_clipped_gradient_of_every_symbol(decay
         np.add.at(counts, (tokens[:-1], tokens[1:]), 1)
     table = np.asarray(neural.train(KEY, Bigram(), corpus, epochs=1, learning_rate=0).params["table"], np.float64)
     mean, square, losses = 0, 0, []
-    for step in range(1, 6):
+    for step, rate in enumerate(rates, 1):
         probs = np.exp(table) / np.exp(table).sum(1, keepdims=True)
         losses.append(-np.sum(counts * np.log(probs)) / counts.sum())
         gradient = (probs * counts.sum(1, keepdims=True) - counts) / counts.sum()
         gradient /= max(1, np.linalg.norm(gradient) / 0.25)
         mean, square = 0.9 * mean + 0.1 * gradient, 0.999 * square + 0.001 * gradient**2
-        table = (1 - 0.1 * decay) * table - 0.1 * mean / (1 - 0.9**step) / (np.sqrt(square / (1 - 0.999**step)) + 1e-8)
+        table -= rate * (decay * table + mean / (1 - 0.9**step) / (np.sqrt(square / (1 - 0.999**step)) + 1e-8))
 
-    model = neural.train(KEY, Bigram(), corpus, epochs=5, learning_rate=0.1, weight_decay=decay)
+    model = neural.train(KEY, Bigram(), corpus, **options)
     np.testing.assert_allclose(model.losses, losses, rtol=1e-5)
     np.testing.assert_allclose(model.params["table"], table, atol=1e-4)
-    assert (model.epoch, model.validation_losses) == (5, None)
+    assert (model.epoch, model.validation_losses) == (len(rates), None)
+
+
+def test_with_a_validation_corpus_it_trains_until_that_loss_stops_falling():
+    corpus = js.Corpus.from_strings([["a"] * 9], ALPHABET)
+    validation = js.Corpus.from_strings([["a", "a", "a", "b"]] * 200, ["b", "a"])
+    model = neural.train(KEY, Bigram(), corpus, validation, learning_rate=0.2)
+    assert (np.isfinite(model.losses).sum(), model.losses.shape) == (model.epoch + 8, (200,))
 
 
 def test_an_epoch_takes_every_string_once_and_ends_with_a_smaller_batch():
@@ -161,8 +177,16 @@ def test_a_new_corpus_compiles_nothing_and_nothing_is_transferred_by_stealth(com
 
 
 def test_the_memory_that_sizes_an_accelerators_chunks_grows_with_the_rows():
-    config, text = neural.TransformerConfig(), stacked_texts([Text.of(corpora()[0], corpora()[0].alphabet, 15)])
-    jobs = Job(np.zeros((1, 2), np.uint32), text, None, *np.ones((2, 1), np.float32), np.ones(1, np.int32))
+    config, _ = neural.paper_preset("transformer")
+    text = stacked_texts([Text.of(corpora()[0], corpora()[0].alphabet, 15)])
+    jobs = Job(
+        np.zeros((1, 2), np.uint32),
+        text,
+        None,
+        *np.ones((2, 1), np.float32),
+        np.ones(1, np.int32),
+        np.zeros(1, np.float32),
+    )
     short, long = (Trainer(config, config.layout(n), ALPHABET, 32, None).memory(jobs) for n in (255, 1023))
     feed_forward = 4 * config.num_layers * config.feed_forward_size
     assert short > 4 * 4 * 300_000  # The parameters, Adam's two moments and the best so far.
@@ -215,7 +239,7 @@ def test_a_corpus_that_was_never_drawn_is_an_error():
         (lambda c: neural.train(KEY, NOISY, c, width=3), "would cut a string"),
         (lambda c: neural.train(KEY, NOISY, c, learning_rate=-1.0), "negative"),
         (lambda c: neural.train(KEY, NOISY, c, learning_rate=abs), "through optimizer="),
-        (lambda c: neural.train(KEY, NOISY, c, learning_rate=0.1, optimizer=optax.sgd(1)), "would be ignored"),
+        (lambda c: neural.train(KEY, NOISY, c, learning_rate=0.01, optimizer=optax.sgd(1)), "would be ignored"),
         (lambda c: neural.train(KEY, NOISY, c, weight_decay=0.1, optimizer=optax.sgd(1)), "would be ignored"),
         (lambda c: neural.train(KEY, NOISY, c, weight_decay=-1), "weight_decay must not be negative"),
         (lambda c: neural.train(KEY, NOISY, c, patience=3), "needs a validation corpus"),
@@ -232,6 +256,34 @@ def test_a_corpus_that_was_never_drawn_is_an_error():
 def test_bad_calls_are_refused(call, message):
     with pytest.raises(ValueError, match=message):
         call(corpora()[0])
+
+
+@pytest.mark.parametrize(
+    ("mixed", "packed", "message"),
+    [
+        (lambda x: jnp.roll(x, -1, 1), False, "later places"),
+        (lambda x: jnp.roll(x, 1, 0), False, "other rows"),
+        (lambda x: jnp.cumsum(x, 1), True, "the string before"),
+        (lambda x: jnp.cumsum(x, 1), False, None),
+    ],
+)
+def test_a_network_that_sees_what_it_must_not_is_refused(mixed, packed, message):
+    class Network(nnx.Module):
+        def __init__(self, num_tokens):
+            self.table = nnx.Param(jnp.zeros((num_tokens, num_tokens)))  # At first it shows nothing.
+
+        def __call__(self, tokens, positions, dropout):
+            return mixed(self.table[tokens])
+
+    class Peeking(neural.Config):
+        def build(self, num_tokens, rngs):
+            return Network(num_tokens)
+
+        def layout(self, longest):
+            return neural.Layout(2, 16, packed)
+
+    with pytest.raises(ValueError, match=f"depend on {message}") if message else contextlib.nullcontext():
+        jax.eval_shape(lambda key: neural.train(key, Peeking(), corpora()[1]), KEY)
 
 
 def test_a_network_that_breaks_the_interface_is_refused():

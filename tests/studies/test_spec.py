@@ -86,10 +86,10 @@ def test_faults_in_the_keys_of_version_2(top, learner, message):
         version_2(learner, top)
 
 
-@pytest.mark.parametrize(("kind", "config"), [("lstm", neural.LSTMConfig), ("transformer", neural.TransformerConfig)])
-def test_version_1_and_the_preset_have_the_papers_networks(kind, config):
-    paper = dataclasses.asdict(config()) | {"kind": kind, "epochs": config.epochs, "learning_rate": 0.001}
-    paper |= {"batch_size": 32, "patience": None, "weight_decay": 0}
+@pytest.mark.parametrize("kind", ["lstm", "transformer"])
+def test_version_1_and_the_preset_have_the_papers_networks(kind):
+    config, training = neural.paper_preset(kind)
+    paper = dataclasses.asdict(config) | training | {"kind": kind, "patience": None}
     old = parse(SPEC.replace("counts]", f"{kind}]"), "spec")
     assert (old.learners[kind].model_dump(), old.validation_strings, old.validation) == (paper, 0, "ancestral")
     new = version_2(f'[learners.{kind}]\npreset = "paper"\nhidden_size = 8')

@@ -16,6 +16,7 @@ from jaxsemiring.bidirectional.latent import encoders
 from jaxsemiring.bidirectional.latent.codebook import Codebook
 from jaxsemiring.evaluation.arguments import width_of
 from jaxsemiring.evaluation.parts import chunks, rows_of
+from jaxsemiring.neural.causality import require_causal
 from jaxsemiring.neural.config import require_config
 from jaxsemiring.numerics.staging import is_concrete
 from jaxsemiring.strings.corpus import Corpus
@@ -74,8 +75,7 @@ def train_generator(
         validation = as_corpus(training["validation"])
         require_known(validation, encoder.alphabet)
         training["validation"] = codebook.tagged(encoder, validation)
-    if training.get("epochs") is None:
-        training["epochs"] = config.epochs  # The default belongs to the class, so the wrapper does not have it.
+    require_causal(config, len(codebook.alphabet) + 1)  # The wrapper is the library's own, so `train` would not.
     codes = codebook.tagged(encoder, corpus)
     model = neural.train(key, _RestrictedConfig.of(config, encoder, codebook), codes, **training)
     return NeuralGenerator(model)

@@ -27,7 +27,7 @@ def train_masked(
     Args:
         key: A JAX random key. It decides the first parameters, the order of the strings, the masks and the dropout.
         corpus: A `Corpus`, or lists of symbols.
-        config: The network's sizes. By default it has 2 layers of 32 units, without dropout.
+        config: The network's sizes, but not its `positions`. By default it has 2 layers of 32 units, without dropout.
         mask_rate: The probability with which each symbol is masked, anew in every epoch.
         **training: Options of `neural.train`, such as `epochs` and `validation`.
 
@@ -36,8 +36,7 @@ def train_masked(
             `save`. It is a pytree.
 
     Raises:
-        ValueError: `mask_rate` is not between 0 and 1, the config is no `neural.TransformerConfig` or has relative
-            positions, or training failed.
+        ValueError: `mask_rate` is not between 0 and 1, the config is no `neural.TransformerConfig`, or training failed.
     """
     from jaxsemiring import neural
     from jaxsemiring.bidirectional.masked.transformer import MaskedConfig, MaskedTransformer

@@ -81,11 +81,6 @@ class MaskedConfig(LayeredConfig):
         sizes = _DEFAULT_SIZES if sizes is None else sizes
         if not isinstance(sizes, neural.TransformerConfig):
             raise ValueError(f"config must be a neural.TransformerConfig, not {sizes!r:.60}")
-        if sizes.positions != "sinusoidal":
-            raise ValueError(
-                f"train_masked does not take positions={sizes.positions!r}, with which every head looks back, while a "
-                'masked symbol needs both sides; use positions="sinusoidal"'
-            )
         if not (is_concrete(mask_rate) and 0 < mask_rate < 1):
             raise ValueError(f"mask_rate must be above 0 and below 1, not {mask_rate}")
         return cls(
