@@ -30,7 +30,7 @@ def curves(results: pd.DataFrame, bins: int = 10) -> pd.DataFrame:
     least three, by the count that they gave. Its `count` is a group's mean.
 
     Args:
-        results: A study's rows, as from `load` or `run`. Values that are not finite are left out.
+        results: A study's rows, as from `load` or `run`. An infinite value makes its mean infinite.
         bins: The most groups of the ancestral arm.
 
     Returns:
@@ -61,11 +61,15 @@ def trends(results: pd.DataFrame) -> pd.DataFrame:
 
     Returns:
         The columns `arm`, `learner`, `metric`, `machine`, `counts`, `intercept`, `slope`, `intercept_stderr` and
-        `slope_stderr`.
+        `slope_stderr`. A line through an infinite value is NaN.
     """
     points, rows = _points(results), []
     for key, series in points[points.arm != "ancestral"].groupby([*_SERIES, "machine"], sort=False):
-        if series["count"].nunique() >= 3:
+        if series["count"].nunique() < 3:
+            continue
+        if not np.isfinite(series.value).all():
+            rows.append((*key, len(series), *[np.nan] * 4))
+        else:
             fit = OLS(series.value.to_numpy(), np.vander(series["count"].to_numpy(), 2, increasing=True)).fit()
             exact = fit.ssr <= 1e-24 * fit.uncentered_tss  # Then the residuals are only rounding.
             rows.append((*key, len(series), *fit.params, *(0 * fit.bse if exact else fit.bse)))
@@ -77,7 +81,8 @@ def regressions(results: pd.DataFrame) -> pd.DataFrame:
     """WLS of the trends' intercepts and slopes on standardised variables, weighted by inverse squared standard errors.
 
     A row is one coefficient. The constant is the response of a machine that is average in every variable. A regression
-    is left out unless there are more machines than coefficients, and no variable is a combination of the others.
+    is left out unless there are more machines than coefficients, and no variable is a combination of the others. If
+    the trend of one machine is NaN, so is the regression, which then has only a row for its constant.
 
     Args:
         results: A study's rows, as from `load` or `run`.
@@ -95,6 +100,9 @@ def regressions(results: pd.DataFrame) -> pd.DataFrame:
     variables = results.groupby("machine")[list(PREDICTORS[kinds[0]] if len(kinds) else ())].first()
     for key, lines in trends(results).groupby(_SERIES, sort=False):
         for response in RESPONSES:
+            if lines[response].isna().any():  # The other machines are those that were easier to learn.
+                rows.append((*key, response, "constant", *[np.nan] * 6, len(lines), np.nan))
+                continue
             kept = lines[lines[f"{response}_stderr"] > 0]
             weights = kept[f"{response}_stderr"].to_numpy() ** -2
             fitted = _weighted_fit(kept[response].to_numpy(), variables.loc[kept.machine], weights)
@@ -120,9 +128,9 @@ def _weighted_fit(response: np.ndarray, variables: pd.DataFrame, weights: np.nda
 
 
 def _points(results: pd.DataFrame) -> pd.DataFrame:
-    """A row for each finite value of each metric, with repeats averaged."""
+    """A row for each value of each metric, with repeats averaged. NaN is a value that is missing."""
     points = by_machine(results, METRICS).melt([*_CELL, "tokens"], list(METRICS), "metric")
-    return points[np.isfinite(points.value)].copy()
+    return points[points.value.notna()].copy()
 
 
 def by_machine(results: pd.DataFrame, columns: Sequence[str]) -> pd.DataFrame:

@@ -25,30 +25,26 @@ def effects(results: pd.DataFrame, metric: str = "kl") -> pd.DataFrame:
         metric: A numeric column, such as "kl", "divergence" or "log_ratio".
 
     Returns:
-        The columns `arm`, `learner`, `count`, `effect`, `low` and `high`. An effect is the mean over machines of the
-        metric at that count less that at the smallest count for which the arm and learner have results. It is
-        negative where more occurrences help. `low` and `high` are its 95% Student interval, or NaN with one machine.
-        A machine without a finite value at both counts is left out, as is the ancestral arm, which sets no count.
+        The columns `arm`, `learner`, `count`, `effect`, `low`, `high` and `machines`. An effect is the mean over
+        machines of the metric at that count less that at the smallest count for which the arm and learner have
+        results. It is negative where more occurrences help. `low` and `high` are its 95% Student interval, or NaN with
+        one machine. `machines` counts those with a result at both counts. If one of their values is infinite, the
+        effect is infinite or NaN, and has no interval. The ancestral arm sets no count, and is left out.
 
     Raises:
         ValueError: There is no such metric, or the rows are of several studies.
 
     >>> cells = {"arm": "causal", "learner": "lstm", "status": "ok", "machine": list("aabbcc"), "count": [0, 8] * 3}
     >>> effects(pd.DataFrame(cells | {"kl": [9.0, 7.1, 30.0, 28.0, 5.0, 2.9]})).round(2)
-          arm learner  count  effect   low  high
-    0  causal    lstm      0     0.0  0.00  0.00
-    1  causal    lstm      8    -2.0 -2.25 -1.75
+          arm learner  count  effect   low  high  machines
+    0  causal    lstm      0     0.0  0.00  0.00         3
+    1  causal    lstm      8    -2.0 -2.25 -1.75         3
     """
-    return paired(results, metric).drop(columns="machines")
-
-
-def paired(results: pd.DataFrame, metric: str) -> pd.DataFrame:
-    """`effects`, with the number of machines behind each."""
     rows = []
     for series, table in machines_by_counts(results, metric):
-        finite = table.where(np.isfinite(table))
-        for count in finite:
-            changes = (finite[count] - finite.iloc[:, 0]).dropna()
+        smallest = table.iloc[:, 0]
+        for count, values in table.items():
+            changes = (values - smallest)[values.notna() & smallest.notna()]
             rows.append((*series, int(count), *mean_and_interval(changes), len(changes)))
     return pd.DataFrame(rows, columns=["arm", "learner", "count", "effect", "low", "high", "machines"])
 
@@ -66,21 +62,22 @@ def count_needed(results: pd.DataFrame, below: float, metric: str = "divergence"
         metric: A numeric column, such as "divergence" or "kl".
 
     Returns:
-        The columns `arm`, `learner`, `count`, `low` and `high`. The count is inf if no tested count reaches the level,
-        the smallest tested one if that does, and NaN if no machine has all counts. `low` and `high` are a 95% interval
-        from a seeded bootstrap over machines, or NaN with one machine.
+        The columns `arm`, `learner`, `count`, `low`, `high` and `machines`. The count is inf if no tested count reaches
+        the level, the smallest tested one if that does, and NaN if no machine has all counts. `low` and `high` are a
+        95% interval from a seeded bootstrap over machines, or NaN with one machine.
 
     Raises:
         ValueError: There is no such metric, `below` is not a finite number, or the rows are of several studies.
 
     >>> cells = {"arm": "causal", "learner": "lstm", "status": "ok", "machine": list("aabb"), "count": [0, 99] * 2}
     >>> count_needed(pd.DataFrame(cells | {"divergence": [3.0, 1.0, 3.0, 1.0]}), below=2.0).round(1)
-          arm learner  count  low  high
-    0  causal    lstm    9.0  9.0   9.0
+          arm learner  count  low  high  machines
+    0  causal    lstm    9.0  9.0   9.0         2
     """
     require_level(below)
-    rows = [(*series, *needed(table.dropna(), below)) for series, table in machines_by_counts(results, metric)]
-    return pd.DataFrame(rows, columns=["arm", "learner", "count", "low", "high"])
+    tables = {series: table.dropna() for series, table in machines_by_counts(results, metric)}
+    rows = [(*series, *needed(table, below), len(table)) for series, table in tables.items()]
+    return pd.DataFrame(rows, columns=["arm", "learner", "count", "low", "high", "machines"])
 
 
 def require_level(below: float) -> None:
@@ -96,11 +93,15 @@ def machines_by_counts(results: pd.DataFrame, metric: str) -> Iterator[tuple[tup
     require_one_study(results)
     means = by_machine(results[results.arm != "ancestral"], [metric])
     for series, part in means.groupby(["arm", "learner"], sort=False):
-        yield series, part.pivot(index="machine", columns="count", values=metric).dropna(axis=1, how="all")
+        table = part.pivot(index="machine", columns="count", values=metric).dropna(axis=1, how="all")
+        if not table.empty:
+            yield series, table
 
 
 def mean_and_interval(values: pd.Series) -> tuple[float, float, float]:
-    """The mean, and the ends of its 95% Student interval."""
+    """The mean, and the ends of its 95% Student interval. A value that is not finite is never skipped."""
+    if not np.isfinite(values).all():
+        return sum(values.tolist()), math.nan, math.nan  # Python's floats give inf - inf without a warning.
     half = stats.t.ppf(0.975, len(values) - 1) * values.sem()
     return values.mean(), values.mean() - half, values.mean() + half
 

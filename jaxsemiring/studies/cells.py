@@ -4,21 +4,29 @@ import time
 from collections.abc import Container, Sequence
 from typing import Any
 
+import jax
+import jax.numpy as jnp
+import numpy as np
+
 import jaxsemiring as js
 from jaxsemiring.evaluation.many import kl_many
 from jaxsemiring.studies import corpora
 from jaxsemiring.studies.attempts import attempt, in_batches
 from jaxsemiring.studies.corpora import Drawn
 from jaxsemiring.studies.learners import Fitted
+from jaxsemiring.studies.notes import noting
 from jaxsemiring.studies.rows import Row, row_of
 from jaxsemiring.studies.study import Cell, Study
 from jaxsemiring.studies.subjects import Subject
+from jaxsemiring.studies.targets import Source
 
 
 def work(study: Study, cells: Sequence[Cell], done: Container[tuple[Cell, str]] = ()) -> list[Row]:
     """A row for each cell and learner that is not done. Apart from the timings, none depends on the other cells."""
     rows, drawn = [], []
-    for each in corpora.draw(study, cells):
+    with noting(study.notes, "sampling"):
+        outcomes = corpora.draw(study, cells)
+    for each in outcomes:
         if isinstance(each, Drawn):
             drawn.append(each)
         else:
@@ -26,12 +34,15 @@ def work(study: Study, cells: Sequence[Cell], done: Container[tuple[Cell, str]] 
             rows += [row_of(each.facts | _failure(each.error, status) | {"learner": name}) for name in study.fits]
 
     # Every row says what a unigram model gets on its corpus, so that it can be told whether the learner learnt.
-    unigrams = [attempt(lambda corpus: Fitted(js.fit_unigram(corpus), {}), each.corpus) for each in drawn]
-    for each, scores in zip(drawn, evaluate([each.subject for each in drawn], unigrams), strict=True):
+    with noting(study.notes, "unigram_kl"):
+        unigrams = [attempt(lambda corpus: Fitted(js.fit_unigram(corpus), {}), each.corpus) for each in drawn]
+        baselines = evaluate([each.subject for each in drawn], unigrams)
+    for each, scores in zip(drawn, baselines, strict=True):
         each.facts["unigram_kl"] = None if isinstance(scores, Exception) else scores["kl"]
 
     for name in study.fits:
-        rows += _learnt(study, name, [each for each in drawn if (each.cell, name) not in done])
+        with noting(study.notes, f"learners.{name}"):
+            rows += _learnt(study, name, [each for each in drawn if (each.cell, name) not in done])
     return rows
 
 
@@ -54,22 +65,50 @@ def evaluate(subjects: Sequence[Subject], models: Sequence[Fitted | Exception]) 
     """For each model the columns of its row, or else the error of its training or of its evaluation."""
     pairs = zip(subjects, models, strict=True)
     pending = [model if isinstance(model, Exception) else (subject, model) for subject, model in pairs]
-    return in_batches(_scored, pending, lambda _: "all in one")
+    return in_batches(_scored, pending, lambda pair: _is_source(pair[1]))
+
+
+def _is_source(fitted: Fitted) -> bool:
+    return isinstance(fitted.model, js.Automaton | js.Grammar)
 
 
 def _scored(pairs: list[tuple[Subject, Fitted]]) -> list[dict[str, Any]]:
-    machines, tests = [subject.machine for subject, _ in pairs], [subject.test for subject, _ in pairs]
-    results = kl_many(machines, tests, [fitted.model for _, fitted in pairs])
+    """A machine or a grammar is scored in float64, and its scores are rounded once.
+
+    In float32 their last digit would depend on how the program was compiled, such as on whether it fuses a product
+    with a sum. So it could change when a study is resumed elsewhere. A network's own arithmetic does that anyway.
+    """
+    subjects, models = [subject for subject, _ in pairs], [fitted.model for _, fitted in pairs]
+    rounded = np.float64 if jax.enable_x64.value else np.float32
+    if _is_source(pairs[0][1]):
+        with jax.enable_x64(True):
+            subjects = [subject._replace(machine=_widened(subject.machine)) for subject in subjects]
+            scores = _scores(subjects, list(map(_widened, models)))
+    else:
+        scores = _scores(subjects, models)
+    return [
+        {"status": "ok", **{name: rounded(value) for name, value in each.items()}, **fitted.record}
+        for each, (_, fitted) in zip(scores, pairs, strict=True)
+    ]
+
+
+def _widened(source: Source) -> Source:
+    def widened(leaf: Any) -> Any:
+        return jax.device_put(np.asarray(leaf, np.float64)) if jnp.issubdtype(leaf.dtype, jnp.floating) else leaf
+
+    return jax.tree.map(widened, source)
+
+
+def _scores(subjects: list[Subject], models: list[Any]) -> list[dict[str, float]]:
+    results = kl_many([subject.machine for subject in subjects], [subject.test for subject in subjects], models)
     return [
         {
-            "status": "ok",
-            "kl": result.total,
-            "kl_stderr": result.stderr,
-            "divergence": result.divergence(subject.event),
-            "log_ratio": result.log_ratio(subject.event),
-            **fitted.record,
+            "kl": float(result.total),
+            "kl_stderr": float(result.stderr),
+            "divergence": float(result.divergence(subject.event)),
+            "log_ratio": float(result.log_ratio(subject.event)),
         }
-        for (subject, fitted), result in zip(pairs, results, strict=True)
+        for subject, result in zip(subjects, results, strict=True)
     ]
 
 

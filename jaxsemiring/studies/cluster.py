@@ -67,15 +67,15 @@ def results(
     job = functools.partial(_job, study.text, study.path.absolute(), folder.path.absolute(), jax.enable_x64.value)
     jobs: list[submitit.Job] = []
     try:
+        # Slurm limits the tasks that run at once for each array, so the next is sent only when the last has ended.
         for first in range(0, len(chunks), _MOST_IN_ARRAY):
-            jobs += executor.map_array(job, chunks[first : first + _MOST_IN_ARRAY])
-        waiting = jobs
-        while waiting:
-            time.sleep(1)
-            waiting = [each for each in waiting if not each.done()]
-            if delivered := folder.delivered():
-                yield [row for path in delivered for row in read_csv(path)]
-                folder.discard(delivered)
+            jobs += (waiting := executor.map_array(job, chunks[first : first + _MOST_IN_ARRAY]))
+            while waiting:
+                time.sleep(1)
+                waiting = [each for each in waiting if not each.done()]
+                if delivered := folder.delivered():
+                    yield [row for path in delivered for row in read_csv(path)]
+                    folder.discard(delivered)
     except FailedJobError as error:
         raise ValueError(f"the cluster refused the jobs: {error}") from None
     finally:
@@ -92,10 +92,11 @@ def results(
 
 def _job(text: str, path: Path, place: Path, x64: bool, cells: list[Cell]) -> None:
     with _timeout_uncaught(), jax.enable_x64(x64):
-        study, folder = Study(text, path), Folder(place)
+        folder = Folder(place)
+        study = Study(text, path, folder.digests())
         folder.require(study)
         done = folder.rows()  # The jobs of a runner that was killed may have got here first.
-        folder.deliver(work(study, unfinished(study, cells, done), done.keys()))
+        folder.deliver(work(study, unfinished(study, cells, done), done.keys()), study.notes)
 
 
 class _OutOfTime(BaseException):

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from jaxsemiring.studies import answers
@@ -26,14 +25,14 @@ class Findings:
         self.done, self.below = results[results.status == "ok"], below
         self.num_machines = results.machine.nunique()
         self.learners = [name for name in learners if self.kinds[name] != "unigram" and name in set(self.done.learner)]
-        self.effects = {metric: answers.paired(results, metric) for metric in ("kl", "divergence")}
+        self.effects = {metric: answers.effects(results, metric) for metric in ("kl", "divergence")}
         self.divergences = dict(answers.machines_by_counts(results, "divergence"))
         self.shares = self._shares_of_unigram()
 
     def warnings(self) -> Iterator[str]:
         for learner in self.learners:
             shares = self.shares.get(learner)
-            if shares is not None and shares.mean() > _LEARNT_NOTHING:
+            if shares is not None and _LEARNT_NOTHING < shares.mean() < math.inf:
                 yield (
                     f"{learner} learnt little or nothing: its KL is {number(shares.mean(), 2)} times that of a unigram "
                     "model. Its curves say nothing about what such a learner can learn."
@@ -58,11 +57,7 @@ class Findings:
     def _shares_of_unigram(self) -> dict[str, pd.Series]:
         """For each learner and machine, the mean ratio of its KL to the unigram model's on the same corpus."""
         causal = self.done[self.done.arm == "causal"]
-        # Rows from an earlier release lack the column, but their study may have had such a learner.
-        of_unigram_learners = causal.kl.where(causal.learner.map(self.kinds) == "unigram")
-        beside = of_unigram_learners.groupby([causal.machine, causal["count"], causal["repeat"]]).transform("first")
-        shares = by_machine(causal.assign(share=causal.kl / causal.unigram_kl.fillna(beside)), ["share"])
-        shares = shares[np.isfinite(shares.share)]
+        shares = by_machine(causal.assign(share=causal.kl / causal.unigram_kl), ["share"]).dropna(subset="share")
         return {learner: part.groupby("machine").share.mean() for learner, part in shares.groupby("learner")}
 
     def _unconverged(self, learner: str) -> Iterator[str]:
@@ -71,7 +66,7 @@ class Findings:
         if unchecked:
             yield (
                 f"{learner} may not have converged: it was trained for a fixed number of epochs, with no record of a "
-                "validation loss. A spec of version 2 trains until that loss stops falling."
+                "validation loss. With validation_strings and a patience, it trains until that loss stops falling."
             )
         elif unconverged:
             yield (
@@ -91,7 +86,9 @@ class Findings:
 
     def _beside_unigram(self, learner: str) -> str:
         if (shares := self.shares.get(learner)) is None:
-            return "It cannot be compared with a unigram model, since these rows have no finite KL of both."
+            return "It cannot be compared with a unigram model, since these rows do not have the KL of both."
+        if infinite := int((shares == math.inf).sum()):
+            return f"Beside that of a unigram model, its KL is infinite on {infinite:,} of {len(shares):,} machines."
         share, low, high = answers.mean_and_interval(shares)
         return f"Its KL ended at {number(share, 2)} times that of a unigram model{_interval(low, high)}."
 
@@ -134,7 +131,7 @@ class Findings:
         )
 
     def _count_needed(self, learner: str) -> Iterator[str]:
-        table = self.divergences["causal", learner].dropna()
+        table = self.divergences.get(("causal", learner), pd.DataFrame()).dropna()
         if table.empty:
             return
         level, origin = self.below, ""
@@ -145,6 +142,7 @@ class Findings:
             return
         count, low, high = answers.needed(table, level)
         goal = f"its mean divergence on the target to {number(level, 2)} nats per string{origin}"
+        goal += f", on the {len(table):,} machines with results at every count" * (len(table) < self.num_machines)
 
         def spelled(count: float) -> str:
             return f"more than {table.columns[-1]:,.0f}" if math.isinf(count) else f"{math.ceil(round(count, 6)):,}"
@@ -164,7 +162,7 @@ def _sign(effect: Any) -> int:
 
 
 def _change(effect: Any, what: str, unit: str = "") -> str:
-    if math.isnan(effect.effect):
+    if not math.isfinite(effect.effect):
         return f"gave no finite change in {what}"
     if (sign := _sign(effect)) == 0:
         interval = (

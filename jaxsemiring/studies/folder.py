@@ -5,7 +5,7 @@ import importlib.metadata
 import json
 import platform
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -18,12 +18,12 @@ from jaxsemiring.cautions import warn
 from jaxsemiring.errors import FormatError
 from jaxsemiring.formats import json_text
 from jaxsemiring.formats.lines import PathLike
-from jaxsemiring.studies.parsing import from_version_1
+from jaxsemiring.studies import migration
 from jaxsemiring.studies.rows import Row, cell_of, read_csv, to_csv, to_frame
 from jaxsemiring.studies.spec import READING_KEYS
 from jaxsemiring.studies.study import Cell, Study
 
-FORMAT, VERSION = "jaxsemiring-study", 2
+FORMAT, VERSION = "jaxsemiring-study", 3
 Rows = dict[tuple[Cell, str], Row]
 
 
@@ -43,24 +43,37 @@ class Folder:
             raise ValueError(f"a study is already running in {self.path}; wait for it, or use another folder") from None
         with lock:
             record = self.require(study) if self.record.exists() else self._begun(study)
+            record |= study.identity()  # It spells out the keys with which each file was read.
             self._write(record)  # That of an older folder must have today's version before its results have.
             self._note(record, _packages())  # Not the back end, since this may be a login node that does no work.
+            self.note_warnings(study.notes)
             yield
 
     def note_own_work(self) -> None:
         """Record that this process computes rows. Only the runner may call it."""
         self._note(self.read_record(), _versions())
 
+    def note_warnings(self, texts: Iterable[str]) -> None:
+        """Save those that are new, and show them. Only the runner may call it."""
+        record = self.read_record()
+        known = set(record["warnings"])
+        if new := [text for text in dict.fromkeys(texts) if text not in known]:
+            self._write(record | {"warnings": record["warnings"] + new})
+        for text in new:
+            warn(text)
+
     def _note(self, record: dict[str, Any], versions: dict[str, str]) -> None:
         noted = record["versions"]
         if any(versions.items() <= each.items() for each in noted):
             return
         others = [each for each in noted if not each.items() <= versions.items()]
+        self._write(record | {"versions": [*others, versions]})
         if noted and others == noted:  # It does not just add the back end to packages that were noted before.
             shared = noted[-1].keys() & versions.keys()
             old, new = ({name: each[name] for name in sorted(shared)} for each in (noted[-1], versions))
-            warn(f"{self.path} was begun with other versions ({', '.join(_differences(old, new))}); both are noted")
-        self._write(record | {"versions": [*others, versions]})
+            changes = ", ".join(_differences(old, new))
+            effect = "so from here on a key may draw other training and test corpora than in the rows before"
+            self.note_warnings([f"the study was begun with other versions ({changes}), {effect}"])
 
     def _write(self, record: dict[str, Any]) -> None:
         write_atomically(self.record, json.dumps(record, indent=2) + "\n")
@@ -72,7 +85,11 @@ class Folder:
                 raise ValueError(f"{path} is not this study's, and would be overwritten; use another folder")
         if not is_own:
             write_atomically(self.spec, study.text)
-        return {"format": FORMAT, "version": VERSION, **study.identity(), "versions": []}
+        return {"format": FORMAT, "version": VERSION, **study.identity(), "versions": [], "warnings": []}
+
+    def digests(self) -> dict[str, str]:
+        """Of the machines that the study here was begun with, if there is one."""
+        return self.read_record()["files"] if self.record.exists() else {}
 
     def require(self, study: Study) -> dict[str, Any]:
         """The record, if it is this study's."""
@@ -91,33 +108,38 @@ class Folder:
             raise FormatError(f"{self.record} is of version {version}, not 1 to {VERSION}; upgrade jaxsemiring")
         if not is_record or {"spec", "files", "jax_enable_x64", "versions"} - record.keys():
             raise FormatError(f"{self.record} is not the record of a study")
-        return record | {"version": VERSION, "spec": from_version_1(record["spec"])} if version == 1 else record
+        return migration.record(record)
 
     def rows(self) -> Rows:
         """All that is finished. A file leaves the inbox only once it is in the results, so the inbox is read first."""
-        rows = []
+        learners, rows = self.read_record()["spec"]["learners"], []
         for path in (*self.delivered(), self.results):
             with contextlib.suppress(FileNotFoundError):
                 rows.append(read_csv(path))
-        return keyed([row for part in reversed(rows) for row in part])
+        stored = [row for part in reversed(rows) for row in part]
+        return keyed(migration.rows(stored, learners))
 
     def delivered(self) -> list[Path]:
         return sorted(self.inbox.glob("*.csv"))
 
-    def deliver(self, rows: list[Row]) -> None:
+    def deliver(self, rows: list[Row], notes: Iterable[str] = ()) -> None:
         """How a cluster's job hands in its rows, whether or not a runner is still waiting for them."""
         self.inbox.mkdir(exist_ok=True)
         path = self.inbox / f"{uuid.uuid4().hex}.csv"
         if rows:  # The runner looks for rows, so what computed them must be there first.
             write_atomically(path.with_suffix(".json"), json.dumps(_versions()))
+            write_atomically(path.with_suffix(".warnings"), "".join(f"{note}\n" for note in notes))
         write_atomically(path, to_csv(rows))
 
     def discard(self, delivered: list[Path]) -> None:
-        """Take files whose rows have been saved out of the inbox, and record what computed them."""
+        """Take files whose rows have been saved out of the inbox, and record their versions and warnings."""
         for path in delivered:
             if (versions := path.with_suffix(".json")).exists():
                 self._note(self.read_record(), json_text.parse(versions.read_text("utf-8"), str(versions)))
                 versions.unlink()
+            if (notes := path.with_suffix(".warnings")).exists():
+                self.note_warnings(notes.read_text("utf-8").splitlines())
+                notes.unlink()
             path.unlink()
 
     def save(self, study: Study, rows: Rows) -> None:
@@ -145,9 +167,7 @@ def load(folder: PathLike) -> pd.DataFrame:
     Raises:
         ValueError: It is not a study's folder, or a file in it is damaged.
     """
-    opened = Folder(folder)
-    opened.read_record()
-    return to_frame(list(opened.rows().values()))
+    return to_frame(list(Folder(folder).rows().values()))
 
 
 def _packages() -> dict[str, str]:

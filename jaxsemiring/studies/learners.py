@@ -14,8 +14,10 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 import jaxsemiring as js
+from jaxsemiring import neural
+from jaxsemiring.neural.defaults import PATIENCE
 from jaxsemiring.studies.attempts import attempt, in_batches
-from jaxsemiring.studies.spec import PATIENCE, Counting, Imported, Learner, Network, NGram
+from jaxsemiring.studies.spec import NETWORKS, Counting, Imported, Learner, Network, NGram
 from jaxsemiring.studies.targets import Source
 
 _TRAINING = {"epochs", "patience", "learning_rate", "weight_decay", "batch_size"}
@@ -56,11 +58,8 @@ def _count(learner: Counting | NGram, lesson: Lesson) -> Source:
 
 
 def _trainer(learner: Network) -> Fit:
-    from jaxsemiring import neural
-
     options = learner.model_dump(include=_TRAINING)
-    kind = neural.LSTMConfig if learner.kind == "lstm" else neural.TransformerConfig
-    config = kind(**learner.model_dump(exclude={"kind", *options}))
+    config = NETWORKS[learner.kind](**learner.model_dump(exclude={"kind", *options}))
 
     def fitted(model: neural.Model) -> Fitted:
         return Fitted(model.check(), _record(model, learner.patience or PATIENCE))
@@ -76,11 +75,13 @@ def _trainer(learner: Network) -> Fit:
     return train
 
 
-def _record(model: Any, patience: int) -> dict[str, Any]:
+def _record(model: neural.Model, patience: int) -> dict[str, Any]:
     """A network has converged if `patience` epochs followed the one that was kept, and none was better."""
     kept, training = int(model.epoch), np.asarray(model.losses)
     epochs_run = int(np.sum(~np.isnan(training)))
-    record: dict[str, Any] = {"epoch": kept, "converged": epochs_run - kept >= patience}
+    record: dict[str, Any] = {"epoch": kept}
+    if model.validation_losses is not None:
+        record["converged"] = epochs_run - kept >= patience
     for name, losses in {"train": training, "validation": model.validation_losses}.items():
         if losses is not None:
             losses = np.asarray(losses)

@@ -1,18 +1,18 @@
-"""Reading a spec of any version, and saying what is wrong with one."""
+"""Reading a spec, and saying what is wrong with one."""
 
 import difflib
 import re
 import tomllib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import pydantic
 
 from jaxsemiring.errors import FormatError
+from jaxsemiring.studies import migration
 from jaxsemiring.studies import spec as tables
-from jaxsemiring.studies.spec import PAPER, VERSION, Spec, with_kinds
+from jaxsemiring.studies.spec import VERSION, Spec, with_networks, with_preset
 
-_NETWORK_KEYS_OF_VERSION_2 = "preset", "patience", "weight_decay", "positions"
 _TABLES: dict[str, type[pydantic.BaseModel]] = {
     "target": tables.Target,
     "<random>": tables.Random,
@@ -38,20 +38,11 @@ def parse(text: str, name: str) -> Spec:
     if isinstance(version := table.get("version"), int) and not 1 <= version <= VERSION:
         advice = "upgrade it" if version > VERSION else f"write version = {VERSION}"
         raise FormatError(f"{name} has version = {version}, and this jaxsemiring reads 1 to {VERSION}; {advice}")
-    problems = [f"{place} needs version = 2" for place in _since_version_2(table)] if version == 1 else []
     try:
-        spec = Spec.model_validate(from_version_1(table) if version == 1 else _with_validation(table))
+        return Spec.model_validate(_with_validation(migration.spec(table)))
     except pydantic.ValidationError as error:
-        problems += map(_problem, error.errors())
-    if problems:
-        raise FormatError("\n  ".join([f"{name} is not a valid spec:", *problems[:20]]))
-    return spec
-
-
-def from_version_1(table: dict[str, Any]) -> dict[str, Any]:
-    """The table with the defaults of version 1 spelt out, so that it means what it meant."""
-    defaults = {"validation_strings": 0, "validation": "ancestral", "repeats": 1}
-    return defaults | _with_networks(table, lambda network: PAPER[network["kind"]] | network)
+        problems = list(map(_problem, error.errors()))
+        raise FormatError("\n  ".join([f"{name} is not a valid spec:", *problems[:20]])) from None
 
 
 def _with_validation(table: dict[str, Any]) -> dict[str, Any]:
@@ -59,34 +50,8 @@ def _with_validation(table: dict[str, Any]) -> dict[str, Any]:
     strings = table.get("strings", Spec.model_fields["strings"].default)
     a_fifth = -(-strings // 5) if isinstance(strings, int) and strings > 0 else 1
     if table.get("validation_strings") == 0:
-        table = _with_networks(table, lambda network: {"patience": None} | network if "epochs" in network else network)
+        table = with_networks(table, lambda network: {"epochs": None, "patience": None} | with_preset(network))
     return {"validation_strings": a_fifth} | table
-
-
-def _with_networks(table: dict[str, Any], change: Callable[[dict], dict]) -> dict[str, Any]:
-    networks = {name: change(each) for name, each in _learners(table).items() if each["kind"] in tuple(PAPER)}
-    return table | {"learners": table["learners"] | networks} if networks else table
-
-
-def _learners(table: dict[str, Any]) -> dict[str, dict]:
-    """The learners that are tables, with their kinds. Whatever else is there is left for validation to name."""
-    learners = with_kinds(table.get("learners"))
-    pairs = learners.items() if isinstance(learners, dict) else ()
-    return {name: each for name, each in pairs if isinstance(each, dict)}
-
-
-def _since_version_2(table: dict[str, Any]) -> Iterator[str]:
-    """What a table holds that version 1 lacks."""
-    yield from (key for key in ("validation", "repeats") if key in table)
-    if isinstance(target := table.get("target"), dict) and target.get("kind") in ("rule", "nonterminal"):
-        yield f"target, a {target['kind']},"
-    for index, machines in enumerate(table["machines"] if isinstance(table.get("machines"), list) else ()):
-        keys = machines if isinstance(machines, dict) else ()
-        yield from (f"machines[{index}].{key}" for key in ("random_grammars",) if key in keys)
-    for name, learner in _learners(table).items():
-        if learner["kind"] == "ngram":
-            yield f"learners.{name}, an n-gram model,"
-        yield from (f"learners.{name}.{key}" for key in _NETWORK_KEYS_OF_VERSION_2 if key in learner)
 
 
 def _problem(error: Mapping[str, Any]) -> str:

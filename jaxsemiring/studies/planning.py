@@ -14,6 +14,7 @@ import numpy as np
 
 import jaxsemiring as js
 from jaxsemiring.formats.lines import PathLike
+from jaxsemiring.neural.defaults import COURSE_EPOCHS
 from jaxsemiring.studies.cells import evaluate
 from jaxsemiring.studies.corpora import Drawn, Undrawn, draw
 from jaxsemiring.studies.learners import fitter
@@ -61,6 +62,7 @@ def plan(spec: PathLike) -> Plan:
         ValueError: The spec is malformed, no corpus can be drawn, or a learner fails in the trial.
     """
     study = Study.read(spec)
+    study.show_notes()
     cells, names = study.cells(), list(study.tables)
     tried = {names[index] for index in np.linspace(0, len(names) - 1, _MACHINES).astype(int)}
     scale = study.spec.repeats * len(names) / len(tried)
@@ -97,7 +99,8 @@ def _seconds_per_token(study: Study, name: str, drawn: Drawn) -> tuple[float, fl
     if isinstance(outcome, Exception):
         raise ValueError(f"learners.{name} failed in the trial: {type(outcome).__name__}: {outcome}") from outcome
     if isinstance(learner, Network):  # Only training tells when patience will end it.
-        training = _timed(study.fits[name], lessons)[1] if learner.patience else training * learner.epochs
+        epochs = learner.epochs or COURSE_EPOCHS
+        training = _timed(study.fits[name], lessons)[1] if learner.patience else training * epochs
     compiling = compiling_training + compiling_evaluation
     return training / _tokens(drawn.corpus), evaluating / _tokens(subject.test), compiling
 

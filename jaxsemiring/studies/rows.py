@@ -9,12 +9,13 @@ from typing import Any
 import pandas as pd
 
 from jaxsemiring.errors import FormatError
+from jaxsemiring.studies.migration import COLUMNS_OF_VERSION_1
 from jaxsemiring.studies.study import Cell
 
 Row = dict[str, str]
 
 METRICS = ("kl", "divergence", "log_ratio")
-_COLUMNS_OF_VERSION_1: dict[str, type] = {
+COLUMNS: dict[str, type] = {
     **{"machine": str, "arm": str, "count": int, "learner": str, "status": str, "tokens": int},
     **dict.fromkeys(("log_evidence", "kl", "kl_stderr", "divergence", "log_ratio"), float),
     **{"kind": str, "target": str},
@@ -22,8 +23,6 @@ _COLUMNS_OF_VERSION_1: dict[str, type] = {
     **dict.fromkeys(("source_entropy", "source_entropy_pathsum", "target_entropy", "target_entropy_pathsum"), float),
     **dict.fromkeys(("sample_seconds", "train_seconds", "evaluate_seconds"), float),
     "reason": str,
-}
-COLUMNS = _COLUMNS_OF_VERSION_1 | {
     **{"repeat": int, "unigram_kl": float, "largest_share": float},
     **{"epoch": int, "train_loss": float, "validation_loss": float, "converged": bool},
     **{"train_curve": str, "validation_curve": str},
@@ -70,7 +69,7 @@ def read_csv(path: Path) -> list[Row]:
     with path.open(encoding="utf-8-sig", newline="") as file:
         reader = csv.reader(file, strict=True)
         try:
-            if (names := next(reader, None)) not in (list(COLUMNS), list(_COLUMNS_OF_VERSION_1)):
+            if (names := next(reader, None)) not in (list(COLUMNS), COLUMNS_OF_VERSION_1):
                 raise ValueError("these are not a study's columns")
             return [_checked(names, fields) for fields in reader if fields]
         except (ValueError, csv.Error) as error:

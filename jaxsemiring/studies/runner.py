@@ -48,7 +48,8 @@ def run(
     """
     if not isinstance(chunk_size, int) or chunk_size < 1:
         raise ValueError(f"chunk_size must be a positive int, not {chunk_size!r}")
-    study, place = Study.read(spec), Folder(folder)
+    place = Folder(folder)
+    study = Study.read(spec, place.digests())
     with place.claimed(study):
         delivered, cells = place.delivered(), study.cells()
         rows = {key: row for key, row in place.rows().items() if not (retry_failed and row["status"] == "failed")}
@@ -68,6 +69,7 @@ def run(
             results = cluster.results(executor, study, place, chunks)
         with contextlib.closing(results), _progress(len(rows), len(cells) * len(study.fits), progress) as show:
             for result in results:
+                place.note_warnings(study.notes)  # First, since the work of rows that are saved is not done again.
                 rows = keyed(result) | rows
                 place.save(study, rows)
                 show(len(rows))

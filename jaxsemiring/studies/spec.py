@@ -1,7 +1,8 @@
-"""The tables of a spec. Their defaults are part of the format, so they are spelt out here and not borrowed."""
+"""The tables of a spec. Their defaults are part of the format, so a change to those of `neural` needs a new version."""
 
 import collections
-from collections.abc import Iterable
+import dataclasses
+from collections.abc import Callable, Iterable
 from typing import Annotated, Any, Literal, Self
 
 import pydantic
@@ -9,18 +10,10 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Dis
 
 from jaxsemiring.formats.att_lines import Side, Weights
 from jaxsemiring.formats.symbols import Labels
+from jaxsemiring.neural import LSTMConfig, TransformerConfig, defaults, paper_preset
 
 VERSION = 2
-PATIENCE = 8
-
-_SHARED = {"num_layers": 6, "hidden_size": 64, "dropout": 0.2, "init_std": 0.1}
-_SHARED |= {"learning_rate": 1e-3, "weight_decay": 0.0, "batch_size": 32}
-PAPER: dict[str, dict[str, Any]] = {
-    "lstm": _SHARED | {"epochs": 4, "patience": None},
-    "transformer": _SHARED
-    | {"epochs": 10, "patience": None, "num_heads": 4, "feed_forward_size": 256, "positions": "sinusoidal"},
-}
-"""Appendix J of the paper on causal learnability. These are also the defaults of version 1."""
+NETWORKS = {"lstm": LSTMConfig, "transformer": TransformerConfig}
 
 
 def _printable(name: str) -> str:
@@ -79,25 +72,28 @@ class Named(_Table):
         return [self.name or self.named]
 
 
-READING_KEYS = {"symbols", "weights", "acceptor", "side", "epsilon", "labels", "backoff"}
-"""Those of `File` that go to `load`."""
-
-
 class File(_Table):
     file: Name
     name: Name | None = None
     uniform: bool = False
     symbols: str | None = None
-    weights: Weights = "cost"
+    encoding: str | None = None
+    weights: Weights | None = None
     acceptor: bool | None = None
     side: Side | None = None
     epsilon: str | list[str] | None = None
     labels: Labels | None = None
     backoff: str | None = None
+    alphabet: list[str] | None = None
+    nonterminals: list[str] | None = None
 
     @property
     def names(self) -> list[str]:
         return [self.name or self.file]
+
+
+READING_KEYS = set(File.model_fields) - {"file", "name", "uniform"}
+"""Those that go to `load`."""
 
 
 class Target(_Table):
@@ -133,28 +129,38 @@ class NGram(_Table):
 class Network(_Table):
     kind: Literal["lstm", "transformer"]
     preset: Literal["paper"] | None = Field(None, exclude=True)  # It only stands for other keys' values.
-    epochs: Positive = 200
-    patience: Positive | None = PATIENCE
-    learning_rate: Annotated[float, Field(gt=0)] = 0.01
-    weight_decay: Annotated[float, Field(ge=0)] = 0.2
-    batch_size: Positive = 32
-    num_layers: Positive = 1
-    hidden_size: Positive = 64
-    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.1
-    init_std: Annotated[float, Field(gt=0)] = 0.1
+    epochs: Positive | None = defaults.MOST_EPOCHS
+    """None stands for the fixed course of `train`."""
+    patience: Positive | None = defaults.PATIENCE
+    learning_rate: Annotated[float, Field(gt=0)] = defaults.LEARNING_RATE
+    weight_decay: Annotated[float, Field(ge=0)] = defaults.WEIGHT_DECAY
+    batch_size: Positive = defaults.BATCH_SIZE
+    num_layers: Positive = LSTMConfig.num_layers
+    hidden_size: Positive = LSTMConfig.hidden_size
+    dropout: Annotated[float, Field(ge=0, lt=1)] = LSTMConfig.dropout
+    init_std: Annotated[float, Field(gt=0)] = LSTMConfig.init_std
 
     @pydantic.model_validator(mode="before")
     @classmethod
     def _with_preset(cls, table: Any) -> Any:
-        return PAPER[table["kind"]] | table if isinstance(table, dict) and table.get("preset") == "paper" else table
+        return with_preset(table) if isinstance(table, dict) else table
 
 
 class Transformer(Network):
-    num_layers: Positive = 2
-    hidden_size: Positive = 32
-    num_heads: Positive = 4
-    feed_forward_size: Positive = 128
-    positions: Literal["sinusoidal", "relative"] = "relative"
+    num_layers: Positive = TransformerConfig.num_layers
+    hidden_size: Positive = TransformerConfig.hidden_size
+    num_heads: Positive = TransformerConfig.num_heads
+    feed_forward_size: Positive = TransformerConfig.feed_forward_size
+    positions: Literal["sinusoidal", "relative"] = TransformerConfig.positions
+
+
+def with_preset(network: dict[str, Any]) -> dict[str, Any]:
+    """A network's table, with the keys that its preset stands for in the preset's place."""
+    if network.get("preset") != "paper":
+        return network
+    config, training = paper_preset(network["kind"])
+    own = {key: value for key, value in network.items() if key != "preset"}
+    return dataclasses.asdict(config) | training | {"patience": None} | own
 
 
 class Imported(_Table):
@@ -180,6 +186,15 @@ def with_kinds(learners: Any) -> Any:
         name: {"kind": "function" if "function" in table else name} | table if isinstance(table, dict) else table
         for name, table in learners.items()
     }
+
+
+def with_networks(spec: dict[str, Any], change: Callable[[dict], dict]) -> dict[str, Any]:
+    """A spec with each network's table changed. Whatever is malformed is left for validation to name."""
+    if not isinstance(learners := with_kinds(spec.get("learners")), dict):
+        return spec
+    tables = {name: each for name, each in learners.items() if isinstance(each, dict)}
+    networks = {name: change(each) for name, each in tables.items() if each["kind"] in tuple(NETWORKS)}
+    return spec | {"learners": spec["learners"] | networks}
 
 
 def _one_of(choose: Any, message: str) -> Discriminator:
@@ -246,6 +261,6 @@ class Spec(_Table):
             if isinstance(learner, Network) and learner.patience and not self.validation_strings:
                 raise ValueError(
                     f"learners.{name} stops by its patience, which needs validation_strings above 0; "
-                    "to train for a fixed time, give it epochs and no patience"
+                    "to train for a fixed time, leave out patience"
                 )
         return self

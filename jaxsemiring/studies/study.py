@@ -2,22 +2,22 @@
 
 import contextlib
 import functools
-import hashlib
-import re
-from collections.abc import Iterator
+import tomllib
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 
 import jaxsemiring as js
-from jaxsemiring.formats.files import as_text
+from jaxsemiring.cautions import warn
 from jaxsemiring.formats.lines import PathLike
-from jaxsemiring.studies import subjects, targets
+from jaxsemiring.studies import migration, subjects, targets
 from jaxsemiring.studies.keys import key_for, number_for
 from jaxsemiring.studies.learners import fitter
+from jaxsemiring.studies.notes import noting
 from jaxsemiring.studies.parsing import parse
-from jaxsemiring.studies.spec import File, Random, RandomGrammars
+from jaxsemiring.studies.spec import File, Named, Random, RandomGrammars
 from jaxsemiring.studies.subjects import Subject
 from jaxsemiring.studies.targets import Source
 
@@ -33,33 +33,38 @@ class Cell(NamedTuple):
 
 
 class Study:
-    """Whatever is wrong with a spec raises here, before any work."""
+    """Whatever is wrong with a spec raises here, before any work.
 
-    def __init__(self, text: str, path: Path) -> None:
+    `digests` are those of the machines' files, if a folder holds this study already.
+    """
+
+    def __init__(self, text: str, path: Path, digests: Mapping[str, str] | None = None) -> None:
         self.text, self.path, self.spec = text, path, parse(text, str(path))
+        self.notes: list[str] = []
+        """The warnings so far."""
         self.tables = {name: table for table in self.spec.machines for name in table.names}
         self.subject = functools.lru_cache(maxsize=2)(self._subject)
-        base, self._opened, self.fits = path.absolute().parent, {}, {}
+        self._base, self._opened, self.fits = path.absolute().parent, {}, {}
         for name, learner in self.spec.learners.items():
             with self._at(f"learners.{name}"):
-                self.fits[name] = fitter(learner, base)
+                self.fits[name] = fitter(learner, self._base)
         for index, table in enumerate(self.spec.machines):
             with self._at(f"machines[{index}]"):
                 if isinstance(table, Random | RandomGrammars):
                     self._check_random(table)
                 else:
-                    machine = self._opened[table.names[0]] = subjects.opened(table, base)
+                    machine = self._opened[table.names[0]] = self._open(table, digests or {})
                     targets.targeted(machine, self.spec.target, 0)
                     self._check_learners(machine)
 
     @classmethod
-    def read(cls, spec: PathLike) -> "Study":
+    def read(cls, spec: PathLike, digests: Mapping[str, str] | None = None) -> "Study":
         """A file, or else the built-in of that name."""
         path = Path(spec)
         if str(spec) == "demo" and not path.is_file():
             path = Path(__file__).with_name("demo.toml")
         try:
-            return cls(path.read_text(encoding="utf-8-sig"), path)
+            return cls(path.read_text(encoding="utf-8-sig"), path, digests)
         except FileNotFoundError:
             raise ValueError(f"{spec} is neither a file nor a built-in spec (demo)") from None
         except UnicodeDecodeError:
@@ -68,9 +73,26 @@ class Study:
     @contextlib.contextmanager
     def _at(self, key: str) -> Iterator[None]:
         try:
-            yield
+            with noting(self.notes, key):
+                yield
         except ValueError as error:
             raise type(error)(f"{self.path}, {key}: {subjects.as_keys(str(error))}") from None
+
+    def _open(self, table: Named | File, digests: Mapping[str, str]) -> Source:
+        if isinstance(table, Named):
+            return subjects.opened(table, self._base)
+        (name,), is_old = table.names, migration.is_version_1(tomllib.loads(self.text))
+        meant, machine = migration.opened(table, self._base, is_old, digests.get(name))
+        self.tables[name] = meant
+        if added := {key: value for key, value in meant if value != getattr(table, key)}:
+            keys = ", ".join(f"{key} = {value!r:.60}" for key, value in added.items())
+            warn(f"{table.file} is read as an earlier release read it, with {keys}; check that this is what it means")
+        return machine
+
+    def show_notes(self) -> None:
+        """For a call that has no folder to save them in."""
+        for note in self.notes:
+            warn(note)
 
     def _check_random(self, table: Random | RandomGrammars) -> None:
         """A fixed target must be one that such a machine can have. One that happens to lack it is infeasible."""
@@ -95,16 +117,17 @@ class Study:
     def identity(self) -> dict[str, Any]:
         """All that decides the rows, beside the code. Layout, comments and spelt-out defaults are no part of it."""
         files = {name: machine for name, machine in self._opened.items() if isinstance(self.tables[name], File)}
-        digests = {name: _digest(machine) for name, machine in files.items()}
-        return {"spec": self.spec.model_dump(mode="json"), "files": digests, "jax_enable_x64": jax.enable_x64.value}
+        digests = {name: subjects.digest(machine) for name, machine in files.items()}
+        spelt_out = self.spec.model_copy(
+            update={"machines": [self.tables[each.names[0]] for each in self.spec.machines]}
+        )
+        return {"spec": spelt_out.model_dump(mode="json"), "files": digests, "jax_enable_x64": jax.enable_x64.value}
 
     def key(self, *identity: str | int | None) -> jax.Array:
         return key_for(self.spec.seed, *identity)
 
     def cell_key(self, use: str, cell: Cell, *learner: str) -> jax.Array:
-        """The first repeat goes unnamed, so that it has the keys of a study without repeats."""
-        repeat = [cell.repeat] if cell.repeat else []
-        return self.key(use, cell.machine, cell.arm, cell.total, *learner, *repeat)
+        return self.key(use, *cell, *learner)
 
     def machine(self, name: str) -> Source:
         if isinstance(table := self.tables[name], Random | RandomGrammars):
@@ -113,8 +136,9 @@ class Study:
 
     def _subject(self, name: str) -> Subject:
         spec, machine = self.spec, self.machine(name)
-        event, variables = targets.targeted(machine, spec.target, number_for(spec.seed, "target", name))
-        test, validation = js.sample(self.key("test", name), machine, spec.test_strings), None
+        with noting(self.notes, name):
+            event, variables = targets.targeted(machine, spec.target, number_for(spec.seed, "target", name))
+            test, validation = js.sample(self.key("test", name), machine, spec.test_strings), None
         if spec.validation == "ancestral" and spec.validation_strings:
             validation = js.sample(self.key("validation", name), machine, spec.validation_strings)
 
@@ -123,13 +147,6 @@ class Study:
             return (total := js.Total(event, count)), js.log_evidence(machine, spec.strings, total)
 
         return Subject(machine, event, variables, test, validation, js.sampler(machine, spec.strings), given)
-
-
-def _digest(machine: Source) -> str:
-    """Folders keep this, so it must not change with the version in which JSON is written."""
-    is_plain = isinstance(machine, js.Automaton) and not machine.has_backoff
-    text = re.sub(r'"version": \d+', f'"version": {1 if is_plain else 2}', "".join(as_text(machine, "json")), count=1)
-    return hashlib.sha256(text.encode()).hexdigest()
 
 
 def machines(spec: PathLike) -> dict[str, Source]:
@@ -148,4 +165,5 @@ def machines(spec: PathLike) -> dict[str, Source]:
     ['random-0', 'random-1']
     """
     study = Study.read(spec)
+    study.show_notes()
     return {name: study.machine(name) for name in study.tables}

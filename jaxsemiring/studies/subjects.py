@@ -1,5 +1,6 @@
 """A machine or a grammar of a study, and how a spec names it."""
 
+import hashlib
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import NamedTuple
 from jaxtyping import Array, Float, PRNGKeyArray
 
 import jaxsemiring as js
+from jaxsemiring.formats.files import as_text
 from jaxsemiring.studies.spec import READING_KEYS, File, Named, Random, RandomGrammars
 from jaxsemiring.studies.targets import Source
 
@@ -37,10 +39,10 @@ def opened(table: Named | File, base: Path) -> Source:
             return js.named(table.named, **table.parameters)
         except TypeError as error:
             raise ValueError(f"a parameter has the wrong type: {error}") from None
-    options = table.model_dump(include=READING_KEYS - {"symbols"}, exclude_unset=True)  # A default settles no doubt.
-    symbols = None if table.symbols is None else base / Path(table.symbols).expanduser()
+    options = table.model_dump(include=READING_KEYS - {"symbols"})
+    symbols = None if table.symbols is None else path_of(table.symbols, base)
     try:
-        machine = js.load(base / Path(table.file).expanduser(), symbols=symbols, **options)
+        machine = js.load(path_of(table.file, base), symbols=symbols, **options)
     except OSError as error:
         raise ValueError(f"{error.filename}: {error.strerror}; paths are relative to the spec's folder") from None
     if isinstance(machine, js.Corpus):
@@ -52,8 +54,19 @@ def opened(table: Named | File, base: Path) -> Source:
     return js.uniform(machine) if table.uniform else machine
 
 
+def path_of(name: str, base: Path) -> Path:
+    return base / Path(name).expanduser()
+
+
+def digest(machine: Source) -> str:
+    """Folders keep this, so it must not change with the version in which JSON is written."""
+    is_plain = isinstance(machine, js.Automaton) and not machine.has_backoff
+    text = re.sub(r'"version": \d+', f'"version": {1 if is_plain else 2}', "".join(as_text(machine, "json")), count=1)
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
 def as_keys(message: str) -> str:
     """Advice about keywords, in the words of a spec."""
     message = message.replace("acceptor=True", "acceptor=true").replace("acceptor=False", "acceptor=false")
     message = message.replace("uniform(machine)", "uniform=true")
-    return re.sub(r"\b(side|weights|epsilon|acceptor|labels|symbols|uniform|backoff)=", r"\1 = ", message)
+    return re.sub(rf"\b(uniform|{'|'.join(READING_KEYS)})=", r"\1 = ", message)

@@ -36,6 +36,12 @@ def write_spec(folder, text=SPEC):
     return path
 
 
+def spec_of_file(name, version=2):
+    """Further lines are keys of the file's table."""
+    head = f'version = {version}\ncounts = [1]\ntarget.kind = "symbol"\n[learners.unigram]\n'
+    return f'{head}[[machines]]\nfile = "{name}"\n'
+
+
 def assert_same_rows(left, right):
     untimed = [name for name in left if "seconds" not in name]
     pd.testing.assert_frame_equal(*(t[untimed].reset_index(drop=True) for t in (left, right)), check_exact=True)

@@ -21,7 +21,7 @@ def planted(kind, machines):
     results = variables.loc[variables.index.repeat(len(COUNTS))].reset_index(names="machine")
     fixed = {"arm": "causal", "learner": "lstm", "status": "ok", "kind": kind, "tokens": 100}
     results = results.assign(count=np.tile(COUNTS, machines), kl=values.ravel(), **fixed)
-    return results.assign(divergence=np.nan, log_ratio=np.inf), betas, design
+    return results.assign(divergence=np.nan, log_ratio=np.nan), betas, design
 
 
 @pytest.mark.parametrize("kind", PREDICTORS)
@@ -71,6 +71,16 @@ def test_what_cannot_be_estimated_is_left_out():
     assert set(studies.regressions(flat).machines) == {9}
     with pytest.raises(ValueError, match="several studies"):
         studies.regressions(pd.concat([results, results]))
+
+
+def test_an_infinite_value_is_never_left_out():
+    results, _, _ = planted("symbol", 10)
+    results.loc[(results.machine == 3) & (results["count"] == 400), "kl"] = np.inf
+    curves = studies.curves(results)
+    assert (curves.machines.tolist(), np.isinf(curves["mean"]).tolist()) == ([10] * 6, [False] * 5 + [True])
+    assert studies.trends(results).slope.isna().tolist() == [machine == 3 for machine in range(10)]
+    fits = studies.regressions(results)
+    assert (fits.estimate.isna().tolist(), fits.machines.tolist()) == ([True] * 2, [10] * 2)
 
 
 def test_curves_average_over_machines_and_bin_the_ancestral_arm():

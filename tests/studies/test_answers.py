@@ -26,8 +26,8 @@ def test_an_effect_is_a_paired_t_interval_over_machines():
     values = simulated(np.random.default_rng(0), 7)
     ancestral = frame(values + 9, arm="ancestral")
     table = studies.effects(pd.concat([frame(values), ancestral]).sample(frac=1, random_state=0))
-    assert list(table) == ["arm", "learner", "count", "effect", "low", "high"]
-    assert table.iloc[0].tolist() == ["causal", "lstm", 0, 0, 0, 0]
+    assert list(table) == ["arm", "learner", "count", "effect", "low", "high", "machines"]
+    assert table.iloc[0].tolist() == ["causal", "lstm", 0, 0, 0, 0, 7]
     means = values.mean(2)
     right = stats.ttest_rel(means[:, 1:], means[:, :1]).confidence_interval()
     np.testing.assert_allclose(table[["effect", "low", "high"]][1:].T, [(means - means[:, :1]).mean(0)[1:], *right])
@@ -36,10 +36,28 @@ def test_an_effect_is_a_paired_t_interval_over_machines():
 def test_a_machine_that_drops_out_makes_no_effect():
     results = frame(np.array([100.0, 1, 2, 3])[:, None, None] * np.ones((4, 5, 2)))
     results.loc[(results.machine == 0) & (results["count"] == 255), "status"] = "infeasible"
-    results.loc[(results.machine == 0) & (results["count"] == 63) & (results["repeat"] == 1), "kl"] = np.inf
     assert (studies.effects(results).effect == 0).all()
-    assert answers.paired(results, "kl").machines.tolist() == [4, 4, 4, 3, 3]
-    assert studies.count_needed(results, 1.9, "kl")["count"].tolist() == [np.inf]
+    assert studies.effects(results).machines.tolist() == [4, 4, 4, 4, 3]
+    assert studies.count_needed(results, 1.9, "kl")[["count", "machines"]].to_numpy().tolist() == [[np.inf, 3]]
+
+
+@pytest.mark.parametrize(
+    ("infinite", "effects"),
+    [
+        ([(0, 1, 0)], [0, np.inf, -2]),
+        ([(0, 1, 1)], [0, np.inf, -2]),
+        ([(2, 0, 0)], [np.nan, -np.inf, -np.inf]),
+        ([(0, 0, 0), (0, 1, 0)], [np.nan, np.nan, -np.inf]),
+        ([(0, 0, 0), (1, 1, 0)], [np.nan, np.nan, -np.inf]),
+    ],
+)
+def test_one_infinite_value_makes_an_effect_not_finite(infinite, effects):
+    values = np.tile(np.float64([5, 4, 3])[None, :, None], (3, 1, 2))
+    values[tuple(np.transpose(infinite))] = np.inf
+    table = studies.effects(frame(values))
+    np.testing.assert_array_equal(table.effect, effects)
+    assert table.low.notna().tolist() == table.high.notna().tolist() == np.isfinite(effects).tolist()
+    assert table.machines.tolist() == [3] * 3
 
 
 @pytest.mark.parametrize(
@@ -56,7 +74,7 @@ def test_a_machine_that_drops_out_makes_no_effect():
 )
 def test_the_count_needed(means, below, count):
     table = studies.count_needed(frame(np.tile(np.float64(means)[None, :, None], (3, 1, 1))), below, "kl")
-    assert list(table) == ["arm", "learner", "count", "low", "high"]
+    assert list(table) == ["arm", "learner", "count", "low", "high", "machines"]
     np.testing.assert_allclose(table[["count", "low", "high"]], [[count] * 3])
 
 

@@ -33,7 +33,7 @@ def test_validation_withholds_what_the_intervention_does(tmp_path):
     assert ones(drawn_for(tmp_path, 'validation_strings = 10\nvalidation = "ancestral"')[0].validation) > 0
 
 
-def test_a_repeat_has_its_own_corpus_and_key_and_the_first_is_that_of_version_1(tmp_path):
+def test_a_repeat_has_its_own_corpus_and_key_and_the_first_is_that_of_a_study_without_repeats(tmp_path):
     repeated = drawn_for(tmp_path, "repeats = 3")
     study = Study.read(write_spec(tmp_path, LOOPS))
     first = [each.corpus.strings() for each in repeated if each.cell.repeat == 0]
@@ -41,6 +41,22 @@ def test_a_repeat_has_its_own_corpus_and_key_and_the_first_is_that_of_version_1(
     assert len({str(each.corpus.strings()) for each in repeated}) == len(repeated) == 9
     assert len({str(each.lesson(study, "lstm").key) for each in repeated}) == 9
     assert len({str(each.subject.test.strings()) for each in repeated}) == 1
+
+
+@pytest.mark.thorough_but("small")
+@pytest.mark.parametrize("counts", ["[0, 3, 14, 100]", "[3, 100, 400, 3000]"], ids=["small", "large"])
+def test_a_corpus_does_not_depend_on_the_counts_that_its_sampler_drew_before(tmp_path, counts):
+    path = write_spec(tmp_path, LOOPS.replace("[0, 14]", counts))
+
+    def drawn(cells):
+        return {
+            each.cell: (each.corpus.strings(), each.facts["log_evidence"])
+            for each in corpora.draw(Study.read(path), cells)
+        }
+
+    cells = Study.read(path).cells()
+    alone = {cell: drawn([cell])[cell] for cell in cells}
+    assert drawn(cells) == drawn(cells[::-1]) == alone
 
 
 @pytest.mark.thorough

@@ -7,6 +7,7 @@ import shutil
 from pathlib import Path
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 
 import jaxsemiring as js
@@ -17,6 +18,7 @@ from jaxsemiring.studies.folder import Folder
 from jaxsemiring.studies.rows import read_csv, row_of, to_csv, to_frame
 from jaxsemiring.studies.study import Study
 from tests.studies.test_analysis import planted
+from tests.studies.test_answers import frame
 
 ODD = "_<script>$\\x$ & 字"
 
@@ -44,9 +46,9 @@ def test_a_report_stands_alone_and_keeps_text_as_text(folder):
     record = json.loads((folder / "study.json").read_text())
     record["spec"] |= {"title": ODD, "learners": {ODD: {}}, "machines": [{"random": 9}]}
     record["spec"]["target"]["kind"] = "symbol"
-    (folder / "study.json").write_text(json.dumps(record))
+    (folder / "study.json").write_text(json.dumps(record | {"warnings": ["<script>beware</script>"]}))
     results, _, _ = planted("symbol", 8)
-    results = results.assign(learner=ODD, reason="")
+    results = results.assign(learner=ODD, reason="", log_ratio=results.kl.where(results.index != 9, np.inf))
     results.loc[0, ["status", "reason"]] = "failed", "<b>why</b>"
     (folder / "results.csv").write_text(to_csv(map(row_of, results.to_dict("records"))), encoding="utf-8")
 
@@ -55,7 +57,13 @@ def test_a_report_stands_alone_and_keeps_text_as_text(folder):
     constant = studies.regressions(results).estimate[0]
     page = Page(folder / "report.html")
     assert (stop.value.code, "script" in page.tags, len(page.links)) == (0, False, 5)
-    for words in (f"Coefficients for {ODD}", "<b>why</b>", "In 47 rows log_ratio is", f"{constant:#.3g}"):
+    for words in (
+        f"Coefficients for {ODD}",
+        "<b>why</b>",
+        "In 1 rows log_ratio is infinite",
+        "<script>beware",
+        f"{constant:#.3g}",
+    ):
         assert words in page.text
     images = [base64.b64decode(link.removeprefix("data:image/svg+xml;base64,"), validate=True) for link in page.links]
     assert ODD in "".join(ElementTree.fromstring(images[1]).itertext())
@@ -94,6 +102,16 @@ def test_the_findings_claim_no_more_than_the_intervals_allow():
     assert (
         "is not clear: going from 0 to 99 made no clear difference to its KL (-0.10 nats per string; -0.30 to" in held
     )
+    assert needed.startswith("No count that was tested brings")
+
+
+def test_the_findings_claim_no_gain_from_the_machines_whose_kl_is_finite():
+    results = frame(np.tile(np.float64([5, 4])[None, :, None], (3, 1, 1)), unigram_kl=10.0, largest_share=0.0)
+    results.loc[1, "kl"] = np.inf
+    findings = Findings(results.assign(divergence=results.kl), {"lstm": {"kind": "counts"}}, None)
+    share, effect, needed = findings.sentences("lstm")
+    assert share.endswith("its KL is infinite on 1 of 3 machines.")
+    assert "gave no finite change in its KL and gave no finite change in its divergence" in effect
     assert needed.startswith("No count that was tested brings")
 
 
@@ -141,7 +159,7 @@ def test_text_stays_text_in_the_csv(tmp_path, text):
         ("results.csv", ",", ";", "line 1: these are not a study's columns"),
         ("results.csv", ",ok,", ",", r"line \d: there are 24 fields, not 25"),
         ("results.csv", ",ok,", ",ok,x", r"line \d: invalid literal"),
-        ("study.json", '"version": 1', '"version": 3', "of version 3, not 1 to 2; upgrade"),
+        ("study.json", '"version": 1', '"version": 4', "of version 4, not 1 to 3; upgrade"),
         ("study.json", '"spec"', '"spek"', "not the record of a study"),
     ],
 )

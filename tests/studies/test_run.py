@@ -4,6 +4,8 @@ import shutil
 import signal
 import subprocess
 import sys
+import types
+import warnings
 from pathlib import Path
 
 import jax
@@ -15,8 +17,10 @@ from scipy import special
 import jaxsemiring as js
 from jaxsemiring import studies
 from jaxsemiring.cli import main
+from jaxsemiring.sampling import sampler
 from jaxsemiring.studies import cluster, corpora, runner
 from jaxsemiring.studies.folder import Folder
+from jaxsemiring.studies.rows import cell_of
 from jaxsemiring.studies.spec import Target
 from jaxsemiring.studies.study import Study
 from jaxsemiring.studies.targets import targeted
@@ -24,12 +28,14 @@ from tests.studies.examples import ARCS, SPEC, assert_same_rows, write_spec
 
 SAVED = Path(__file__).with_name("saved-1")
 OWN = """
-import os, pathlib, signal
+import os, pathlib, signal, warnings
 import jaxsemiring as js
 
 def fit(key, corpus, machine, trouble=""):
     flag, ones = pathlib.Path(__file__).with_name("flag"), sum(string.count("1") for string in corpus)
-    if flag.exists() and ones == 14:
+    if trouble == "warn":
+        warnings.warn("it did not\\n converge")
+    elif flag.exists() and ones == 14:
         os.kill(os.getpid(), signal.SIGKILL) if trouble == "kill" else 1 / 0
     return js.fit_counts(machine, corpus)
 """
@@ -111,6 +117,10 @@ def test_the_divergences_are_those_of_the_cells_corpus(results, finished):
     row = results.query("machine == 'loops.json' and arm == 'ancestral' and learner == 'unigram'").iloc[0]
     assert (row["count"], row.tokens) == (counts[1], counts[:2].sum())
     assert (row.kl, row.divergence, row.log_ratio) == pytest.approx((sums.sum(), sums[1], np.log(p / r)[1]), abs=1e-5)
+    # It is the float64 value for the model's float32 weights, rounded once. So no way of compiling changes it.
+    r = np.float64(np.float32(r))
+    r[2] = 1 - r[:2].sum()  # A machine is divided by its pathsum.
+    assert np.float32(row.kl) == np.float32(p @ np.log(p / r) * np.mean([len(string) + 1 for string in test]))
     assert set(results.query("machine == 'loops.json' and arm == 'ancestral'").unigram_kl) == {row.kl}
 
 
@@ -195,6 +205,22 @@ def test_other_versions_are_noted(copy):
     with pytest.warns(UserWarning, match="begun with other versions .jax was '0.1'"):
         studies.run(spec, out)
     assert len(json.loads((out / "study.json").read_text())["versions"]) == 2
+    assert "jax was '0.1'" in Folder(out).read_record()["warnings"][0]
+
+
+def test_a_learners_warning_is_saved_once_even_if_the_user_hides_it(tmp_path):
+    spec, out = with_own_learner(tmp_path, "warn"), tmp_path / "out"
+    with warnings.catch_warnings(action="ignore"):
+        results = studies.run(spec, out, chunk_size=2)
+    assert "failed" not in set(results.status)
+    assert Folder(out).read_record()["warnings"] == ["learners.counts: it did not converge"]
+
+
+def test_a_warning_of_the_sampler_is_saved_with_its_machine(tmp_path, monkeypatch):
+    monkeypatch.setattr(sampler, "warn_if_critical", lambda plan: warnings.warn("critical", stacklevel=1))
+    with pytest.warns(UserWarning, match="critical"):
+        studies.run(write_spec(tmp_path), tmp_path / "out")
+    assert {"parity: critical", "loops.json: critical"} <= set(Folder(tmp_path / "out").read_record()["warnings"])
 
 
 def test_a_failed_learner_is_a_row_and_can_be_retried(tmp_path, results, worked):
@@ -235,7 +261,7 @@ def test_a_folder_of_version_1_keeps_its_rows_and_resumes_with_a_warning(tmp_pat
     kept = ["count", "tokens", "kl", "divergence"]
     assert resumed[kept][:2].equals(saved[kept][:2])
     assert resumed.unigram_kl.notna().tolist() == [False, False, True, True]
-    assert json.loads((out / "study.json").read_text())["version"] == 2
+    assert json.loads((out / "study.json").read_text())["version"] == 3
     assert_same_rows(studies.run(out / "spec.toml", out), resumed)
     # A key draws other corpora than in the release that wrote the folder. Nothing else may differ.
     assert resumed[["arm", "status", "target"]].equals(saved[["arm", "status", "target"]])
@@ -246,10 +272,37 @@ def test_a_folder_of_version_1_keeps_its_rows_and_resumes_with_a_warning(tmp_pat
 
 def test_rows_that_a_killed_runners_jobs_delivered_are_kept(copy, results, worked):
     spec, out = copy
-    Folder(out).deliver(list(Folder(out).rows().values()))
+    Folder(out).deliver(list(Folder(out).rows().values()), ["learners.counts: beware"])
     (out / "results.csv").unlink()
-    assert_same_rows(studies.run(spec, out), results)
-    assert (worked, Folder(out).delivered()) == ([], [])
+    with pytest.warns(UserWarning, match="beware"):
+        assert_same_rows(studies.run(spec, out), results)
+    assert (worked, list(Folder(out).inbox.iterdir())) == ([], [])
+    assert Folder(out).read_record()["warnings"] == ["learners.counts: beware"]
+
+
+def test_an_array_is_sent_only_when_the_one_before_has_ended(copy, monkeypatch):
+    """Slurm's limit on the tasks that run at once is one for each array."""
+    spec, out = copy
+    rows, jobs = list(Folder(out).rows().values()), []
+    (out / "results.csv").unlink()
+
+    class Job:
+        polls = 0
+
+        def done(self):
+            self.polls += 1
+            return self.polls > 2
+
+    def map_array(_, chunks):
+        assert all(job.polls > 2 for job in jobs)
+        Folder(out).deliver([row for row in rows if any(cell_of(row) in chunk for chunk in chunks)])
+        jobs.extend(new := [Job() for _ in chunks])
+        return new
+
+    monkeypatch.setattr(cluster, "_MOST_IN_ARRAY", 3)
+    monkeypatch.setattr(cluster, "time", types.SimpleNamespace(sleep=lambda seconds: None))
+    results = studies.run(spec, out, chunk_size=1, executor=types.SimpleNamespace(map_array=map_array))
+    assert (len(jobs), len(results)) == (8, 16)
 
 
 @pytest.fixture
@@ -285,10 +338,12 @@ def test_slurm_must_be_there(tmp_path, monkeypatch):
 
 
 @pytest.mark.thorough
-@pytest.mark.usefixtures("quick_children")
-def test_a_killed_run_resumes(tmp_path, results, worked):
+def test_a_killed_run_resumes(tmp_path, results, worked, monkeypatch):
+    """The run that is killed compiles as users do, and this process does not. The rows must not show that."""
+    monkeypatch.delenv("XLA_FLAGS", raising=False)
+    monkeypatch.setenv("PYTHONPATH", str(Path(js.__file__).parents[1]))
     spec, out = with_own_learner(tmp_path, "kill"), tmp_path / "out"
-    command = [sys.executable, "-m", "jaxsemiring", "study", "run", spec, "-o", out, "--chunk-size", "2"]
+    command = [sys.executable, "-m", "jaxsemiring", "study", "run", spec, "-o", out, "--chunk-size", "1"]
     assert subprocess.run(command).returncode == -signal.SIGKILL
     assert len(studies.load(out)) == 4
     (tmp_path / "flag").unlink()

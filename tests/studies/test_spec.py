@@ -8,10 +8,10 @@ import pytest
 import jaxsemiring as js
 from jaxsemiring import neural, studies
 from jaxsemiring.cli import main
-from jaxsemiring.studies.folder import Folder
+from jaxsemiring.studies import subjects
 from jaxsemiring.studies.parsing import parse
 from jaxsemiring.studies.study import Study
-from tests.studies.examples import SPEC, write_spec
+from tests.studies.examples import SPEC, spec_of_file, write_spec
 
 
 @pytest.mark.parametrize(
@@ -20,10 +20,6 @@ from tests.studies.examples import SPEC, write_spec
         ("test_strings", "test_string", "test_string is not a key; did you mean test_strings?"),
         ("version = 1", "", "version is missing; begin with version = 2"),
         ("version = 1", "version = 3", "has version = 3, and this jaxsemiring reads 1 to 2; upgrade it"),
-        ("seed = 7", "repeats = 2", "repeats needs version = 2"),
-        ("[learners.counts]", "[learners.ngram]", "learners.ngram, an n-gram model, needs version = 2"),
-        ("[learners.counts]", "[learners.lstm]\npatience = 3", "learners.lstm.patience needs version = 2"),
-        ('kind = "symbol"\nsymbol = "1"', 'kind = "rule"', "target, a rule, needs version = 2"),
         ("version = 1", "version = 2\nrepeats = 0", "repeats should be greater than or equal to 1"),
         ("version = 1", 'version = 2\nvalidation = "test"', "validation should be 'intervened' or 'ancestral'"),
         ("version = 1", "version = 2\nvalidation_strings = 11", "validation_strings = 11 is more than strings = 10"),
@@ -77,13 +73,22 @@ def version_2(learners, top=""):
         ("", '[learners.lstm]\npositions = "relative"', "learners.lstm.positions is not a key"),
         ("", "[learners.ngram]\noder = 2", "did you mean order"),
         ("", "[learners.x]\nkind = [1]", "learners.x should be a table with a function"),
-        ("validation_strings = 0\n", "[learners.lstm]", "learners.lstm stops by its patience, which needs validation"),
         ("validation_strings = 0\n", "[learners.lstm]\nepochs = 9\npatience = 2", "which needs validation_strings"),
     ],
 )
 def test_faults_in_the_keys_of_version_2(top, learner, message):
     with pytest.raises(js.FormatError, match=re.escape(message)):
         version_2(learner, top)
+
+
+@pytest.mark.parametrize(("kind", "config"), [("lstm", neural.LSTMConfig), ("transformer", neural.TransformerConfig)])
+def test_the_defaults_are_those_of_python_and_those_that_version_2_has_always_had(kind, config):
+    sizes = {"num_layers": 1, "hidden_size": 64, "dropout": 0.1, "init_std": 0.1}
+    if kind == "transformer":
+        sizes |= {"num_layers": 2, "hidden_size": 32, "num_heads": 4, "feed_forward_size": 128, "positions": "relative"}
+    training = {"epochs": 200, "patience": 8, "learning_rate": 0.01, "weight_decay": 0.2, "batch_size": 32}
+    assert dataclasses.asdict(config()) == sizes
+    assert version_2(f"[learners.{kind}]").learners[kind].model_dump(exclude={"kind"}) == sizes | training
 
 
 @pytest.mark.parametrize("kind", ["lstm", "transformer"])
@@ -96,9 +101,10 @@ def test_version_1_and_the_preset_have_the_papers_networks(kind):
     assert (new.learners[kind].model_dump(), new.validation_strings) == (paper | {"hidden_size": 8}, 2)
 
 
-def test_without_validation_a_network_trains_for_the_epochs_that_it_is_given():
-    learner = version_2("[learners.lstm]\nepochs = 9", "validation_strings = 0\n").learners["lstm"]
-    assert (learner.epochs, learner.patience) == (9, None)
+@pytest.mark.parametrize(("key", "epochs"), [("epochs = 9", 9), ('preset = "paper"', 4), ("", None)])
+def test_without_validation_a_network_trains_for_its_epochs_or_the_fixed_course(key, epochs):
+    learner = version_2(f"[learners.lstm]\n{key}", "validation_strings = 0\n").learners["lstm"]
+    assert (learner.epochs, learner.patience) == (epochs, None)
 
 
 def test_all_faults_are_named_at_once():
@@ -158,18 +164,16 @@ def test_a_spec_can_settle_how_a_machine_is_spelt(tmp_path):
     assert [m.alphabet[m.label[0]] for m in machines.values()] == ["(0", "(0"]
 
 
-def test_a_study_resumes_once_its_spec_has_settled_a_doubt_about_a_file(tmp_path):
-    def run(key):
-        head = 'version = 1\ncounts = [1]\ntarget = { kind = "symbol", symbol = "a" }\n[learners.unigram]\n'
-        (tmp_path / "spec.toml").write_text(f'{head}[[machines]]\nfile = "m.att"\n{key}\n')
-        study = Study.read(tmp_path / "spec.toml")
-        with Folder(tmp_path / "out").claimed(study):
-            return study.identity()["files"]
-
-    (tmp_path / "m.att").write_text("0 1 a 0.9\n0 1 b 0.1\n1\n")
-    with pytest.raises(ValueError, match="weights = 'probability'"):
-        run("")
-    digest = "25de7ff69d360709ee29bd10418031ed660f5ef8126fd5591486e3c80abc89c4"  # As release 0.2.0 recorded it.
-    assert run('weights = "cost"') == run('weights = "cost"\nbackoff = ""') == {"m.att": digest}
-    with pytest.raises(ValueError, match=r"the machine m\.att has changed"):
-        run('weights = "probability"')
+@pytest.mark.parametrize(
+    ("name", "content", "key", "alphabet"),
+    [
+        ("m.pcfg", "S -> 'a' S [0.5] | 'é' [0.5]".encode("latin-1"), 'encoding = "latin-1"', ("a", "é")),
+        ("m.att", b"0 1 a a\n0 1 @_IDENTITY_SYMBOL_@ @_IDENTITY_SYMBOL_@\n1", 'alphabet = ["b", "a"]', ("b", "a")),
+        ("m.pcfg", b"S -> 'a' [0.5] | X [0.5]", 'nonterminals = ["X"]', ("a",)),
+    ],
+)
+def test_a_key_that_a_readers_error_names_is_one_of_the_spec(tmp_path, name, content, key, alphabet):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(js.FormatError, match=f"{key.split()[0]} = "):
+        Study(spec_of_file(name), tmp_path / "spec.toml")
+    assert tuple(subjects.opened(parse(spec_of_file(name) + key, "spec").machines[0], tmp_path).alphabet) == alphabet
