@@ -28,7 +28,8 @@ def test_a_neural_generator_is_normalised_and_samples_its_own_law():
     """The corpus has strings of at most three letters, so that little mass is past the enumeration."""
     corpus, config = words("0", "01", "11", "011", ""), neural.LSTMConfig(num_layers=1, hidden_size=8, dropout=0)
     last_letter = encoder((1, 2), (1, 1), (2, 2), (0, 1))  # No string has the tag 3.
-    latent = bi.fit_latent(KEY, corpus, encoder=last_letter, generator=config, epochs=300, learning_rate=0.05)
+    training = {"epochs": 300, "learning_rate": 0.05, "weight_decay": 0}  # It is to learn them by heart.
+    latent = bi.fit_latent(KEY, corpus, encoder=last_letter, generator=config, **training)
     strings = ref.words("01", 7)
     log_probs = latent.log_prob([*strings, ["0", "?"]])
     probabilities = np.exp(log_probs[:-1], dtype=float)

@@ -47,7 +47,10 @@ def test_the_networks_of_version_1_still_predict_what_they_did():
 @pytest.mark.parametrize("name", ["latent-1", "latent-lstm-1", "masked-1"])
 def test_what_was_loaded_is_saved_unchanged(name, tmp_path):
     bi.save(tmp_path / "again", bi.load(SAVED / f"{name}.safetensors"))
-    assert_same(contents(tmp_path / "again"), contents(SAVED / f"{name}.safetensors"))
+    header, arrays = contents(SAVED / f"{name}.safetensors")
+    if "network" in header:  # It has a version of its own, and is written in the newest.
+        header["network"]["version"] = 2
+    assert_same(contents(tmp_path / "again"), (header, arrays))
 
 
 @pytest.mark.parametrize(
