@@ -18,7 +18,8 @@ _ROUNDING = 1e-3  # A convolution by FFT mixes all places, and so does its round
 @functools.lru_cache(maxsize=64)
 def require_causal(config: Config, num_tokens: int) -> None:
     """Change the tokens that a place must not see, and compare its logits. Costs one small program for each config."""
-    if type(config).build.__module__.startswith("jaxsemiring."):  # The tests cover these, and one reads both ways.
+    # The library's own have tests, and its masked network is meant to read both ways.
+    if str(type(config).build.__module__).startswith("jaxsemiring."):
         return
     rows, width, packed = checked_layout(config, _PLACES - 1)
     marker, start = num_tokens - 1, _START if packed else 0

@@ -47,6 +47,7 @@ class Folder:
             self._write(record)  # That of an older folder must have today's version before its results have.
             self._note(record, _packages())  # Not the back end, since this may be a login node that does no work.
             self.note_warnings(study.notes)
+            self._note_code(study.code())
             yield
 
     def note_own_work(self) -> None:
@@ -61,6 +62,13 @@ class Folder:
             self._write(record | {"warnings": record["warnings"] + new})
         for text in new:
             warn(text)
+
+    def _note_code(self, code: dict[str, str]) -> None:
+        record = self.read_record()
+        self._write(record | {"code": code})
+        changed = [name for name, digest in code.items() if record["code"].get(name, digest) != digest]
+        effect = "its module has changed since the study was begun, so its rows may be of two different learners"
+        self.note_warnings(f"learners.{name}: {effect}" for name in changed)
 
     def _note(self, record: dict[str, Any], versions: dict[str, str]) -> None:
         noted = record["versions"]
@@ -85,7 +93,7 @@ class Folder:
                 raise ValueError(f"{path} is not this study's, and would be overwritten; use another folder")
         if not is_own:
             write_atomically(self.spec, study.text)
-        return {"format": FORMAT, "version": VERSION, **study.identity(), "versions": [], "warnings": []}
+        return {"format": FORMAT, "version": VERSION, **study.identity(), "versions": [], "warnings": [], "code": {}}
 
     def digests(self) -> dict[str, str]:
         """Of the machines that the study here was begun with, if there is one."""

@@ -1,6 +1,7 @@
 """Every kind of learner, as a function from lessons to models."""
 
 import functools
+import hashlib
 import inspect
 import pkgutil
 import sys
@@ -93,6 +94,15 @@ def _curve(losses: np.ndarray, kept: int, epochs_run: int) -> dict[int, float]:
     """The losses of about four epochs per doubling, which is enough for a logarithmic axis and keeps a row short."""
     spaced = np.round(2 ** np.arange(0, np.log2(epochs_run), 0.25)).astype(int).tolist()
     return {epoch: float(losses[epoch - 1]) for epoch in sorted({*spaced, kept, epochs_run})}
+
+
+def code_digest(learner: Imported) -> str:
+    """Of the module that defines a function which `fitter` has imported, or "" if that has no source."""
+    module = inspect.getmodule(pkgutil.resolve_name(learner.function))
+    try:
+        return hashlib.sha256(inspect.getsource(module).encode()).hexdigest()  # type: ignore[arg-type]
+    except (OSError, TypeError):
+        return ""
 
 
 def _imported(learner: Imported, base: Path) -> Callable[[Lesson], Any]:

@@ -4,7 +4,7 @@
 | --- | --- |
 | A spec of version 1 | The paper's networks, ancestral validation strings if any, and no repeats |
 | AT&T text, in a spec of version 1 or a folder of version 1 or 2 | One fixed reading, where `load` now asks |
-| A folder of version 1 or 2 | No warnings were kept |
+| A folder of version 1 or 2 | No warnings were kept, nor digests of learners' code |
 | Rows of version 1 | The first repeat. A unigram learner's KL is the `unigram_kl` of its corpus |
 """
 
@@ -43,7 +43,7 @@ def spec(table: dict[str, Any]) -> dict[str, Any]:
 
 def record(stored: dict[str, Any]) -> dict[str, Any]:
     """A folder's record as version 3 writes it."""
-    return {"warnings": []} | stored | {"version": 3, "spec": spec(stored["spec"])}
+    return {"warnings": [], "code": {}} | stored | {"version": 3, "spec": spec(stored["spec"])}
 
 
 def rows(stored: list[dict[str, str]], learners: Mapping[str, dict]) -> list[dict[str, str]]:

@@ -14,10 +14,10 @@ from jaxsemiring.cautions import warn
 from jaxsemiring.formats.lines import PathLike
 from jaxsemiring.studies import migration, subjects, targets
 from jaxsemiring.studies.keys import key_for, number_for
-from jaxsemiring.studies.learners import fitter
+from jaxsemiring.studies.learners import code_digest, fitter
 from jaxsemiring.studies.notes import noting
 from jaxsemiring.studies.parsing import parse
-from jaxsemiring.studies.spec import File, Named, Random, RandomGrammars
+from jaxsemiring.studies.spec import File, Imported, Named, Random, RandomGrammars
 from jaxsemiring.studies.subjects import Subject
 from jaxsemiring.studies.targets import Source
 
@@ -122,6 +122,10 @@ class Study:
             update={"machines": [self.tables[each.names[0]] for each in self.spec.machines]}
         )
         return {"spec": spelt_out.model_dump(mode="json"), "files": digests, "jax_enable_x64": jax.enable_x64.value}
+
+    def code(self) -> dict[str, str]:
+        """A digest for each learner of the user's own. It is no part of the identity, so that a fault can be mended."""
+        return {name: code_digest(each) for name, each in self.spec.learners.items() if isinstance(each, Imported)}
 
     def key(self, *identity: str | int | None) -> jax.Array:
         return key_for(self.spec.seed, *identity)

@@ -216,6 +216,15 @@ def test_a_learners_warning_is_saved_once_even_if_the_user_hides_it(tmp_path):
     assert Folder(out).read_record()["warnings"] == ["learners.counts: it did not converge"]
 
 
+def test_a_change_to_a_learners_code_is_noted(tmp_path):
+    spec, out = with_own_learner(tmp_path), tmp_path / "out"
+    studies.run(spec, out)
+    (tmp_path / f"{tmp_path.name}.py").write_text(OWN + "# Mended.\n")
+    with pytest.warns(UserWarning, match="learners.counts: its module has changed"):
+        studies.run(spec, out)
+    assert len(Folder(out).read_record()["warnings"]) == 1
+
+
 def test_a_warning_of_the_sampler_is_saved_with_its_machine(tmp_path, monkeypatch):
     monkeypatch.setattr(sampler, "warn_if_critical", lambda plan: warnings.warn("critical", stacklevel=1))
     with pytest.warns(UserWarning, match="critical"):
