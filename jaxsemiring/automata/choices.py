@@ -4,6 +4,7 @@ With r occurrences owed, an arc weighs w b[r - f](target), where f is 1 in the e
 and only if nothing is owed. A string takes the first choice at which the running sum passes a uniform number.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -16,7 +17,7 @@ from jaxsemiring.counts.grid import Grid
 from jaxsemiring.counts.source import GOING, STOPPED, Bits, Step, Table
 from jaxsemiring.counts.thresholds import Found
 from jaxsemiring.linalg.graph import Graph
-from jaxsemiring.numerics import host, logspace
+from jaxsemiring.numerics import device, host, logspace
 from jaxsemiring.numerics.native import get
 from jaxsemiring.numerics.programs import program
 from jaxsemiring.numerics.staging import batch_max, bucket, is_concrete, on_host, padded
@@ -107,9 +108,9 @@ def choices(arcs: Arcs, rounding: float, table: Table, usual: Int[Any, ""], stri
 
     weights = xp.concatenate([weights, final])
     groups = thresholds.grouped(xp.concatenate([source, xp.arange(states, dtype=np.int32)]), weights, states)
-    columns = [padded(*column) for column in ((target, size, states - 1), (events, size, 0))]
-    columns += [padded(column, size, -1) for column in (origin, label)]
-    moves, weights = _sorted(xp.stack(columns, 1), groups.order), _sorted(weights, groups.order)
+    columns = (target, states - 1), (events, 0), (origin, -1), (label, -1)
+    moves = _in_order(columns, size, groups.order)
+    weights = host.movable(xp.take(weights, groups.order))
 
     sums = table.sums.reshape(-1, states)
     wanted, rows = _rows(len(weights), len(sums), usual, strings)
@@ -117,7 +118,23 @@ def choices(arcs: Arcs, rounding: float, table: Table, usual: Int[Any, ""], stri
     blank = Choices(groups.first, moves, weights, sums, np.float64(rounding), table.grid, None, None)  # type: ignore[arg-type]
     blank = jax.device_put(blank) if is_concrete(blank) else blank
     found, filled = _tabulated(blank, groups.group, wanted, rows=rows)
+    if found.size > _LEAST_ENTRIES and is_concrete(found) and device.is_cpu():
+        found = jax.device_put(host.movable(on_host(found)))  # NumPy asks for huge pages, which speed random reads.
     return blank._replace(thresholds=found, filled=filled)
+
+
+def _in_order(columns: Sequence[tuple[Any, int]], size: int, order: Any) -> Int[Any, "choices columns"]:
+    """Each column is first filled up to this size. On the host they are shared among the cores, if they are long."""
+    if not is_concrete(columns, order):
+        return jnp.stack([jnp.asarray(padded(column, size, fill))[order] for column, fill in columns], 1)
+    matrix = host.empty((len(order), len(columns)), np.int32)
+
+    def write(place: int) -> None:
+        column, fill = columns[place]
+        matrix[:, place] = padded(column, size, fill).take(order)
+
+    list(host.on_every_core(write, range(len(columns)), most=1 if size < _LEAST_ENTRIES else None))
+    return matrix
 
 
 def _rows(choices: int, cells: int, usual: Int[Any, ""], strings: int) -> tuple[Int[Any, ""], int]:
@@ -127,13 +144,6 @@ def _rows(choices: int, cells: int, usual: Int[Any, ""], strings: int) -> tuple[
     if is_concrete(wanted):
         entries = min(entries, bucket(int(wanted), 1, steps=2) * choices)
     return wanted, min(max(min(bucket(entries, _LEAST_ENTRIES, steps=8), _MOST_ENTRIES) // choices, 1), cells)
-
-
-def _sorted(rows: Any, order: Int[Any, " choices"]) -> Any:
-    """On the host they are put where JAX can take them over, since a large machine's are too many to copy."""
-    if not is_concrete(rows, order):
-        return jnp.asarray(rows)[order]
-    return np.take(rows, order, 0, host.empty((len(order), *rows.shape[1:]), rows.dtype), "clip")
 
 
 @program(static_argnames="rows")

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -24,7 +24,7 @@ from jaxsemiring.counts.source import Table
 from jaxsemiring.linalg.graph import Graph
 from jaxsemiring.linalg.host import Unproven
 from jaxsemiring.linalg.solve import prepare, rounding_of, solved
-from jaxsemiring.numerics import logspace
+from jaxsemiring.numerics import host, logspace
 from jaxsemiring.numerics.programs import program
 from jaxsemiring.numerics.staging import on_host, padded
 from jaxsemiring.strings.alphabet import EPSILON
@@ -135,7 +135,15 @@ def _unnormalised(graph: Graph, final: Array, invalid: Array, discount: Array) -
 class _Hosted(NamedTuple):
     levels: Levels
     arcs: Arcs
-    backward: Float[np.ndarray, " states"]
+    backward: Callable[[], Float[np.ndarray, " states"]]
+    """It waits for these sums, which another core finds beside the table. Like the table, it may raise `Unproven`."""
+
+
+def _moderate_sums(levels: Levels) -> Float[np.ndarray, " states"]:
+    backward = levels.host.system().solve(levels.final)
+    if backward[START] == -np.inf or not is_moderate(backward):
+        raise Unproven
+    return backward
 
 
 class LargeCounter:
@@ -154,20 +162,31 @@ class LargeCounter:
         graph, final, invalid = on_host(rooted_logs(machine))
         masks, origin, label = on_host(_by_arc(machine, origin, self._masks, graph, final))
         events = sum((mask.astype(np.int32) << axis for axis, mask in enumerate(masks)), np.zeros_like(graph.source))
-        levels = Levels(graph, final, events, self._machine.skeleton)
-        with contextlib.suppress(Unproven):
-            backward = np.zeros_like(final) if self._bounded else levels.host.system().solve(final)
-            if not invalid and backward[START] > -np.inf and is_moderate(backward):
-                return _Hosted(levels, Arcs(graph, final, events, origin, label), backward)
-        return None
+        try:
+            levels = Levels(graph, final, events, self._machine.skeleton)
+        except Unproven:
+            return None
+        backward = functools.partial(np.zeros_like, final) if self._bounded else host.begun(_moderate_sums, levels)
+        return None if invalid else _Hosted(levels, Arcs(graph, final, events, origin, label), backward)
+
+    def _either(self, by_host: Callable[[_Hosted], Any], compiled: Callable[[MachineCounter], Any]) -> Any:
+        if self._hosted is not None:
+            with contextlib.suppress(Unproven):
+                return by_host(self._hosted)
+            self._hosted = None
+        return compiled(self._compiled)
 
     @property
     def status(self) -> Any:
-        return self._compiled.status if self._hosted is None else np.int32(Status.OK)
+        def by_host(hosted: _Hosted) -> Any:
+            hosted.backward()
+            return np.int32(Status.OK)
+
+        return self._either(by_host, lambda other: other.status)
 
     @property
     def poison(self) -> Any:
-        return self._compiled.poison if self._hosted is None else np.zeros(())
+        return np.zeros(()) if self.status == Status.OK else self._compiled.poison
 
     def is_critical(self) -> Bool[Any, ""]:
         return np.False_
@@ -175,23 +194,21 @@ class LargeCounter:
     def table(self, grid: Grid, reach: Sequence[Any]) -> Table:
         skeleton = self._machine.skeleton
         check_cells(grid, self._machine.num_states if skeleton is None else len(ranks_of(skeleton)))
-        if self._hosted is not None:
-            levels, _, backward = self._hosted
+
+        def by_host(hosted: _Hosted) -> Table:
             if not grid.sizes:
-                return Table(grid, np.zeros(1), backward)
-            try:
-                sums, starts = levels.sums(grid, reach)
-                return Table(grid, starts - backward[START], sums)
-            except Unproven:
-                self._hosted = None
-        return self._compiled.table(grid, reach)
+                return Table(grid, np.zeros(1), hosted.backward())
+            sums, starts = hosted.levels.sums(grid, reach)
+            return Table(grid, starts - hosted.backward()[START], sums)
+
+        return self._either(by_host, lambda other: other.table(grid, reach))
 
     def log_beyond(self, table: Table, reach: Sequence[Any], is_cut: Sequence[Any], slopes: Array) -> Any:
         if self._hosted is None:
             return self._compiled.log_beyond(table, reach, is_cut, slopes)
         levels, _, backward = self._hosted
         try:
-            return levels.log_beyond(table.grid, reach, is_cut, on_host(slopes)) - backward[START]
+            return levels.log_beyond(table.grid, reach, is_cut, on_host(slopes)) - backward()[START]
         except Unproven:
             return np.float64(np.inf)
 

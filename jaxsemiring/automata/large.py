@@ -1,9 +1,10 @@
 """The sums of a concrete machine that is too large for a closure, by iteration on the host."""
 
 import contextlib
+from typing import Any
 
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from jaxsemiring.automata.backoff.compact import compact_product
 from jaxsemiring.automata.backoff.skeleton import Skeleton
@@ -23,12 +24,17 @@ class HostGraph:
         ranks = np.zeros(states - 1, np.int32) if skeleton is None else ranks_of(skeleton)
         # Nothing leads to the padding or the root, so they can come last.
         self._layout = Layout(self.graph, np.pad(ranks, (0, states - len(ranks)), constant_values=ranks.max() + 1))
+        self._weights = plain(self.graph.weights[self._layout.arcs])
 
-    def system(self, log_factors: Float[np.ndarray, "*arcs"] | float = 0.0) -> HostSystem:
-        """That in which each arc has gained a factor. Arcs that stand for the same one must gain the same."""
-        weights, skeleton = plain(self.graph.weights + log_factors), self._skeleton
-        estimate = None if skeleton is None else compact_product(skeleton, weights[: len(skeleton.source)])
-        return HostSystem(self._layout, weights, estimate)
+    def system(self, events: Int[np.ndarray, " arcs"] | None = None, log_factors: Any = None) -> HostSystem:
+        """That in which each arc has gained the factor of its set of events. The empty set has none."""
+        weights, skeleton = self._weights, self._skeleton
+        own = self.graph.weights[: 0 if skeleton is None else len(skeleton.source)]
+        if events is not None:
+            places = np.flatnonzero((events != 0)[self._layout.arcs])
+            arcs, weights, own = self._layout.arcs[places], weights.copy(), own + log_factors[events[: len(own)]]
+            weights[places] = plain(self.graph.weights[arcs] + log_factors[events[arcs]])
+        return HostSystem(self._layout, weights, None if skeleton is None else compact_product(skeleton, plain(own)))
 
 
 def host_sums(

@@ -21,6 +21,8 @@ from jaxsemiring.linalg.host import HostSystem, Vector, plain
 from jaxsemiring.numerics import host
 from jaxsemiring.numerics.progress import progress_bar
 
+_SAME = 1e-13  # Ratios that are this near differ by no more than a solution's own error.
+
 _Cell = tuple[tuple[int, ...], tuple[bool, ...]]
 """What is owed on each axis, and whether that is only a lower bound."""
 
@@ -34,6 +36,7 @@ class Levels:
         self.host, self.final, self.events = HostGraph(graph, len(final), skeleton), final, events
         self._systems: dict[int, HostSystem] = {}
         self._found: dict[_Cell, Vector] = {}
+        self._ratio: float | None = None
 
     def sums(self, grid: Grid, reach: Sequence[Any]) -> tuple[Float[np.ndarray, "cells states"], Float[Any, " cells"]]:
         """The table, which holds anything past `reach`, and its last column, which there holds -inf."""
@@ -42,7 +45,7 @@ class Levels:
         with progress_bar("Tabulating counts", len(cells)) as advance:
             for cell in cells:
                 row = table[grid.cell(*cell)]
-                row[:] = self._found[cell] if cell in self._found else self._solved(cell)
+                row[:] = self._found[cell] if cell in self._found else self._next(cell)
                 self._found[cell], starts[grid.cell(*cell)] = row, row[START]
                 advance(1)
         column = np.full(len(table), -np.inf)
@@ -51,12 +54,36 @@ class Levels:
 
     def log_beyond(self, grid: Grid, reach: Sequence[Any], is_cut: Sequence[Any], slopes: Vector) -> float:
         """As for a `Counter`, but of weights that are not normalised."""
+        ratios = self._ratios(last := int(reach[0])) if grid.open == (False,) else None
+        if ratios is not None and (decay := ratios.max() + slopes[0] + _SAME) < 0:  # The rest is a geometric series.
+            return self._found[(last,), (False,)][START] + slopes[0] * last + decay - np.log(-np.expm1(decay))
         faces = np.full(len(self.final), -np.inf)
         for cell in _cells(grid, reach):
             if any(cut and count == most for cut, count, most in zip(is_cut, cell[0], reach, strict=True)):
                 np.logaddexp(faces, self._found[cell] + slopes @ cell[0], out=faces)
         bits = np.arange(1 << len(reach))[:, None] >> np.arange(len(reach))[None] & 1
-        return self.host.system((bits @ slopes)[self.events]).bound(faces)[START]
+        return self.host.system(self.events, bits @ slopes).bound(faces)[START]
+
+    def _next(self, cell: _Cell) -> Vector:
+        (count, *_), at_least = cell
+        if at_least == (False,) and self._ratio is None and (ratios := self._ratios(count - 1)) is not None:
+            self._ratio = ratios.mean() if np.ptp(ratios) < _SAME else None
+        if at_least == (False,) and self._ratio is not None:  # A multiple of the level before it stays one.
+            return self._found[(count - 1,), at_least] + self._ratio
+        return self._solved(cell)
+
+    def _ratios(self, count: int) -> Vector | None:
+        """For a lone event, the logarithms of a level over the one before, if the same states have a sum in both.
+
+        Each level is the same linear map of the last, with no negative entry. So later ratios lie between these.
+        """
+        if count < 1:
+            return None
+        level, earlier = (self._found[(count - back,), (False,)] for back in (0, 1))
+        has_sum = level > -np.inf
+        if not has_sum.any() or not np.array_equal(has_sum, earlier > -np.inf):
+            return None
+        return level[has_sum] - earlier[has_sum]
 
     def _solved(self, cell: _Cell) -> Vector:
         owed, at_least = cell
@@ -71,7 +98,7 @@ class Levels:
                     with np.errstate(divide="ignore"):
                         v[sources] = np.logaddexp(v[sources], np.log(matrix @ plain(ahead, top)) + top)
         if free not in self._systems:
-            self._systems[free] = self.host.system(np.where(self.events & ~free, -np.inf, 0))
+            self._systems[free] = self.host.system(self.events, np.where(np.arange(1 << len(owed)) & ~free, -np.inf, 0))
         return self._systems[free].solve(v)
 
     @functools.cached_property

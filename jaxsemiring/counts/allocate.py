@@ -71,7 +71,7 @@ def weigh(counter: Counter, demand: Demand, cell_size: int, tolerance: float = D
     def widen(last: Weighed) -> Weighed:
         return attempt([n + n // 2 + 1 if is_dear else 4 * n for n in last.cut.reach])
 
-    guess = close_guess(demand, 18 - np.log(tolerance)) if is_dear else demand.first_guess(np if eager else jnp)
+    guess = close_guess(demand, 19 - np.log(tolerance)) if is_dear else demand.first_guess(np if eager else jnp)
     if eager or not any(cuttable(demand, cell_size, demand.num_strings)):
         result = attempt(guess)
         while eager and not result.enough:
@@ -118,6 +118,6 @@ def usual_cell(cut: Cut, demand: Demand) -> Int[Any, ""]:
     counts = list(cut.reach)
     for tally in (tally for tally in demand.tallies if not tally.once):
         mean = tally.high / xp.maximum(demand.num_strings, 1)
-        most = xp.maximum(2 + 8 * mean, xp.max(demand.windows[tally.axis].low))
+        most = xp.maximum(1 + 6 * mean, xp.max(demand.windows[tally.axis].low))
         counts[tally.axis] = xp.minimum(counts[tally.axis], most).astype(np.int32)
     return cut.table.grid.cell(counts, [True] * len(counts))

@@ -79,7 +79,7 @@ def close_guess(demand: Demand, log_odds: float) -> list[int]:
     for tally in (tally for tally in demand.tallies if not tally.once):
         decay = math.log1p(strings / max(int(tally.low), 1))
         least = int(np.max(demand.windows[tally.axis].low))
-        guess[tally.axis] = least + 1 + math.ceil((math.log(strings) + log_odds) / decay)
+        guess[tally.axis] = least + math.ceil((math.log(strings) + log_odds) / decay)
     return guess
 
 

@@ -16,7 +16,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, UInt32, UInt64
 
-from jaxsemiring.numerics.host import stable_order
+from jaxsemiring.numerics import host
 from jaxsemiring.numerics.native import get
 from jaxsemiring.numerics.staging import bucket, is_concrete, running_sums
 
@@ -39,16 +39,14 @@ class Groups(NamedTuple):
 
 def grouped(group: Int[Any, " choices"], log_weights: Float[Any, " choices"], groups: int) -> Groups:
     """Sort choices by their group, keeping their order within it. The host sorts far sooner than a program does."""
-    xp: Any = np if is_concrete(group, log_weights) else jnp
-    keys = xp.where(log_weights == -np.inf, groups, group)
-    order: Any
-    if xp is np:  # A large machine is spared most of its zeros.
-        sizes = np.bincount(keys, minlength=groups)[:groups]
-        order = stable_order(keys, groups + 1)[: bucket(int(sizes.sum()), _FEW_CHOICES, steps=8)]
-    else:
-        sizes, order = xp.bincount(keys, length=groups), jnp.argsort(keys, stable=True).astype(np.int32)
-    first = xp.append(0, sizes.cumsum()).astype(np.int32)
-    return Groups(order, xp.minimum(keys[order], groups - 1), first)
+    if not is_concrete(group, log_weights):
+        keys = jnp.where(log_weights == -jnp.inf, groups, group)
+        order, sizes = jnp.argsort(keys, stable=True).astype(np.int32), jnp.bincount(keys, length=groups)
+        return Groups(order, jnp.minimum(keys[order], groups - 1), jnp.pad(sizes.cumsum(), (1, 0)).astype(np.int32))
+    places, first = host.stable_order(np.where(log_weights == -np.inf, groups, group), groups + 1)
+    size = min(bucket(int(first[-2]), _FEW_CHOICES, steps=8), len(places))  # A large machine is spared most zeros.
+    members = np.arange(groups, dtype=np.int32).repeat(np.diff(first[:-1]))
+    return Groups(places[:size], host.joined([members], size, fill=groups - 1), host.movable(first[:-1]))
 
 
 def tabulated(

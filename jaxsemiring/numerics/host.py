@@ -6,7 +6,7 @@ import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from jaxtyping import Int
@@ -15,7 +15,7 @@ from jaxsemiring.numerics import device
 
 _Task = TypeVar("_Task")
 _Result = TypeVar("_Result")
-_FEW_KEYS = 1 << 20  # These are sorted sooner than SciPy is imported.
+_FEW_KEYS = 1 << 19  # These are sorted sooner than SciPy is imported.
 _ALIGNMENT = 64  # On a CPU, JAX takes over an array that starts at a multiple of this without copying it.
 
 
@@ -42,20 +42,39 @@ def on_every_core(
             yield result
 
 
-def stable_order(keys: Int[np.ndarray, " n"], size: int) -> Int[np.ndarray, " n"]:
-    """The order that sorts keys below `size`. Many are sorted by counting, as a sparse matrix's rows are."""
+def begun(function: Callable[..., _Result], *arguments: Any) -> Callable[[], _Result]:
+    """Start a call on another thread, and give the function that waits for its result."""
+    pool = ThreadPoolExecutor(1)
+    future = pool.submit(function, *arguments)
+    pool.shutdown(wait=False)
+    return future.result
+
+
+def stable_order(keys: Int[np.ndarray, " n"], size: int) -> tuple[Int[np.ndarray, " n"], Int[np.ndarray, " size+1"]]:
+    """The order that sorts keys below `size`, and where each begins. Many are sorted as a sparse matrix's rows."""
     if len(keys) < _FEW_KEYS:
-        return np.argsort(keys, stable=True).astype(np.int32)
+        order = np.argsort(keys, stable=True)
+        return order.astype(np.int32), keys[order].searchsorted(np.arange(size + 1)).astype(np.int32)
     from scipy.sparse import csr_array
 
     places = keys.astype(np.int32, copy=False), np.arange(len(keys), dtype=np.int32)
-    return csr_array((np.ones(len(keys), bool), places), (size, len(keys))).indices
+    matrix = csr_array((np.ones(len(keys), bool), places), (size, len(keys)))
+    return matrix.indices, matrix.indptr
 
 
-def empty(shape: tuple[int, ...], dtype: type) -> np.ndarray:
+def empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     """An array that JAX can take over. It has memory only where it has been written."""
     spare: np.ndarray = np.empty(math.prod(shape) + _ALIGNMENT, dtype)
     return spare[-spare.ctypes.data % _ALIGNMENT // spare.itemsize :][: math.prod(shape)].reshape(shape)
+
+
+def movable(array: Any) -> Any:
+    """A copy that JAX can take over, if it is one of NumPy's arrays."""
+    if not isinstance(array, np.ndarray):
+        return array
+    copy = empty(array.shape, array.dtype)
+    copy[...] = array
+    return copy
 
 
 def rows(vectors: Sequence[Int[np.ndarray, " _"]], size: int) -> Int[np.ndarray, "rows size"]:
@@ -66,10 +85,10 @@ def rows(vectors: Sequence[Int[np.ndarray, " _"]], size: int) -> Int[np.ndarray,
     return matrix
 
 
-def joined(vectors: Sequence[Int[np.ndarray, " _"]], size: int) -> Int[np.ndarray, " size"]:
-    """The vectors end to end, and then -1."""
+def joined(vectors: Sequence[Int[np.ndarray, " _"]], size: int, fill: int = -1) -> Int[np.ndarray, " size"]:
+    """The vectors end to end, and then the fill."""
     whole = empty((size,), np.int32)
     used = sum(map(len, vectors))
     np.concatenate([whole[:0], *vectors], out=whole[:used])
-    whole[used:] = -1
+    whole[used:] = fill
     return whole

@@ -38,7 +38,7 @@ def walk_in_pieces(run: Run, lookout: Lookout) -> Drawn:
     room = max(_ROOM, 16 * slots)
 
     # A first piece compiles for all, and shows how many strings are likely to fit the others.
-    first = range(min(count, slots // 16 + 1 if device.is_cpu() else slots))
+    first = range(min(count, slots // 32 + 1 if device.is_cpu() else slots))
     pieces = list(itertools.islice(_pieces(run, first, slots, room, lookout), 1))
     done, parts = sum(len(piece.lengths) for piece in pieces), sum(piece.parts for piece in pieces)
     lookout.check_size(parts)

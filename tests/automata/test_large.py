@@ -38,7 +38,8 @@ def hosted(monkeypatch):
 def system_of(matrix):
     source, target = np.nonzero(matrix)
     weights = matrix[source, target]
-    return HostSystem(Layout(Graph(source, target, np.log(weights)), np.zeros(len(matrix), np.int32)), weights)
+    layout = Layout(Graph(source, target, np.log(weights)), np.zeros(len(matrix), np.int32))
+    return HostSystem(layout, weights[layout.arcs])
 
 
 def sparse_matrix(seed, radius, states=200):

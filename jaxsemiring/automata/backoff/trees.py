@@ -18,8 +18,9 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxsemiring.automata.backoff.skeleton import Skeleton, once_per_skeleton
-from jaxsemiring.automata.constructions.graphs import Flags, Ids, Index, only, require_room
+from jaxsemiring.automata.constructions.graphs import Flags, Ids, Index, only, require_room, spans
 from jaxsemiring.events.labels import BACKOFF
+from jaxsemiring.numerics import host
 from jaxsemiring.numerics.staging import bucket
 from jaxsemiring.strings.alphabet import EPSILON
 
@@ -96,7 +97,9 @@ def _ranked_expansion(skeleton: Skeleton) -> tuple[Expansion, Ids]:
     leaf = np.concatenate([leaf, borrowed, lent])
 
     # Whatever holds a leaf gets copies of its arcs, or its stop, or if it is borrowed the way to the lender.
-    held, copied = Index(leaves.of_arc).find(leaf)
+    arcs, ends = Index(leaves.of_arc).items, np.bincount(leaves.of_arc + 1, minlength=len(leaves.state) + 1).cumsum()
+    held, places = spans(ends[leaf], ends[leaf + 1])
+    copied = arcs[places]
     stops, borrows = leaves.is_stop[leaf] & ~leaves.is_borrowed[leaf], leaves.is_borrowed[leaf]
     stop_origin = np.full(size, NONE, np.int32)
     stop_origin[: len(below)] = np.where(skeleton.backs_off_to_stop, NONE, np.arange(len(below)))
@@ -115,7 +118,8 @@ def _ranked_expansion(skeleton: Skeleton) -> tuple[Expansion, Ids]:
     source, target, origin = (np.concatenate(column, dtype=np.int32) for column in zip(*groups, strict=True))
     label = np.append(np.where(skeleton.label == BACKOFF.value, EPSILON, skeleton.label), np.int32(EPSILON))[origin]
     present = np.append(skeleton.present, True)[origin]
-    return Expansion(source, target, label, present, origin, stop_origin), np.concatenate(ranks, dtype=np.int32)
+    arcs = Expansion(*map(host.movable, (source, target, label, present, origin, stop_origin)))
+    return arcs, np.concatenate(ranks, dtype=np.int32)
 
 
 def longest_detour(skeleton: Skeleton) -> int:
@@ -173,20 +177,21 @@ def _covers(leaves: Leaves, below: Ids, gate: Ids) -> _Links:
     state = np.concatenate([upper, leaves.state[blocking]])
     low = np.concatenate([np.zeros_like(upper), blocked + 1])
     high = np.concatenate([np.full_like(upper, bucket(int(leaves.number.max()), 1)), blocked])
-    low, high = (np.sort(state << 32 | end) & 0xFFFFFFFF for end in (low, high))
+    low, high = (np.sort(state << 32 | end).astype(np.int32) for end in (low, high))  # That drops the state again.
     state = np.sort(state)
+    lower = below[state]
+    holder, first, number = (each.astype(np.int32) for each in (gate[state], leaves.first[lower], leaves.number[lower]))
 
     # A gap is measured in nodes of one level, which span so many leaves each.
-    found, total, span = [(state[:0],) * 3], 0, 1
-    while (is_open := (low < high) & (low * span < leaves.number[below[state]])).any():
-        state, low, high = state[is_open], low[is_open], high[is_open]
+    found, total, span = [(holder[:0],) * 3], 0, 1
+    while len(still := np.flatnonzero((low < high) & (low * span < number))):
+        holder, first, number, low, high = (each[still] for each in (holder, first, number, low, high))
         # A node at either end is taken if its sibling is outside the gap. The rest is covered one level up.
-        for node, is_taken in ((low, low % 2 == 1), (high - 1, high % 2 == 1)):
-            taker, start = state[is_taken], node[is_taken] * span
-            tree = below[taker]
-            found.append((gate[taker], leaves.first[tree] + start, np.minimum(span, leaves.number[tree] - start)))
-            require_room(total := total + len(taker))
-        low, high, span = (low + 1) // 2, high // 2, 2 * span
+        for node, taken in ((low, np.flatnonzero(low & 1)), (high - 1, np.flatnonzero(high & 1))):
+            start = node[taken] * span
+            found.append((holder[taken], first[taken] + start, np.minimum(span, number[taken] - start)))
+            require_room(total := total + len(taken))
+        low, high, span = (low + 1) >> 1, high >> 1, 2 * span
     return _Links(*_joined(found))
 
 
