@@ -139,7 +139,8 @@ def _in_order(columns: Sequence[tuple[Any, int]], size: int, order: Any) -> Int[
 
 def _rows(choices: int, cells: int, usual: Int[Any, ""], strings: int) -> tuple[Int[Any, ""], int]:
     """How many cells should get thresholds, and the room for them. A larger corpus repays more of both."""
-    wanted = (np if is_concrete(usual) else jnp).maximum(usual + 1, 16 * strings // choices).astype(np.int32)
+    cheap = min(16 * strings, _MOST_ENTRIES // 16) // choices
+    wanted = (np if is_concrete(usual) else jnp).maximum(usual + 1, cheap).astype(np.int32)
     entries = max(256 * strings, 64 * choices)
     if is_concrete(wanted):
         entries = min(entries, bucket(int(wanted), 1, steps=2) * choices)
