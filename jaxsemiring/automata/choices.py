@@ -147,7 +147,7 @@ def _rows(choices: int, cells: int, usual: Int[Any, ""], strings: int) -> tuple[
     return wanted, min(max(min(bucket(entries, _LEAST_ENTRIES, steps=8), _MOST_ENTRIES) // choices, 1), cells)
 
 
-@program(static_argnames="rows")
+@program(light=lambda _, state, wanted, rows: len(state) * int(wanted) <= 1 << 15, static_argnames="rows")
 def _tabulated(walker: Choices, state: Int[Array, " choices"], wanted: Array, *, rows: int) -> tuple[Array, Array]:
     def log_probs(cell: Array) -> Array:
         return walker.log_probs(cell, state, walker.moves, walker.weights)

@@ -181,4 +181,4 @@ def _stacked(members: list[Drawn], capacity: int | None) -> Drawn:
         capacity = bucket(max(max(len(one.arcs), len(one.symbols)) for one in members), 1 << 14, steps=4)
     symbols, lengths, status, arcs, path_lengths = zip(*members, strict=True)
     stacks = host.rows(symbols, capacity), np.stack(lengths), np.stack(status), host.rows(arcs, capacity)
-    return jax.device_put(Drawn(*stacks, np.stack(path_lengths)))
+    return Drawn(*stacks, np.stack(path_lengths))

@@ -19,8 +19,8 @@ from jaxsemiring.sampling.limits import Lookout, check_room
 from jaxsemiring.sampling.walk import Run, walk
 from jaxsemiring.strings.status import Status
 
-_SLOTS, _ROOM = 1 << 14, 1 << 18  # A piece takes milliseconds, so that all corpora can share one program.
-_LEAST_CAPACITY = 1 << 15  # Filling so much costs far less than compiling for a smaller size.
+_SLOTS, _FEW = 1 << 14, 1 << 10  # The strings in a piece. It takes milliseconds, so that corpora can share a program.
+_LEAST_ROOM = 1 << 15  # Filling so much costs far less than compiling for a smaller size.
 
 
 class _Piece(NamedTuple):
@@ -34,11 +34,11 @@ class _Piece(NamedTuple):
 def walk_in_pieces(run: Run, lookout: Lookout) -> Drawn:
     """All the strings of a run that is on the host. Raises if they cannot be drawn."""
     count, capacity = int(run.strings), lookout.capacity
-    slots = _SLOTS if device.is_cpu() else min(bucket(count, 512), device.room(_SLOTS))
-    room = max(_ROOM, 16 * slots)
+    slots = _FEW if count <= _FEW else min(bucket(count, _SLOTS), device.room(_SLOTS))
+    room = max(_LEAST_ROOM, 16 * slots)
 
     # A first piece compiles for all, and shows how many strings are likely to fit the others.
-    first = range(min(count, slots // 32 + 1 if device.is_cpu() else slots))
+    first = range(min(count, _FEW // 2 if device.is_cpu() else slots))
     pieces = list(itertools.islice(_pieces(run, first, slots, room, lookout), 1))
     done, parts = sum(len(piece.lengths) for piece in pieces), sum(piece.parts for piece in pieces)
     lookout.check_size(parts)
@@ -57,10 +57,11 @@ def walk_in_pieces(run: Run, lookout: Lookout) -> Drawn:
             advance(len(piece.lengths))
 
     if capacity is None:  # Small sizes are few, so that programs are shared. For a large one, unused room costs more.
-        capacity = bucket(parts, _LEAST_CAPACITY, steps=4 if parts > 1 << 20 else 1)
-    sizes = {"symbols": capacity, "lengths": count, "arcs": capacity, "path_lengths": count}
-    arrays = {name: host.joined([getattr(piece, name) for piece in pieces], size) for name, size in sizes.items()}
-    return jax.device_put(Drawn(status=np.int32(Status.OK), **arrays))
+        capacity = bucket(parts, _LEAST_ROOM, steps=4 if parts > 1 << 20 else 1)
+    vectors = [(piece.symbols, piece.lengths, piece.arcs, piece.path_lengths) for piece in pieces]
+    jobs = [([own[field] for own in vectors], size) for field, size in enumerate([capacity, count] * 2)]
+    symbols, lengths, *paths = host.on_every_core(lambda job: host.joined(*job), jobs, 1 if parts < 1 << 20 else None)
+    return Drawn(symbols, lengths, np.int32(Status.OK), *paths)
 
 
 def _pieces(run: Run, wanted: range, slots: int, least_room: int, lookout: Lookout) -> Iterator[_Piece]:
@@ -78,6 +79,7 @@ def _pieces(run: Run, wanted: range, slots: int, least_room: int, lookout: Looko
             wanted, room = wanted[done:], least_room
         else:  # One string alone is larger than the room.
             lookout.check_size(room + 1)
-            lookout.check_end(longest=room)
+            if room > _LEAST_ROOM:
+                lookout.check_end(longest=room)
             room = min(8 * room, MAX_CORPUS_ARCS)
             check_room(lookout.source, 1, room)

@@ -85,7 +85,8 @@ def test_shards_that_are_far_smaller_than_the_corpus_and_the_pieces_change_nothi
     whole = paths(draw(KEY))
     assert joined(draw(KEY, shard=(index, 9)) for index in range(9)) == whole
     monkeypatch.setattr(pieces, "_SLOTS", 4)
-    monkeypatch.setattr(pieces, "_ROOM", 64)
+    monkeypatch.setattr(pieces, "_FEW", 4)
+    monkeypatch.setattr(pieces, "_LEAST_ROOM", 64)
     assert paths(draw(KEY)) == whole
 
 
