@@ -1,5 +1,6 @@
 """The command line: one file a command."""
 
+import gc
 import importlib.metadata
 import os
 import sys
@@ -50,6 +51,7 @@ def main(arguments: list[str] | None = None) -> None:
         warnings.showwarning = lambda message, *_, **__: print(f"warning: {as_flags(str(message))}", file=sys.stderr)
         if arguments is None:  # The process is ours.
             enable_cache()
+            gc.freeze()  # What was imported will stay, so no collection need look at it.
         try:
             app(arguments, prog_name="jaxsemiring")
         except SystemExit as stop:
