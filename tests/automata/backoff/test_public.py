@@ -57,7 +57,7 @@ CALLS = {
     "string_weight": lambda m: js.string_weight(m, STRINGS),
     "union": lambda m: js.union(OTHER, m),
 }
-ELSEWHERE = {"sample", "sample_many", "sampler", "save"}  # In test_draws.py, and in the tests of each format.
+ELSEWHERE = {"sample", "sample_many", "save"}  # In test_draws.py, and in the tests of each format.
 MAY_REFUSE = {
     *("uniform", "determinize", "minimize", "remove_epsilon", "repeat", "reverse", "trim", "Transducer.identity"),
     *("ambiguity", "compose", "concat", "condition", "intersect", "mixture", "union", "exact_kl", "fit_counts"),
