@@ -173,6 +173,6 @@ def test_an_accelerator_draws_the_same_in_pieces_and_past_the_depth_of_its_stack
     monkeypatch.setattr(pieces, "_FEW", 16)
     monkeypatch.setattr(pieces, "_LEAST_ROOM", 256)
     assert deep.trees(js.sample(KEY, deep, 40, given)) == deep.trees(on_cpu[0])
-    np.testing.assert_array_equal(js.sample(KEY, tangle(0), 700).arcs, on_cpu[1].arcs)
+    np.testing.assert_array_equal(js.sample(KEY, tangle(0), 700, capacity=len(on_cpu[1].arcs)).arcs, on_cpu[1].arcs)
     assert "stablehlo.while" in lowered(lambda key: js.sample(key, deep, 40, given, capacity=999), KEY)
     jax.clear_caches()

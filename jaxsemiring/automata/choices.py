@@ -58,7 +58,10 @@ class Choices(NamedTuple):
     def step(self, at: _Position, stack: None, bits: Bits) -> Step:
         first, end = get(self.first, at.state), get(self.first, at.state + 1)
         found = self._search(at, first, end, bits[0])
-        target, events, arc, label = get(self.moves, found.choice)
+        move = get(self.moves, found.choice)
+        if len(self.moves) > _LEAST_ENTRIES:  # This starts to fetch them while the search still waits for memory.
+            move = jnp.where(found.choice == first, get(self.moves, first), move)
+        target, events, arc, label = move
         moved = _Position(target, self.grid.after(at.cell, events)[0])
         taken = Step(moved, None, arc, label, jnp.where(target == self._root, STOPPED, GOING))
         return taken.unless(found.choice == end, at, found.is_lost())

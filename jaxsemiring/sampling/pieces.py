@@ -1,7 +1,6 @@
 """An eager walk, piece by piece and on every core. It finds the room that the corpus needs as it goes."""
 
 import itertools
-import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -38,14 +37,14 @@ def walk_in_pieces(run: Run, lookout: Lookout) -> Drawn:
     room = max(_LEAST_ROOM, 16 * slots)
 
     # A first piece compiles for all, and shows how many strings are likely to fit the others.
-    first = range(min(count, _FEW // 2 if device.is_cpu() else slots))
+    first = range(min(count, 128) if count > _FEW and device.is_cpu() else min(count, slots))
     pieces = list(itertools.islice(_pieces(run, first, slots, room, lookout), 1))
     done, parts = sum(len(piece.lengths) for piece in pieces), sum(piece.parts for piece in pieces)
     lookout.check_size(parts)
     if capacity is None and parts * count > MAX_CORPUS_ARCS // 2 * done:
         lookout.check_end(longest=0)
-    fitting = 7 * room * done // max(8 * parts, 1)
-    stride = max(min(fitting, slots, math.ceil((count - done) / host.cores())), 1)
+    fitting = min(7 * room * done // max(8 * parts, 1), slots)
+    stride = max(fitting // (4 if count < 8 * fitting and host.cores() > 1 else 1), 1)  # So no core idles.
 
     def task(start: int) -> list[_Piece]:
         return list(_pieces(run, range(start, min(start + stride, count)), slots, room, lookout))
