@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, Float, Int, UInt32
 
 from jaxsemiring.counts import thresholds
@@ -21,7 +22,6 @@ from jaxsemiring.numerics import device, host, logspace
 from jaxsemiring.numerics.native import get
 from jaxsemiring.numerics.programs import program
 from jaxsemiring.numerics.staging import batch_max, bucket, is_concrete, on_host, padded
-from jaxsemiring.semirings import elements
 
 _LEAST_ENTRIES, _MOST_ENTRIES = 1 << 18, 1 << 26  # The room for thresholds, which is at most 256 MiB.
 
@@ -77,11 +77,18 @@ class Choices(NamedTuple):
         def log_prob(choice: Array) -> Array:
             return self.log_probs(at.cell, at.state, get(self.moves, choice), get(self.weights, choice))
 
-        # One of the two is given no choices. Under `vmap`, a branch between them would run both in full.
+        def bisected(end: Array) -> Found:
+            return thresholds.bisect(self.thresholds, at.cell, first, end, draw)
+
+        def scanned(end: Array) -> Found:
+            return thresholds.scan(log_prob, first, end, draw)
+
         has_thresholds = at.cell < self.filled
-        bisected = thresholds.bisect(self.thresholds, at.cell, first, jnp.where(has_thresholds, end, first), draw)
-        scanned = thresholds.scan(log_prob, first, jnp.where(has_thresholds, first, end), draw)
-        return elements.where(has_thresholds, bisected, scanned)
+        if device.is_cpu():
+            return lax.cond(has_thresholds, bisected, scanned, end)
+        # Under `vmap` a branch would copy the tables for each string. So both run, and one is given no choices.
+        ends = jnp.where(has_thresholds, end, first), jnp.where(has_thresholds, first, end)
+        return elements.where(has_thresholds, bisected(ends[0]), scanned(ends[1]))
 
     def log_probs(self, cell: Array, state: Array, moves: Int[Array, "*n 4"], weights: Array) -> Float[Array, "*n"]:
         """The log-probability of each choice out of its state, for a string that owes this cell."""
