@@ -22,6 +22,7 @@ from jaxsemiring.numerics import device, host, logspace
 from jaxsemiring.numerics.native import get
 from jaxsemiring.numerics.programs import program
 from jaxsemiring.numerics.staging import batch_max, bucket, is_concrete, on_host, padded
+from jaxsemiring.semirings import elements
 
 _LEAST_ENTRIES, _MOST_ENTRIES = 1 << 18, 1 << 26  # The room for thresholds, which is at most 256 MiB.
 
