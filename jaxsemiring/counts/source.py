@@ -192,5 +192,5 @@ def single_source(model: Any, purpose: str) -> Source:
 
 def corpus_of(source: Source, conditions: Sequence[Any], **arrays: Any) -> Corpus:
     """What was drawn, with the marks of how. They are leaves, so that corpora which differ in them share programs."""
-    marks = fingerprint_of(source.hashes, arrays["arcs"]), np.full(source.batch, len(conditions) > 0)
+    marks: Any = fingerprint_of(source.hashes, arrays["arcs"]), np.full(source.batch, len(conditions) > 0)
     return jax.device_put(Corpus(alphabet=source.alphabet, fingerprint=marks[0], conditioned=marks[1], **arrays))

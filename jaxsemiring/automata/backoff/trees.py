@@ -118,8 +118,8 @@ def _ranked_expansion(skeleton: Skeleton) -> tuple[Expansion, Ids]:
     source, target, origin = (np.concatenate(column, dtype=np.int32) for column in zip(*groups, strict=True))
     label = np.append(np.where(skeleton.label == BACKOFF.value, EPSILON, skeleton.label), np.int32(EPSILON))[origin]
     present = np.append(skeleton.present, True)[origin]
-    arcs = Expansion(*map(host.movable, (source, target, label, present, origin, stop_origin)))
-    return arcs, np.concatenate(ranks, dtype=np.int32)
+    plain = Expansion(*map(host.movable, (source, target, label, present, origin, stop_origin)))
+    return plain, np.concatenate(ranks, dtype=np.int32)
 
 
 def longest_detour(skeleton: Skeleton) -> int:
