@@ -37,7 +37,7 @@ def walk_in_pieces(run: Run, lookout: Lookout) -> Drawn:
     room = max(_LEAST_ROOM, 16 * slots)
 
     # A first piece compiles for all, and shows how many strings are likely to fit the others.
-    first = range(min(count, 128) if count > _FEW and device.is_cpu() else min(count, slots))
+    first = range(min(count, slots // 128 + 1 if count > _FEW and device.is_cpu() else slots))
     pieces = list(itertools.islice(_pieces(run, first, slots, room, lookout), 1))
     done, parts = sum(len(piece.lengths) for piece in pieces), sum(piece.parts for piece in pieces)
     lookout.check_size(parts)
