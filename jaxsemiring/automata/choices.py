@@ -25,6 +25,7 @@ from jaxsemiring.numerics.staging import batch_max, bucket, is_concrete, on_host
 from jaxsemiring.semirings import elements
 
 _LEAST_ENTRIES, _MOST_ENTRIES = 1 << 18, 1 << 26  # The room for thresholds, which is at most 256 MiB.
+_MANY = 1 << 18  # So many entries are too many for a CPU's cache.
 
 
 class _Position(NamedTuple):
@@ -60,7 +61,7 @@ class Choices(NamedTuple):
         first, end = get(self.first, at.state), get(self.first, at.state + 1)
         found = self._search(at, first, end, bits[0])
         move = get(self.moves, found.choice)
-        if len(self.moves) > _LEAST_ENTRIES:  # This starts to fetch them while the search still waits for memory.
+        if len(self.moves) > _MANY:  # This starts to fetch them while the search still waits for memory.
             move = jnp.where(found.choice == first, get(self.moves, first), move)
         target, events, arc, label = move
         moved = _Position(target, self.grid.after(at.cell, events)[0])
@@ -129,7 +130,7 @@ def choices(arcs: Arcs, rounding: float, table: Table, usual: Int[Any, ""], stri
     blank = Choices(groups.first, moves, weights, sums, np.float64(rounding), table.grid, None, None)  # type: ignore[arg-type]
     blank = jax.device_put(blank) if is_concrete(blank) else blank
     found, filled = _tabulated(blank, groups.group, wanted, rows=rows)
-    if found.size > _LEAST_ENTRIES and is_concrete(found) and device.is_cpu():
+    if found.size > _MANY and is_concrete(found) and device.is_cpu():
         found = jax.device_put(host.movable(on_host(found)))  # NumPy asks for huge pages, which speed random reads.
     return blank._replace(thresholds=found, filled=filled)
 
@@ -144,7 +145,7 @@ def _in_order(columns: Sequence[tuple[Any, int]], size: int, order: Any) -> Int[
         column, fill = columns[place]
         matrix[:, place] = padded(column, size, fill).take(order)
 
-    list(host.on_every_core(write, range(len(columns)), most=1 if size < _LEAST_ENTRIES else None))
+    list(host.on_every_core(write, range(len(columns)), most=1 if size < _MANY else None))
     return matrix
 
 

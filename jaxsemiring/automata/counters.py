@@ -160,6 +160,8 @@ class LargeCounter:
     def _hosted(self) -> _Hosted | None:
         machine, origin = expanded(self._machine) if self._machine.has_backoff else (self._machine, None)
         graph, final, invalid = on_host(rooted_logs(machine))
+        if invalid:
+            return None
         masks, origin, label = on_host(_by_arc(machine, origin, self._masks, graph, final))
         events = sum((mask.astype(np.int32) << axis for axis, mask in enumerate(masks)), np.zeros_like(graph.source))
         try:
@@ -167,7 +169,7 @@ class LargeCounter:
         except Unproven:
             return None
         backward = functools.partial(np.zeros_like, final) if self._bounded else host.begun(_moderate_sums, levels)
-        return None if invalid else _Hosted(levels, Arcs(graph, final, events, origin, label), backward)
+        return _Hosted(levels, Arcs(graph, final, events, origin, label), backward)
 
     def _either(self, by_host: Callable[[_Hosted], Any], compiled: Callable[[MachineCounter], Any]) -> Any:
         if self._hosted is not None:

@@ -40,16 +40,14 @@ class Levels:
 
     def sums(self, grid: Grid, reach: Sequence[Any]) -> tuple[Float[np.ndarray, "cells states"], Float[Any, " cells"]]:
         """The table, which holds anything past `reach`, and its last column, which there holds -inf."""
-        table, starts = host.empty((grid.fronts * grid.width, len(self.final)), float), {}
-        cells = _cells(grid, reach)
+        table = host.empty((grid.fronts * grid.width, len(self.final)), float)
+        column, cells = np.full(len(table), -np.inf), _cells(grid, reach)
         with progress_bar("Tabulating counts", len(cells)) as advance:
             for cell in cells:
                 row = table[grid.cell(*cell)]
                 row[:] = self._found[cell] if cell in self._found else self._next(cell)
-                self._found[cell], starts[grid.cell(*cell)] = row, row[START]
+                self._found[cell], column[grid.cell(*cell)] = row, row[START]
                 advance(1)
-        column = np.full(len(table), -np.inf)
-        column[list(starts)] = list(starts.values())
         return table, column
 
     def log_beyond(self, grid: Grid, reach: Sequence[Any], is_cut: Sequence[Any], slopes: Vector) -> float:

@@ -56,9 +56,8 @@ class Dealer:
         words, last = np.asarray(seed), self._last
         if last is None or last[0] != words.tobytes():
             last = self._last = words.tobytes(), self._dealt(self.classes, np.random.default_rng([*words, *CLASSES]))
-        counts = self.classes.counts.reshape(-1, len(demand.tallies))[
-            padded(last[1][first:][: slots - 1], slots - 1, 0)
-        ]
+        dealt = padded(last[1][first:][: slots - 1], slots - 1, 0)
+        counts = self.classes.counts.reshape(-1, len(demand.tallies))[dealt]
         shares: Any = [(column.astype(np.int32), np.zeros(slots - 1, bool)) for column in counts.T]
         return shares, np.False_
 

@@ -15,9 +15,9 @@ from jaxsemiring.numerics.staging import is_eager
 
 def counter_for(source: Source, demand: Demand) -> Any:
     """The `Counter` for a demand, which in an eager call is a `Memo`."""
-    return (
-        Memo(source, demand) if is_eager(source, demand) else source.counter(demand.masks, demand.grid, demand.bounded)
-    )
+    if is_eager(source, demand):
+        return Memo(source, demand)
+    return source.counter(demand.masks, demand.grid, demand.bounded)
 
 
 class Memo:

@@ -47,10 +47,8 @@ def get(array: Array, *index: Any) -> Array:
     return lax.dynamic_slice(array, starts, (1,) * len(index) + rest, allow_negative_indices=False).reshape(rest)
 
 
-def put(array: Array, index: Int[Array, "*n"], value: Array) -> Array:
-    """The array with values at these indices. Whatever is past its end goes to its last entry."""
-    if index.ndim:
-        return array.at[index].set(value, mode="clip", wrap_negative_indices=False)
+def put(array: Array, index: Int[Array, ""], value: Array) -> Array:
+    """The array with a value at this index. One past its end goes to its last entry."""
     return lax.dynamic_update_index_in_dim(array, value, _unsigned(index), 0, allow_negative_indices=False)
 
 
