@@ -1,8 +1,12 @@
 """Small machines that many tests share."""
 
+import dataclasses
+
+import jax
 import numpy as np
 
 import jaxsemiring as js
+from jaxsemiring.automata.weights import padded_fields
 
 
 def machine(arcs, final, initial=None, **options):
@@ -27,3 +31,8 @@ def tangle(seed, states=5, arcs=16, weight=0.8):
     weights *= weight / np.bincount(source, weights)[source]
     final = {state: rng.uniform(0.2, 1) for state in (1, states - 1)}
     return machine(zip(source, target, labels, weights.tolist(), strict=True), final, {0: 0.7, 2: 1.1})
+
+
+def padded(m, states, arcs):
+    """With useless states and absent arcs at its end."""
+    return dataclasses.replace(m, num_states=states, **jax.device_put(padded_fields(m, states, arcs)))

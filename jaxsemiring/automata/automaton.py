@@ -1,14 +1,11 @@
 """The weighted finite-state automaton, as a pytree."""
 
 import dataclasses
-import functools
 import itertools
-import operator
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Int
 
@@ -18,10 +15,11 @@ from jaxsemiring.automata.weights import Params, invalid_weights
 from jaxsemiring.events.labels import BACKOFF, Label
 from jaxsemiring.graphs.arrays import MAX_ARCS, only
 from jaxsemiring.linalg.graph import Graph
-from jaxsemiring.numerics.staging import is_concrete, keeping_concrete, known_true
+from jaxsemiring.numerics.staging import held_still, is_concrete, keeping_concrete, known_true, on_host
 from jaxsemiring.semirings import elements
 from jaxsemiring.semirings.base import Semiring
 from jaxsemiring.semirings.elements import Element
+from jaxsemiring.semirings.models import Stackable
 from jaxsemiring.semirings.real import Real
 from jaxsemiring.semirings.weights import as_semiring, as_weights, converted, stack_weights
 from jaxsemiring.status import or_nan
@@ -34,7 +32,7 @@ _IDS = ("source", "target", "label")
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Automaton:
+class Automaton(Stackable):
     """A weighted acceptor. It may be nondeterministic and unnormalised, and have epsilons and several initial states.
 
     It may also have back-off arcs, as an n-gram model does: see `BACKOFF`.
@@ -59,6 +57,8 @@ class Automaton:
     stops: Bool[Array, " states"] | None = None
     """The states with a final weight of their own, even one of zero. None unless there are back-off arcs."""
     skeleton: Skeleton | None = dataclasses.field(default=None, metadata={"static": True})
+
+    noun = "machine"
 
     @classmethod
     def from_arcs(
@@ -179,14 +179,17 @@ class Automaton:
             stops=None if stops is None else as_flags(stops),
         )
         machine._check_shapes()
-        machine._check_indices()
         machine.check_weights()
-        return machine._with_nan_at_strays()._with_skeleton()
+        return machine._with_checked_ids()._with_skeleton()
 
     @property
     def has_backoff(self) -> bool:
         """Whether it has back-off arcs. It is static."""
         return self.stops is not None
+
+    @property
+    def batch(self) -> tuple[int, ...]:
+        return self.source.shape[:-1]
 
     @property
     def known_labels(self) -> Int[Any, " arcs"] | None:
@@ -228,8 +231,7 @@ class Automaton:
         if "label" in changes and "has_epsilon" not in changes:
             machine = dataclasses.replace(machine, has_epsilon=_has_epsilon(machine.label, if_traced=True))
         if changes.keys() & {*_IDS, "present", "alphabet", "num_states"}:
-            machine._check_indices()
-            machine = machine._with_nan_at_strays(self.has_backoff)
+            machine = machine._with_checked_ids(self.has_backoff)
 
         decide_backoff = {"label", "stops"}
         if self.has_backoff:
@@ -271,10 +273,6 @@ class Automaton:
                     raise ValueError(f"{place} {index[-1]} is NaN, negative or otherwise outside {self.semiring!r}")
         return anywhere
 
-    def require_single(self) -> None:
-        if self.source.ndim > 1:
-            raise ValueError(f"this function takes one machine, but got a batch of {len(self)}; index it, or use vmap")
-
     def refuse_backoff(self, purpose: str = "this function") -> None:
         """The guard of whatever does not honour back-off arcs."""
         if self.has_backoff:
@@ -282,15 +280,6 @@ class Automaton:
                 f"{purpose} does not take a machine with back-off arcs; "
                 "remove_backoff(machine) gives one with epsilons instead, and the same weight for every string"
             )
-
-    def padded(self, num_states: int, num_arcs: int) -> "Automaton":
-        """The same machine with useless states and absent arcs at the end, up to these sizes."""
-        self.refuse_backoff()
-        s = self.semiring
-        extra = (0, num_arcs - len(self.source))
-        arcs: Any = {name: jnp.pad(getattr(self, name), extra) for name in ("source", "target", "label", "present")}
-        params = Params(s.pad(self.weights, num_arcs), s.pad(self.initial, num_states), s.pad(self.final, num_states))
-        return dataclasses.replace(self, num_states=num_states, **arcs, **params._asdict())
 
     def _check_shapes(self) -> None:
         arcs, states = self.source.shape, (*self.source.shape[:-1], self.num_states)
@@ -302,40 +291,25 @@ class Automaton:
             if found != expected:
                 raise ValueError(f"{name} should have the shape {expected}, but has {found}")
 
-    def _ranges(self) -> dict[str, range]:
-        return {
-            "source": range(self.num_states),
-            "target": range(self.num_states),
-            "label": range(-1, len(self.alphabet)),
-        }
-
-    def _check_indices(self) -> None:
-        for name, allowed in self._ranges().items():
-            if is_concrete(getattr(self, name), self.present):
-                ids = np.asarray(getattr(self, name))
-                stray = np.asarray(self.present) & ((ids < allowed.start) | (ids >= allowed.stop))
-                if name == "label":
-                    stray &= ids != BACKOFF.value
-                if stray.any():
-                    place = tuple(np.argwhere(stray)[0])
-                    raise ValueError(
-                        f"every {name} must be from {allowed.start} to {allowed.stop - 1}, "
-                        f"but that of arc {place[-1]} is {ids[place]}"
-                    )
-
-    def _with_nan_at_strays(self, backs_off: bool = False) -> "Automaton":
-        """A traced state or label that is out of range cannot raise, so its arc's weight becomes NaN."""
-        ranges = self._ranges() | {"label": range(EPSILON if self.has_epsilon else 0, len(self.alphabet))}
-        outside = []
-        for name, allowed in ranges.items():
-            if not is_concrete(ids := getattr(self, name), self.present):
-                is_backoff = name == "label" and backs_off and ids == BACKOFF.value
-                outside.append(jnp.where(is_backoff, False, (ids < allowed.start) | (ids >= allowed.stop)))
-        if not outside:
-            return self
-        return dataclasses.replace(
-            self, weights=or_nan(self.present & functools.reduce(operator.or_, outside), self.weights)
-        )
+    def _with_checked_ids(self, backs_off: bool = False) -> "Automaton":
+        """A state or a label that is out of range raises. If it is traced, its arc's weight becomes NaN."""
+        weights = self.weights
+        for name in _IDS:
+            ids, present = on_host((getattr(self, name), self.present))
+            is_known, is_label = is_concrete(ids, present), name == "label"
+            first = EPSILON if is_label and (is_known or self.has_epsilon) else 0
+            last = (len(self.alphabet) if is_label else self.num_states) - 1
+            is_stray = present & ((ids < first) | (ids > last))
+            if is_label and (is_known or backs_off):
+                is_stray &= ids != BACKOFF.value
+            if not is_known:
+                weights = or_nan(is_stray, weights)
+            elif is_stray.any():
+                arc = np.argwhere(is_stray)[0, -1]
+                raise ValueError(
+                    f"every {name} must be from {first} to {last}, but that of arc {arc} is {ids[is_stray][0]}"
+                )
+        return dataclasses.replace(self, weights=weights)
 
     def _with_skeleton(self) -> "Automaton":
         """The machine with `stops` and `skeleton` to suit its arcs, whose back-off is checked if they are concrete."""
@@ -355,7 +329,7 @@ class Automaton:
     def _own_stops(self) -> Bool[Array, " states"]:
         """The states that had a stop of their own, and those whose final weight is known not to be zero."""
         # Under `grad` alone the values are known, once the derivative is dropped.
-        final = self.final if is_concrete(self.final) else jax.lax.stop_gradient(self.final)
+        final = held_still(self.final)
         if not is_concrete(final, self.stops):
             if self.stops is None:
                 raise ValueError("traced final weights do not tell which states back off to stop; pass stops=")
@@ -364,21 +338,9 @@ class Automaton:
             nonzero = ~np.asarray(self.semiring.is_zero(final))
         return as_flags(nonzero if self.stops is None else nonzero | np.asarray(self.stops))
 
-    def __len__(self) -> int:
-        """The number of machines in a batch."""
-        if self.source.ndim < 2:
-            raise TypeError("only a batch of machines has a length; see num_states")
-        return self.source.shape[0]
-
-    def __bool__(self) -> bool:
-        return True
-
     def __getitem__(self, index: int | slice) -> "Automaton":
         """A machine of a batch, or a smaller batch."""
-        size = len(self)
-        if not isinstance(index, slice | jax.core.Tracer) and not -size <= operator.index(index) < size:
-            raise IndexError(f"index {index} is out of range for a batch of {size} machines")
-        chosen = jax.tree.map(lambda leaf: leaf[index], self)
+        chosen = super().__getitem__(index)
         return chosen._with_skeleton() if self.has_backoff and self.skeleton is None else chosen
 
     def __repr__(self) -> str:

@@ -14,12 +14,12 @@ from jaxsemiring.automata.automaton import Automaton, Params
 from jaxsemiring.automata.backoff.remove import expansion_on_device, skeleton_of, spread
 from jaxsemiring.automata.backoff.skeleton import Skeleton
 from jaxsemiring.automata.backoff.trees import expansion
-from jaxsemiring.automata.weights import invalid_weights
+from jaxsemiring.automata.weights import invalid_weights, padded_fields
 from jaxsemiring.linalg.order import Order, topological_order
 from jaxsemiring.linalg.solve import iterates
 from jaxsemiring.numerics import sizes
 from jaxsemiring.numerics.programs import program
-from jaxsemiring.numerics.staging import is_concrete, is_eager, keeping_concrete, on_host, padded
+from jaxsemiring.numerics.staging import is_concrete, is_eager, on_host, padded
 from jaxsemiring.semirings import elements
 from jaxsemiring.semirings.base import Law, Semiring
 from jaxsemiring.semirings.elements import Element
@@ -80,13 +80,12 @@ def rounded(machine: Automaton, snug: bool = False) -> Automaton:
     The sizes are generous, unless they are `snug` for work that is done often. Back-off arcs keep their labels, but the
     result no longer knows what they mean.
     """
-    s, params, eager = machine.semiring, elements.promoted(machine.params, jnp.float32), is_eager(machine)
+    s, eager = machine.semiring, is_eager(machine)
     states, arcs = _room(s, eager, machine.num_states, len(machine.source), snug)
-    zero = _zero(s, elements.float_dtype(params), jax.enable_x64.value)
-    columns = [_lengthened(ids, 0, arcs) for ids in (machine.source, machine.target, machine.label, machine.present)]
-    for part, size in zip(params, (arcs, states, states), strict=True):
-        columns.append(jax.tree.map(functools.partial(_lengthened, size=size), part, zero))
-    return Automaton(*columns, Alphabet(), states, machine.has_epsilon or eager, s)  # type: ignore[call-arg]
+    fields: Any = padded_fields(anonymous(machine), states, arcs) | {"stops": None}
+    return Automaton(
+        **fields, alphabet=Alphabet(), num_states=states, has_epsilon=machine.has_epsilon or eager, semiring=s
+    )
 
 
 def without_backoff(machine: Automaton, snug: bool = False) -> Automaton:
@@ -103,23 +102,6 @@ def anonymous(machine: Automaton) -> Automaton:
     """The machine without an alphabet, which no program should depend on, and with weights of at least float32."""
     params = elements.promoted(machine.params, jnp.float32)
     return dataclasses.replace(machine, alphabet=Alphabet(), **params._asdict())
-
-
-@functools.lru_cache(maxsize=64)
-def _zero(s: Semiring, dtype: Any, _has_x64: bool) -> Element:
-    with keeping_concrete():
-        return on_host(s.zeros((), dtype))
-
-
-def _lengthened(array: Any, fill: Any, size: int) -> Any:
-    if array.shape[0] == size:
-        return array
-    if isinstance(array, jax.core.Tracer):
-        return jnp.concatenate([array, np.full((size - len(array), *array.shape[1:]), fill, array.dtype)])
-    known = np.asarray(array)
-    longer = np.empty((size, *known.shape[1:]), known.dtype)
-    longer[: len(known)], longer[len(known) :] = known, fill
-    return longer
 
 
 def _order(machine: Automaton, both_ways: bool, eager: bool) -> Order | None:

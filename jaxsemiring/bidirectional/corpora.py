@@ -3,14 +3,10 @@
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int, PRNGKeyArray
 
-from jaxsemiring.automata.constructions.host import HostMachine
-from jaxsemiring.graphs.arrays import Flags, Ids
 from jaxsemiring.numerics.staging import numpy_for
-from jaxsemiring.semirings.boolean import Boolean
 from jaxsemiring.status import Status
 from jaxsemiring.strings.alphabet import Alphabet
 from jaxsemiring.strings.corpus import Corpus, Strings, rows_of
@@ -34,16 +30,9 @@ def without_arcs(corpus: Corpus) -> Corpus:
     return respelled(corpus, corpus.symbols, corpus.alphabet)
 
 
-def acceptor(source: Ids, target: Ids, label: Ids, initial: Flags, final: Flags, alphabet: Alphabet) -> HostMachine:
-    """The Boolean machine with these arcs."""
-    every = np.ones(len(source), bool)
-    arcs: dict[str, Any] = {"source": source, "target": target, "label": label, "present": every, "weights": every}
-    return HostMachine(**arcs, initial=initial, final=final, alphabet=alphabet, semiring=Boolean())
-
-
 def padded_rows(text: Text, width: int) -> Int[Array, "strings width"]:
     """A row of labels for each string, filled with `PAST_THE_END`."""
-    return rows_of(Corpus(text.labels, text.lengths, Alphabet(), jnp.int32(Status.OK)), width)
+    return rows_of(Corpus(text.labels, text.lengths, Alphabet(), np.int32(Status.OK)), width)  # type: ignore[arg-type]
 
 
 def resized(array: Any, shape: tuple[int, ...], fill: Any = 0) -> Any:

@@ -23,7 +23,7 @@ from jaxsemiring.bidirectional.masked.transformer import MaskedConfig, MaskedTra
 from jaxsemiring.errors import FormatError
 from jaxsemiring.neural import Config, storage
 from jaxsemiring.neural.storage import Arrays, Header
-from jaxsemiring.numerics.staging import is_concrete
+from jaxsemiring.numerics.staging import require_concrete
 from jaxsemiring.semirings.log import Log
 from jaxsemiring.semirings.real import Real
 from jaxsemiring.strings.alphabet import Alphabet
@@ -57,8 +57,7 @@ def save(path: str | os.PathLike[str], model: LatentModel | MaskedTransformer) -
             f"bidirectional.save takes a path and then a masked or a latent model, but got {model!r:.60}; "
             "js.save writes a machine, from which a bimachine or a flow can be built again, and neural.save a network"
         )
-    if not is_concrete(model):
-        raise ValueError("bidirectional.save writes a file, so it cannot run under jit, vmap or grad; call it outside")
+    require_concrete(model, "bidirectional.save writes a file")
     if isinstance(model, LatentModel):
         header, arrays = _latent_parts(model)
     else:

@@ -11,8 +11,8 @@ import jaxsemiring as js
 from jaxsemiring import bidirectional as bi
 from jaxsemiring.automata.sums.distribution import log_normaliser
 from jaxsemiring.cli import options, streams
-from jaxsemiring.formats.drawing import from_log
 from jaxsemiring.graphs.arrays import grouped
+from jaxsemiring.semirings.ranges import shown
 from jaxsemiring.strings.alphabet import EPSILON
 from jaxsemiring.transducers.transducer import SIDES
 
@@ -53,7 +53,7 @@ def inspect(
 
 def _table(facts: dict[str, Any]) -> Iterator[str]:
     if (log := facts["log_pathsum"]) is not None:
-        pathsum = "inf (divergent)" if log == math.inf else from_log(log)
+        pathsum = "inf (divergent)" if log == math.inf else shown(log, 7)
         facts = facts | {"pathsum": pathsum, "log_pathsum": round(log, 6) + 0.0}  # Adding zero turns -0 into 0.
     return (f"{key.replace('_', ' '):<17}{_shown(value)}\n" for key, value in facts.items() if value is not None)
 

@@ -14,7 +14,7 @@ import jaxsemiring as js
 from jaxsemiring.cli import conditions, options, streams
 from jaxsemiring.cli.inspect import log_pathsum
 from jaxsemiring.formats import files, jsonl
-from jaxsemiring.formats.drawing import from_log
+from jaxsemiring.semirings.ranges import shown
 
 
 def sample(
@@ -90,4 +90,4 @@ def _with_trees(corpus: js.Corpus, trees: list[str], format: str) -> Iterator[st
 def _note_normalising(model: options.Language, whose: str) -> None:
     with contextlib.suppress(js.DivergenceError):  # Strings of limited length need no pathsum.
         if 1e-4 < abs(log := log_pathsum(model)) < math.inf:
-            typer.echo(f"The pathsum{whose} is {from_log(log)}, so the weights were normalised.", err=True)
+            typer.echo(f"The pathsum{whose} is {shown(log, 7)}, so the weights were normalised.", err=True)

@@ -20,9 +20,10 @@ from jaxsemiring.numerics.staging import is_concrete, numpy_for
 from jaxsemiring.reading.predictions import all_predictions, predictions
 from jaxsemiring.reading.reader import Predicted, Reader
 from jaxsemiring.status import Status, answer, first_failure
-from jaxsemiring.strings.arguments import cannot_produce, checked_corpus, readability, translated, united
+from jaxsemiring.strings.arguments import cannot_produce, checked_corpus, readability, united
 from jaxsemiring.strings.corpus import Corpus, width_of
 from jaxsemiring.strings.tokens import Tokens, corpus_of, place_of, tokens_of
+from jaxsemiring.strings.translation import translated
 
 _Result = TypeVar("_Result")
 

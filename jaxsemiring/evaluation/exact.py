@@ -21,7 +21,7 @@ from jaxsemiring.evaluation.terms import Contexts, Ledger, height_for
 from jaxsemiring.events.events import Event
 from jaxsemiring.grammars.grammar import Grammar
 from jaxsemiring.graphs.arrays import Floats, Ids, Index, require_room
-from jaxsemiring.numerics.staging import is_concrete, on_host
+from jaxsemiring.numerics.staging import on_host, require_concrete
 from jaxsemiring.semirings.log import Log
 from jaxsemiring.strings.alphabet import Alphabet
 from jaxsemiring.strings.arguments import united
@@ -67,8 +67,7 @@ def exact_kl(machine: Automaton, other: Automaton) -> KL:
         )
     machine, other = over(machine, alphabet), over(other, alphabet)
     (p, _), (r, _) = language_model(machine, "exact_kl"), language_model(other, "exact_kl")
-    if not is_concrete(p, r):
-        raise ValueError("exact_kl searches for pairs of states, so it cannot run under jit, vmap or grad; kl can")
+    require_concrete((p, r), "exact_kl searches for pairs of states", "kl can")
     if not (isinstance(p, OnePath) and isinstance(r, OnePath)):
         raise ValueError(
             f"exact_kl needs two deterministic machines, but the {'second' if isinstance(p, OnePath) else 'first'} has "
@@ -96,8 +95,7 @@ def _on_patterns(
     machine: Automaton, p: OnePath, r: OnePath, pairs: Ids, chain: Automaton, event: Event, _: Any
 ) -> Share:
     """The share of an event with patterns. A context is then a pair of states together with the tracker's."""
-    if not is_concrete(event):
-        raise ValueError(f"in exact_kl the share of {event} needs a search, so the event cannot be traced")
+    require_concrete(event, "in exact_kl the share of a pattern needs a search")
     tracker, split = tracker_of(event.tracked, machine.alphabet), Split.of(p)
     product = machine_product(chain, tracker._replace(last_mark=tracker.mark))  # It has no need to guess.
     visits = np.maximum(np.asarray(expected_visits(product.machine), float), _TINY)

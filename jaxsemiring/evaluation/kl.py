@@ -15,12 +15,13 @@ from jaxsemiring.evaluation.grammars import TokenTerms
 from jaxsemiring.evaluation.moves import Split
 from jaxsemiring.evaluation.pairs import add_pairs, can_number_pairs, pairs_in
 from jaxsemiring.evaluation.patterns import read_again
-from jaxsemiring.evaluation.result import KL, MOST_CELLS, Sums, dtype_of, result
+from jaxsemiring.evaluation.result import KL, MOST_CELLS, Sums, result
 from jaxsemiring.evaluation.terms import Ledger
 from jaxsemiring.grammars.grammar import Grammar
 from jaxsemiring.numerics.double import double, widened
 from jaxsemiring.numerics.staging import is_concrete
 from jaxsemiring.reading.predictions import added
+from jaxsemiring.semirings.elements import dtype_of
 from jaxsemiring.status import Status, first_failure
 from jaxsemiring.strings.arguments import (
     cannot_produce,

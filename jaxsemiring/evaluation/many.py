@@ -24,8 +24,9 @@ from jaxsemiring.grammars.grammar import Grammar
 from jaxsemiring.numerics import device, sizes
 from jaxsemiring.numerics.programs import program
 from jaxsemiring.numerics.staging import on_host, padded
-from jaxsemiring.strings.arguments import checked_bias, checked_corpus, translated, united
+from jaxsemiring.strings.arguments import checked_bias, checked_corpus, united
 from jaxsemiring.strings.corpus import Corpus, width_of
+from jaxsemiring.strings.translation import translated
 
 _BYTES_PER_ENTRY = 64  # Two distributions, their moves and the terms, mostly in float64.
 _BYTES_PER_TOKEN = 128
@@ -98,9 +99,7 @@ def _side_by_side(members: list[_Member]) -> list[KL]:
         return Corpus(padded(test.symbols[: test.lengths.sum()], capacity, -1), test.lengths, alphabet, test.status)
 
     corpora = jax.tree.map(lambda *leaves: np.stack(leaves), *map(roomy, tests))
-    # The first machine's sizes are raised to round ones, and with them the stack's, so that programs are reused.
-    room = sizes.machine(max(each.num_states for each in machines), max(len(each.source) for each in machines))
-    stacked = stack_machines([machines[0].padded(*room), *machines[1:]])
+    stacked = stack_machines(machines, sizes.machine)  # Of round sizes, so that programs are reused.
     deterministic = all(one_path(machine)[1] for machine in machines)
     found = on_host(_program(stacked, corpora, models, width, deterministic))
     results = (jax.tree.map(lambda leaf, place=place: leaf[place], found) for place in range(len(members)))

@@ -3,17 +3,16 @@
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.evaluation.comparison import checked_terms, comparison
 from jaxsemiring.evaluation.moves import Split
-from jaxsemiring.evaluation.result import dtype_of
 from jaxsemiring.evaluation.terms import Ledger
 from jaxsemiring.grammars.grammar import Grammar
-from jaxsemiring.numerics.staging import numpy_for
+from jaxsemiring.numerics.staging import numpy_for, summed
+from jaxsemiring.semirings.elements import dtype_of
 from jaxsemiring.strings.corpus import Corpus
 from jaxsemiring.strings.tokens import places_of
 
@@ -66,10 +65,7 @@ def by_position(machine: Automaton | Grammar, test: Corpus, model: object, *, wi
         divergence = checked_terms(terms._replace(impossible=xp.zeros(1, bool)), tokens, sides.test, part)
         forbidden = xp.where(xp.isfinite(terms.log_mass), terms.forbidden, 1)
         found = xp.where(terms.is_reached, xp.stack([xp.ones_like(divergence), divergence, forbidden]), 0)
-        if xp is np:
-            sums += np.stack([np.bincount(position, row, size) for row in found])
-        else:
-            sums = jnp.asarray(sums, found.dtype).at[:, position].add(found, mode="drop")
+        sums = sums + xp.stack([summed(position, row, size) for row in found])
     with np.errstate(invalid="ignore"):
         means = sides.answer((sums[1:] / sums[:1]).astype(dtype_of(machine)))
     return jax.device_put(Profile(sums[0].astype(np.int32), *means))

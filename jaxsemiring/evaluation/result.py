@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
@@ -16,7 +15,7 @@ from jaxsemiring.evaluation.moves import Split
 from jaxsemiring.events.events import Event, Moves, checked_event
 from jaxsemiring.grammars.grammar import Grammar
 from jaxsemiring.numerics.staging import is_concrete, keeping_concrete, known_true, numpy_for
-from jaxsemiring.semirings import elements
+from jaxsemiring.semirings.elements import dtype_of
 
 MOST_CELLS = 1 << 25
 
@@ -189,11 +188,6 @@ def result(
     """The result, given the sums of one string on average and the states of their rows."""
     total, stderr = (_scalar(value, dtype_of(machine)) for value in (total, stderr))
     return KL(total, stderr, machine, sums, split.moves(), states, split.is_deterministic, details, again)
-
-
-def dtype_of(machine: Automaton | Grammar) -> Any:
-    """That of a divergence from it."""
-    return jnp.promote_types(elements.float_dtype(machine.weights), jnp.float32)
 
 
 def _scalar(value: Any, dtype: Any) -> Array:

@@ -12,7 +12,7 @@ from jaxsemiring.evaluation.result import MOST_CELLS, Sums
 from jaxsemiring.numerics import device, logspace, sizes
 from jaxsemiring.numerics.double import double, narrowed, widened
 from jaxsemiring.numerics.programs import program
-from jaxsemiring.numerics.staging import is_concrete, on_host
+from jaxsemiring.numerics.staging import is_concrete, on_host, padded
 from jaxsemiring.reading.predictions import added
 
 _ENTRIES_AT_ONCE = 1 << 13
@@ -72,7 +72,13 @@ class Ledger:
         size = len(contexts.states)
         if not is_concrete(self.split, contexts):
             return self._add(contexts)
-        blocks = (_block(contexts, first, self.height) for first in range(0, size, self.height))
+
+        def block(first: int) -> Contexts:
+            return jax.tree.map(
+                lambda rows: padded(np.asarray(rows)[first : first + self.height], self.height), contexts
+            )
+
+        blocks = map(block, range(0, size, self.height))
         return jax.tree.map(lambda *parts: np.concatenate(parts)[:size], *map(self._add, blocks))
 
     def _add(self, contexts: Contexts) -> Terms:
@@ -89,16 +95,6 @@ class Ledger:
 def height_for(split: Split) -> int:
     """How many contexts to take at once: enough that a pass over the sums of all moves is the smaller cost."""
     return sizes.power_of_two(max(device.room(_ENTRIES_AT_ONCE), split.num_moves) // split.columns)
-
-
-def _block(arrays: Any, first: int, height: int) -> Any:
-    """So many rows of each concrete array, with zeros for those past its last."""
-
-    def cut(array: Any) -> np.ndarray:
-        rows = np.asarray(array)[first : first + height]
-        return rows if len(rows) == height else np.pad(rows, [(0, height - len(rows))] + [(0, 0)] * (rows.ndim - 1))
-
-    return jax.tree.map(cut, arrays)
 
 
 @double

@@ -20,6 +20,7 @@ from jaxsemiring.automata.prepared import answer_for, own_weights, prepare
 from jaxsemiring.automata.reading.base import MachineReader
 from jaxsemiring.automata.reading.routes import reader_of, without_zeros
 from jaxsemiring.automata.sums import distribution as machines
+from jaxsemiring.automata.weights import choosers, split_choices
 from jaxsemiring.grammars.charts.bands import bands_of
 from jaxsemiring.grammars.charts.inside import parser_of, read_chart, whole_prefixes
 from jaxsemiring.grammars.charts.lanes import Lane, packing_of
@@ -32,7 +33,7 @@ from jaxsemiring.numerics.programs import derivatives, program
 from jaxsemiring.numerics.staging import on_host, padded
 from jaxsemiring.semirings import elements
 from jaxsemiring.semirings.base import Semiring
-from jaxsemiring.semirings.elements import Element
+from jaxsemiring.semirings.elements import Element, dtype_of
 from jaxsemiring.semirings.log import Log
 from jaxsemiring.strings.alphabet import UNKNOWN
 from jaxsemiring.strings.corpus import Corpus
@@ -74,23 +75,17 @@ def machine_choices(machine: Automaton, corpus: Corpus) -> Choices:
     text, width = text_of(corpus, machine.alphabet, None)
     # No zero ever changes, so one reader serves all iterations. Over those it reads much, even of a small corpus.
     reader = reader_of(without_zeros(dataclasses.replace(machine, semiring=Log(), **local._asdict())), _MOST_TOKENS)
-    source, logs = on_host((reader.machine.source, reader.machine.params))
-    states = np.arange(reader.machine.num_states)
 
     def model(logs: Logs) -> Automaton:
-        own = own_weights(machine, Params(*np.split(logs, [len(source), len(source) + len(states)])))
+        own = own_weights(machine, split_choices(logs, reader.machine))
         dtype = elements.float_dtype(prepared.machine.params)
         return dataclasses.replace(machine, **Params(*(_weights(machine.semiring, p, dtype) for p in own))._asdict())
 
-    # The initial weights are the choices of one more state.
-    chooser = np.concatenate([source, np.full_like(states, len(states)), states])
     parts = _stretches(jax.device_put(reader), text, len(corpus), width)
-    return Choices(np.concatenate(logs), chooser, parts, model)
+    return Choices(np.concatenate(on_host(reader.machine.params)), choosers(reader.machine), parts, model)
 
 
-@program(light=True)
-def _pushed(solved: machines.Distribution, machine: Automaton) -> Params:
-    return solved.pushed(machine)
+_pushed = program(machines.Distribution.pushed, light=True)
 
 
 def _stretches(reader: MachineReader, text: Text, strings: int, width: int | None) -> list[Chunk]:
@@ -113,8 +108,7 @@ def _stretches(reader: MachineReader, text: Text, strings: int, width: int | Non
 @functools.cache  # A program is found again by the identity of its function.
 def _by_reader(width: int | None) -> Callable[[MachineReader, Text, Array], Array]:
     def weigh(reader: MachineReader, text: Text, logs: Array) -> Array:
-        arcs, states = len(reader.machine.source), reader.machine.num_states
-        params = Params(*jnp.split(logs, [arcs, arcs + states]))
+        params = split_choices(logs, reader.machine)
         return reader.converted(lambda machine: dataclasses.replace(machine, **params._asdict())).weights(text, width)
 
     return weigh
@@ -137,7 +131,7 @@ def grammar_choices(grammar: Grammar, corpus: Corpus) -> Choices:
             parts.append(Chunk(Partial(_by_chart(syntax, widths), Lane(label, length)), strings))
 
     def model(logs: Logs) -> Grammar:
-        weights = _weights(grammar.semiring, logs[: len(syntax.lefts)], grammars.dtype_of(grammar))
+        weights = _weights(grammar.semiring, logs[: len(syntax.lefts)], dtype_of(grammar))
         return dataclasses.replace(grammar, weights=weights)
 
     return Choices(on_host(solved.logs), on_host(solved.equations.parent), parts, model)

@@ -16,15 +16,17 @@ from jaxsemiring.automata.prepared import own_weights
 from jaxsemiring.automata.reading.one_path import OnePath
 from jaxsemiring.automata.reading.routes import one_path, without_zeros
 from jaxsemiring.automata.sampling.occurrences import drew, other_arcs
-from jaxsemiring.automata.sums.normalise import from_real, probabilistic, uniform
+from jaxsemiring.automata.sums.normalise import uniform
+from jaxsemiring.automata.weights import choosers, split_choices
 from jaxsemiring.fitting.rule_counts import fit_rules
+from jaxsemiring.fitting.smoothing import smoothed_frequencies
 from jaxsemiring.grammars.grammar import Grammar
 from jaxsemiring.numerics import sizes
-from jaxsemiring.numerics.double import double, widened
 from jaxsemiring.numerics.programs import program
 from jaxsemiring.numerics.staging import is_concrete, known_true, on_host, padded
 from jaxsemiring.semirings.base import Semiring
 from jaxsemiring.semirings.log import Log
+from jaxsemiring.semirings.weights import from_real, probabilistic
 from jaxsemiring.status import Status, answer, first_failure, or_nan
 from jaxsemiring.strings.alphabet import Alphabet
 from jaxsemiring.strings.arguments import cannot_produce, checked_corpus
@@ -174,21 +176,7 @@ def _count_paths(
 @program
 def _smoothed(even: Automaton, counts: Params, smoothing: Array, s: Semiring, status: Array) -> Params:
     """Elements of `s`, given the uniform machine over `Log`."""
-    states, dtype = jnp.arange(even.num_states), even.final.dtype
-    allowed = Params(*(part > -jnp.inf for part in even.params))
-    # The initial weights are the choices of one more state.
-    chooser = jnp.concatenate([even.source, jnp.full_like(states, len(states)), states])
-    counted = jnp.concatenate([count.astype(dtype) for count in counts])
-    unseen = jax.ops.segment_sum(counted, chooser, len(states) + 1)[chooser] == 0
-    smoothed = jnp.where(unseen, 1, counted + jnp.asarray(smoothing, dtype))
-    shares = from_real(s, _shares(jnp.where(jnp.concatenate(allowed), smoothed, 0), chooser, size=len(states) + 1))
-    bounds = [0, len(even.source), len(even.source) + len(states), None]
-    params = Params(*(jax.tree.map(lambda leaf, i=i: leaf[bounds[i] : bounds[i + 1]], shares) for i in range(3)))
+    allowed, counted = jnp.concatenate(even.params) > -jnp.inf, jnp.concatenate(counts, dtype=even.final.dtype)
+    found = smoothed_frequencies(counted, allowed, choosers(even), smoothing, size=even.num_states + 1)
+    params = Params(*(from_real(s, part) for part in split_choices(found, even)))
     return or_nan(first_failure(status, (~(smoothing >= 0) | jnp.isnan(even.final).any(), Status.INVALID)), params)
-
-
-@double
-def _shares(counts: Array, chooser: Int[Array, " choices"], *, size: int) -> Array:
-    """Each count over the sum of its state's, of which there may be thousands."""
-    totals = jax.ops.segment_sum(widened(counts), chooser, size)[chooser]
-    return (counts / jnp.where(totals == 0, 1, totals)).astype(counts.dtype)

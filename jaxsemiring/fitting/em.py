@@ -26,7 +26,8 @@ from jaxsemiring.numerics.staging import is_eager, on_host, static_count
 from jaxsemiring.sampling.draws import seed_of
 from jaxsemiring.strings.arguments import checked_corpus
 from jaxsemiring.strings.corpus import Corpus
-from jaxsemiring.strings.sentences import as_corpus, over
+from jaxsemiring.strings.sentences import as_corpus
+from jaxsemiring.strings.translation import over
 
 
 @dataclasses.dataclass(frozen=True)
@@ -133,8 +134,7 @@ def _fitted(model: Model, corpus: Corpus, iterations: int, tolerance: float, des
     if isinstance(model, Grammar):
         read = as_corpus(corpus, checked_grammar(model, "fit_em").alphabet, None)
     else:
-        checked_machine(model, backoff=True).refuse_backoff("fit_em")
-        read = as_corpus(corpus, model.alphabet, None, model.known_labels)
+        read = as_corpus(corpus, checked_machine(model, "fit_em").alphabet, None, model.known_labels)
     firsts, repeats = _distinct(read := over(read, model.alphabet))
 
     with eager_float64():

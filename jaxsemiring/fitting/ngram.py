@@ -11,13 +11,14 @@ from jaxsemiring.events.labels import BACKOFF
 from jaxsemiring.fitting.grams import EMPTY, START, Grams, counted
 from jaxsemiring.fitting.smoothing import SMOOTHINGS, Smoothing
 from jaxsemiring.graphs.arrays import Flags, Floats, only
-from jaxsemiring.numerics.staging import is_concrete, static_count
+from jaxsemiring.numerics.staging import require_concrete, static_count
 from jaxsemiring.semirings.real import Real
 from jaxsemiring.strings.alphabet import Alphabet
 from jaxsemiring.strings.arguments import checked_corpus
 from jaxsemiring.strings.corpus import Corpus
-from jaxsemiring.strings.sentences import MARKERS, over, without_markers, without_rare_words
+from jaxsemiring.strings.sentences import MARKERS, without_markers, without_rare_words
 from jaxsemiring.strings.tokens import tokens_of
+from jaxsemiring.strings.translation import over
 
 
 def fit_ngram(
@@ -69,8 +70,7 @@ def fit_ngram(
     >>> fit_ngram(Corpus.from_strings([["a", "b"], ["a", "c"]]), 2, "kneser-ney", min_word_count=2).alphabet
     ('a', '<unk>')
     """
-    if not is_concrete(checked_corpus(corpus, "fit_ngram"), order):
-        raise ValueError("fit_ngram makes a state for each history that it meets, so it cannot run under jit or vmap")
+    require_concrete((checked_corpus(corpus, "fit_ngram"), order), "fit_ngram makes a state for each history")
     order, min_ngram_count = static_count(order, "order", 1), static_count(min_ngram_count, "min_ngram_count", 1)
     if not isinstance(smoothing, str) or smoothing not in SMOOTHINGS:
         raise ValueError(f"smoothing must be {' or '.join(map(repr, SMOOTHINGS))}, not {smoothing!r:.40}")

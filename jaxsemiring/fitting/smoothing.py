@@ -1,11 +1,16 @@
-"""How each smoothing divides an n-gram's count: a part that it keeps, and a part that goes to the order below."""
+"""Smoothing counts. That of an n-gram is divided into a part that it keeps, and one that goes to the order below."""
 
-from typing import Literal
+from typing import Any, Literal
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
 
 from jaxsemiring.fitting.grams import Grams
 from jaxsemiring.graphs.arrays import Floats, Ids
+from jaxsemiring.numerics.double import double, widened
+from jaxsemiring.semirings.weights import shares
 
 Smoothing = Literal["witten-bell", "kneser-ney"]
 
@@ -41,6 +46,14 @@ def _discounts(counts: Ids) -> Floats:
     if min(*numerators, *denominators) <= 0:
         return np.array([0, *_FALLBACK])
     return np.array([0, *(top / bottom for top, bottom in zip(numerators, denominators, strict=True))])
+
+
+@double
+def smoothed_frequencies(counts: Array, allowed: Array, chooser: Array, smoothing: Any, *, size: int) -> Array:
+    """Each choice that is allowed counts `smoothing` more times. A state or nonterminal with no counts is uniform."""
+    is_unseen = jax.ops.segment_sum(counts, chooser, size)[chooser] == 0
+    smoothed = jnp.where(is_unseen, 1, widened(counts) + smoothing)  # In float64, since there may be thousands.
+    return shares(jnp.where(allowed, smoothed, 0), chooser, size).astype(counts.dtype)
 
 
 SMOOTHINGS = {"witten-bell": witten_bell, "kneser-ney": kneser_ney}

@@ -14,7 +14,7 @@ from jaxsemiring.formats.lines import is_natural
 from jaxsemiring.formats.ngrams import looks_like_a_model
 from jaxsemiring.formats.symbols import KALDI_BACKOFF, TRUE_EPSILON, SymbolTable, is_epsilon, names_epsilon_at_0
 from jaxsemiring.graphs.arrays import Flags
-from jaxsemiring.graphs.search import components
+from jaxsemiring.graphs.search import on_cycles
 
 _ROUNDING = 0.025  # Probabilities are typed with two digits: 6 times 0.17 is 1.02.
 
@@ -104,7 +104,4 @@ def _is_shaped_as_a_model(arcs: Arcs, is_suspect: Flags) -> bool:
 
 def _has_cycle(arcs: Arcs, among: Flags) -> bool:
     source, target = arcs.source[among], arcs.target[among]
-    if not len(source):
-        return False
-    component = components(source, target, 1 + int(max(source.max(), target.max())))
-    return bool(np.any(component[source] == component[target]))
+    return bool(on_cycles(source, target, 1 + int(np.append(source, target).max(initial=0))).any())

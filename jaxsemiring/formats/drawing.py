@@ -3,7 +3,6 @@
 import collections
 import functools
 import html
-import math
 import shutil
 import subprocess
 import typing
@@ -24,6 +23,7 @@ from jaxsemiring.numerics.staging import is_concrete
 from jaxsemiring.semirings import elements
 from jaxsemiring.semirings.base import Law, Semiring
 from jaxsemiring.semirings.elements import Element
+from jaxsemiring.semirings.ranges import shown
 from jaxsemiring.transducers.transducer import Machine
 
 PICTURES = ("svg", "png", "pdf")
@@ -89,11 +89,6 @@ def preview(machine: Machine) -> str | None:
         return None
 
 
-def from_log(log: float, digits: int = 7) -> str:
-    """A number for display, which may be past the range of floats."""
-    return f"exp({log:.{digits}g})" if 700 < abs(log) < math.inf else f"{math.exp(log):.{digits}g}"
-
-
 def _size(machine: Machine) -> int:
     return max(machine.num_states, int(np.sum(np.asarray(machine.present))))
 
@@ -108,7 +103,7 @@ def _weights(s: Semiring, vector: Element, places: Ids) -> Iterator[tuple[int, s
     """Each place with its weight to three digits, or with nothing if that is exactly one."""
     chosen = elements.take(vector, places)
     if Law.PROBABILISTIC in s.laws and not s.linear:
-        texts = [from_log(log, 3) if log else "" for log in algebra.to_log(s, chosen).tolist()]
+        texts = [shown(log, 3) if log else "" for log in algebra.to_log(s, chosen).tolist()]
     else:
         rows, (one,) = (np.column_stack(jax.tree.leaves(part)).tolist() for part in (chosen, s.ones((1,))))
         texts = ["" if row == one else ", ".join(f"{number:.3g}" for number in row) for row in rows]

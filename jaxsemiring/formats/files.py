@@ -31,7 +31,7 @@ from jaxsemiring.formats.compression import CODECS, is_compressed_name, plain_na
 from jaxsemiring.formats.lines import InputFile, PathLike, Readable, name_of, naming, read_file
 from jaxsemiring.formats.record import Format
 from jaxsemiring.grammars.grammar import Grammar
-from jaxsemiring.numerics.staging import is_concrete
+from jaxsemiring.numerics.staging import require_concrete
 from jaxsemiring.strings.alphabet import Alphabet
 from jaxsemiring.strings.corpus import Corpus
 from jaxsemiring.transducers.transducer import Machine, Transducer
@@ -258,8 +258,7 @@ def save(path: PathLike, value: Savable, *, format: str | None = None) -> None:
     if not isinstance(path, str | os.PathLike) or not isinstance(value, Savable):
         given = f"{path!r:.60} and {value!r:.60}"
         raise ValueError(f"save takes a path and then a machine, a grammar or a corpus, not {given}")
-    if not is_concrete(value):
-        raise ValueError("save cannot run under jit, vmap or grad; call it on the result")
+    require_concrete(value, "save writes a file", "call it on the result")
     format = format or format_for(path, type(value))
     record = formats_of(type(value)).get(format)
     if record is None or record.save is None:

@@ -1,6 +1,5 @@
 """Corpora as text: one string per line, with spaces between symbols. An empty line is the empty string."""
 
-import dataclasses
 import re
 from collections.abc import Iterable, Iterator
 
@@ -10,9 +9,10 @@ import numpy as np
 from jaxsemiring.errors import FormatError
 from jaxsemiring.formats.lines import BYTE_ORDER_MARK, InputFile, Line
 from jaxsemiring.formats.record import Format
-from jaxsemiring.strings.alphabet import UNKNOWN, Alphabet, translation
+from jaxsemiring.strings.alphabet import Alphabet
 from jaxsemiring.strings.corpus import Corpus
 from jaxsemiring.strings.tokens import token_blocks
+from jaxsemiring.strings.translation import lacking, over
 
 _FIELD = re.compile(r"[^ \t\r\n\0\ufeff][^ \t\r\n\0]*")
 
@@ -42,14 +42,10 @@ def corpus_of(lines: Iterable[Line], alphabet: Alphabet | None) -> Corpus:
 
 
 def relabelled(corpus: Corpus, alphabet: Alphabet) -> Corpus:
-    """The same strings over another alphabet, which is matched by name."""
-    if alphabet == corpus.alphabet:
-        return corpus
-    symbols = np.asarray(corpus.symbols)
-    labels = translation(corpus.alphabet, alphabet)[symbols]
-    for unknown in symbols[labels == UNKNOWN][:1]:
-        raise ValueError(f"the symbol {corpus.alphabet[unknown]!r:.40} is not in the alphabet")
-    return dataclasses.replace(corpus, symbols=jax.device_put(labels), alphabet=alphabet)
+    """The same strings over another alphabet."""
+    for unknown in lacking(corpus, alphabet):
+        raise ValueError(f"the symbol {unknown!r:.40} is not in the alphabet")
+    return corpus if alphabet == corpus.alphabet else jax.device_put(over(corpus, alphabet))
 
 
 def require_fields(corpus: Corpus) -> None:

@@ -15,10 +15,9 @@ from jaxsemiring.errors import FormatError
 from jaxsemiring.formats.json_text import parse, require, require_forms
 from jaxsemiring.formats.lines import InputFile, naming, read_file, require_version
 from jaxsemiring.formats.record import Format
-from jaxsemiring.status import Status
 from jaxsemiring.strings.alphabet import Alphabet
 from jaxsemiring.strings.corpus import Corpus
-from jaxsemiring.strings.tokens import token_blocks
+from jaxsemiring.strings.tokens import corpus_of, token_blocks
 
 VERSION = 1
 
@@ -40,11 +39,7 @@ def _save(path: Path, corpus: Corpus) -> None:
 def _read(file: InputFile, _: Alphabet | None) -> Corpus:
     alphabet, dtype = _description(file)
     tokens = _tokens(file, dtype, end=len(alphabet))
-    is_end = tokens == len(alphabet)
-    lengths = np.diff(np.flatnonzero(is_end), prepend=-1) - 1
-    symbols = tokens[~is_end].astype(np.int32)
-    symbols, lengths, status = jax.device_put((symbols, lengths.astype(np.int32), np.int32(Status.OK)))
-    return Corpus(symbols, lengths, alphabet, status)
+    return jax.device_put(corpus_of(tokens, alphabet))
 
 
 def _description(file: InputFile) -> tuple[Alphabet, np.dtype]:

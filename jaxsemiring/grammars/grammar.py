@@ -1,7 +1,6 @@
 """The weighted context-free grammar, as a pytree."""
 
 import dataclasses
-import operator
 from collections.abc import Iterable
 from typing import Any
 
@@ -13,13 +12,14 @@ from jaxsemiring.events.events import Event, selection_of
 from jaxsemiring.grammars.syntax import START, Right, Syntax, syntax_of
 from jaxsemiring.grammars.treebank import frequencies, nodes_of_each
 from jaxsemiring.grammars.trees import trees
-from jaxsemiring.numerics.programs import program
 from jaxsemiring.numerics.sizes import GRAMMAR_RULES
-from jaxsemiring.numerics.staging import is_concrete, known_true, numpy_for, on_host
+from jaxsemiring.numerics.staging import known_true, numpy_for, on_host
 from jaxsemiring.semirings import elements
 from jaxsemiring.semirings.base import Semiring
 from jaxsemiring.semirings.elements import Element
+from jaxsemiring.semirings.models import Stackable
 from jaxsemiring.semirings.real import Real
+from jaxsemiring.semirings.shapes import compiled
 from jaxsemiring.semirings.weights import as_semiring, as_weights, converted, stack_weights
 from jaxsemiring.status import Status
 from jaxsemiring.strings.alphabet import Alphabet, listed, suggestion
@@ -28,7 +28,7 @@ from jaxsemiring.strings.corpus import Corpus
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Grammar:
+class Grammar(Stackable):
     """A weighted context-free grammar. Its only leaves are its weights, so `jit`, `vmap` and `grad` take it whole.
 
     Rules may be long, empty, unary, left-recursive or useless, and their weights need not sum to 1.
@@ -41,6 +41,8 @@ class Grammar:
     """An element of the semiring for each rule, in order."""
     syntax: Syntax = dataclasses.field(metadata={"static": True})
     semiring: Semiring = dataclasses.field(metadata={"static": True})
+
+    noun = "grammar"
 
     @classmethod
     def from_rules(
@@ -246,7 +248,7 @@ class Grammar:
 
     def check_weights(self) -> Int[Array, "*batch"]:
         """Raise on a weight that the semiring does not allow. Under a trace, return the status."""
-        is_invalid = ~on_host(_is_valid(self.semiring, self.padded_weights()))[..., : len(self.syntax.lefts)]
+        is_invalid = ~on_host(compiled(self.semiring, "is_valid", self.padded_weights()))[..., : len(self.syntax.lefts)]
         if known_true(is_invalid):
             rule = np.argwhere(is_invalid)[0, -1]
             left, right = self.syntax.spelt()[rule]
@@ -255,30 +257,5 @@ class Grammar:
             )
         return is_invalid.any(-1) * np.int32(Status.INVALID)
 
-    def require_single(self) -> None:
-        if self.batch:
-            raise ValueError(f"this function takes one grammar, but got a batch of {len(self)}; index it, or use vmap")
-
-    def __len__(self) -> int:
-        """The number of grammars in a batch."""
-        if not self.batch:
-            raise TypeError("only a batch of grammars has a length; see len(grammar.rules)")
-        return self.batch[0]
-
-    def __bool__(self) -> bool:
-        return True
-
-    def __getitem__(self, index: int | slice) -> "Grammar":
-        """A grammar of a batch, or a smaller batch."""
-        size = len(self)
-        if not isinstance(index, slice) and is_concrete(index) and not -size <= operator.index(index) < size:
-            raise IndexError(f"index {index} is out of range for a batch of {size} grammars")
-        return jax.tree.map(lambda leaf: leaf[index], self)
-
     def __repr__(self) -> str:
         return f"Grammar({''.join(f'{size} x ' for size in self.batch)}{self.syntax!r}, {self.semiring!r})"
-
-
-@program(light=True)
-def _is_valid(s: Semiring, weights: Element) -> Bool[Array, "*batch rules"]:
-    return s.is_valid(weights)

@@ -1,9 +1,7 @@
 """Other rules with the same derivations as a grammar's, whose symbols know more of what surrounds them."""
 
 import dataclasses
-from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
@@ -11,8 +9,7 @@ from jaxsemiring.grammars.sums.branching import EXACT
 from jaxsemiring.grammars.sums.distribution import Distribution, distribution_of
 from jaxsemiring.grammars.sums.equations import equations_of
 from jaxsemiring.grammars.syntax import Syntax
-from jaxsemiring.numerics.programs import program
-from jaxsemiring.numerics.staging import padded
+from jaxsemiring.numerics.staging import numpy_for, on_host, padded
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -27,19 +24,13 @@ class Refinement:
 
     def logs(self, own: Float[Array, " own_rules"]) -> Float[Array, " rules"]:
         """The log-weights of its `Equations`, from those of the grammar's."""
-        return _carried(own, padded(self.rule, len(equations_of(self.syntax).parent), -2))
+        rules = padded(self.rule, len(equations_of(self.syntax).parent), -2)
+        return numpy_for(own).append(on_host(own), np.array([-np.inf, 0]))[rules]
 
     def distribution(self, own: Distribution) -> Distribution:
         """From the grammar's own. Its weights could be critical within rounding, which a refinement would hide."""
         solved = distribution_of(equations_of(self.syntax), self.logs(own.logs), own.status, EXACT)
-        return solved._replace(last_step=_longer(solved.last_step, own.last_step), rounding=own.rounding)
-
-
-@program(light=True)
-def _carried(logs: Array, rule: Array) -> Array:
-    return jnp.append(logs, jnp.array([-jnp.inf, 0]))[rule]
-
-
-@program(light=True)
-def _longer(steps: Array, others: Any) -> Array:
-    return jnp.maximum(steps, jnp.max(others))
+        steps, own_steps = on_host((solved.last_step, own.last_step))
+        return solved._replace(
+            last_step=numpy_for(steps, own_steps).maximum(steps, own_steps.max()), rounding=own.rounding
+        )

@@ -6,12 +6,11 @@ import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Int
 
 from jaxsemiring.events.labels import Terminal
-from jaxsemiring.numerics.staging import is_concrete
+from jaxsemiring.numerics.staging import summed
 from jaxsemiring.strings.alphabet import Alphabet, listed
 from jaxsemiring.strings.fingerprint import Hashes, mixed, name_hashes, running
 
@@ -60,11 +59,7 @@ class Syntax:
         if terminals is not None:
             is_terminal = self.children >= len(self.nonterminals)
             named = terminals[self.children[is_terminal] - len(self.nonterminals)]
-            owner = self.owner[is_terminal]
-            if is_concrete(named):
-                np.add.at(counts, owner, np.asarray(named))
-            else:
-                counts = jnp.asarray(counts).at[owner].add(named.astype(jnp.int32))
+            counts = summed(self.owner[is_terminal], named.astype(np.int32), len(self.lefts)).astype(np.int32)
         return counts if rules is None else counts + rules
 
     def number_of(self, symbol: str | Terminal) -> int:

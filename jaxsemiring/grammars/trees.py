@@ -14,7 +14,7 @@ from jaxtyping import Bool
 
 from jaxsemiring.grammars.replay import derives
 from jaxsemiring.grammars.syntax import START, Syntax
-from jaxsemiring.numerics.staging import is_concrete, known_true, on_host
+from jaxsemiring.numerics.staging import known_true, on_host, require_concrete
 from jaxsemiring.strings.corpus import Corpus
 from jaxsemiring.strings.fingerprint import fits
 
@@ -31,8 +31,7 @@ def trees(syntax: Syntax, corpus: Corpus) -> list[str]:
     """See `Grammar.trees`."""
     if not isinstance(corpus, Corpus) or corpus.arcs is None or corpus.path_lengths is None:
         raise ValueError("only a sampled corpus records its derivations; best_parse finds the likeliest of any string")
-    if not is_concrete(corpus):
-        raise ValueError("trees are text, so they cannot be made under jit or vmap; return the corpus instead")
+    require_concrete(corpus, "trees gives text", "return the corpus instead")
     corpus.require_single("trees")
     checked_origin(syntax, corpus.check())
     ends = np.cumsum(np.asarray(corpus.path_lengths)).tolist()

@@ -5,9 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from jaxsemiring.graphs.search import on_cycles
 from jaxsemiring.linalg.acyclic import AcyclicSystem, sweep
@@ -23,7 +21,7 @@ from jaxsemiring.linalg.system import System, real_solution, solution
 from jaxsemiring.numerics import device
 from jaxsemiring.numerics.double import narrowed, widened
 from jaxsemiring.numerics.programs import differentiating, program
-from jaxsemiring.numerics.staging import is_concrete, on_host
+from jaxsemiring.numerics.staging import held_still, is_concrete, on_host
 from jaxsemiring.semirings import elements
 from jaxsemiring.semirings.base import Law, Semiring
 from jaxsemiring.semirings.elements import Element
@@ -34,11 +32,6 @@ _MAX_RESCUED_STATES = 4096
 _MAX_DENSE_NUMBERS = 1 << 27
 _MOST_UNQUEUED_STATES = 256  # A closure of so many takes milliseconds, and a queue would add more to its compiling.
 _MOST_SWEEPS = 32  # So many sweeps over all the arcs take about as long as one pass over them in turn.
-
-
-def rounding_of(weights: Element) -> float:
-    """The relative precision of weights as the user gave them, which decides what is too near divergence."""
-    return float(jnp.finfo(elements.float_dtype(weights) or jnp.float32).eps)
 
 
 def system_of(
@@ -60,7 +53,7 @@ def system_of(
         order: The graph's, if it is known to be acyclic. That of a large concrete graph is looked for here.
         only_solves: Whether a small system may do without its closure, if its traced arcs turn out to be acyclic.
     """
-    graph = graph if is_concrete(graph) else lax.stop_gradient(graph)
+    graph = held_still(graph)
     if isinstance(like, AcyclicSystem):
         order = like.order
     elif order is None and like is None and size > MAX_DENSE_STATES and is_concrete(graph):

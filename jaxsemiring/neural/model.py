@@ -22,7 +22,7 @@ from jaxsemiring.reading.predictions import by_string
 from jaxsemiring.status import Status
 from jaxsemiring.strings.alphabet import Alphabet
 from jaxsemiring.strings.corpus import Corpus
-from jaxsemiring.strings.readable import readable
+from jaxsemiring.strings.translation import readable
 
 
 @jax.tree_util.register_dataclass

@@ -14,8 +14,8 @@ from jaxsemiring.numerics.sizes import NETWORK_STRINGS, NETWORK_TOKENS, power_of
 from jaxsemiring.numerics.staging import batch_max, numpy_for, on_host, padded
 from jaxsemiring.strings.alphabet import Alphabet
 from jaxsemiring.strings.corpus import Corpus
-from jaxsemiring.strings.readable import readable
 from jaxsemiring.strings.tokens import Tokens, tokens_of
+from jaxsemiring.strings.translation import readable
 
 Carry = TypeVar("Carry")
 

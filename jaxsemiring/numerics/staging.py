@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import mlir
+
+from jaxsemiring.errors import TooLargeError
 
 # Evaluated, this gives True. Inside `jit` or a loop it is staged like any other primitive, and gives a tracer.
 _probe = Primitive("probe")
@@ -80,13 +83,31 @@ def whole_number(value: Any, what: str) -> Any:
     return value.astype(np.int32) if value.dtype.itemsize < 4 else value  # Sums of a narrow one would overflow.
 
 
-def static_count(value: Any, what: str, least: int) -> int:
+def static_count(value: Any, what: str, least: int = 0, limit: float = math.inf) -> int:
     """An argument that sets a shape or a loop on the host, as an `int`."""
     if not is_concrete(value):
-        raise ValueError(f"{what} must be a static int, not a traced one")
+        raise ValueError(f"{what} sets the shape of arrays, so it must be static under jit or vmap")
     if (count := whole_number(value, what)) < least:
         raise ValueError(f"{what} must be at least {least}, not {count}")
+    if count > limit:
+        raise TooLargeError(f"{what} of {count:,} is past the limit of {limit:,}")
     return count
+
+
+def checked_probabilities(value: Any, name: str, count: int = 1, below: float = 1) -> list[float]:
+    """So many numbers above 0. One number stands for all of them."""
+    numbers = np.ravel(value)
+    is_numeric = value is not None and numbers.dtype.kind in "fiO"
+    if not is_numeric or len(numbers) not in (1, count) or not all(0 < x < below for x in numbers):
+        how_many = "one number" if count == 1 else f"one or {count} numbers"
+        raise ValueError(f"{name} must be {how_many} above 0 and below {below}, not {value!r:.60}")
+    return np.resize(numbers.astype(float), count).tolist()
+
+
+def require_concrete(values: Any, reason: str, advice: str = "call it outside") -> None:
+    """The door of a function that works on the host, for this reason."""
+    if not is_concrete(values):
+        raise ValueError(f"{reason}, so it cannot run under jit or vmap, nor under grad; {advice}")
 
 
 def head(arrays: Any, size: int) -> Any:
@@ -97,13 +118,20 @@ def head(arrays: Any, size: int) -> Any:
     return jax.device_put(heads) if is_concrete(heads) else heads
 
 
-def padded(array: Any, size: int, fill: int) -> Any:
-    """A vector lengthened to `size`, without compiling a program for each new length."""
+def padded(array: Any, size: int, fill: Any = 0) -> Any:
+    """An array lengthened to so many rows, without compiling a program for each new length."""
     if size == len(array):
         return array
     xp = numpy_for(array)
     array = xp.asarray(array)
-    return xp.concatenate([array, xp.full(size - len(array), fill, array.dtype)])
+    return xp.concatenate([array, np.full((size - len(array), *array.shape[1:]), fill, array.dtype)])
+
+
+def summed(ids: Any, terms: Any, size: int) -> Any:
+    """For each id below `size`, the sum of its terms. Concrete ones are added on the host, in float64."""
+    if is_concrete(ids, terms):
+        return np.bincount(ids, terms, size)
+    return jax.ops.segment_sum(terms, ids, size)
 
 
 @jax.custom_batching.custom_vmap

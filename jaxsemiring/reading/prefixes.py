@@ -11,16 +11,17 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxsemiring.graphs.arrays import spans
-from jaxsemiring.numerics.staging import is_concrete, numpy_for, on_host
+from jaxsemiring.numerics.staging import is_concrete, numpy_for, on_host, summed
 from jaxsemiring.reading.parts import Chunk, chunks, stretch_size
 from jaxsemiring.reading.predictions import added, all_predictions, in_columns
 from jaxsemiring.reading.reader import Predicted, Reader
 from jaxsemiring.status import Status, or_nan
 from jaxsemiring.strings.alphabet import Alphabet
-from jaxsemiring.strings.arguments import translated, united
+from jaxsemiring.strings.arguments import united
 from jaxsemiring.strings.corpus import Corpus, width_of
 from jaxsemiring.strings.text import Text
 from jaxsemiring.strings.tokens import places_of, starts_of, stretches, tokens_of
+from jaxsemiring.strings.translation import translated
 
 
 class PrefixReader(Reader):
@@ -56,9 +57,7 @@ class PrefixReader(Reader):
             xp = numpy_for(log_probs, tokens)
             taken = xp.asarray(log_probs)[np.arange(len(places)), tokens[places].clip(0, self.end)]
             terms = added(terms, places, xp.where(tokens[places] > self.end, -np.inf, taken))
-        if is_concrete(terms):
-            return jax.device_put(np.bincount(string, terms, len(corpus)))
-        return jax.ops.segment_sum(terms, string, len(corpus))
+        return jax.device_put(summed(string, terms, len(corpus)))
 
 
 @jax.tree_util.register_dataclass

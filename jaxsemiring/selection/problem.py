@@ -9,9 +9,9 @@ from jaxtyping import Bool, Int
 
 from jaxsemiring.errors import InfeasibleError
 from jaxsemiring.events.events import AnySymbol, Event
-from jaxsemiring.numerics.staging import is_concrete
+from jaxsemiring.numerics.staging import is_concrete, static_count
 from jaxsemiring.sampling.constraints.conditions import Containing, Counting, Each
-from jaxsemiring.sampling.constraints.limits import MAX_TOTAL, checked_count
+from jaxsemiring.sampling.constraints.limits import MAX_TOTAL
 from jaxsemiring.selection.counted import compact
 
 CountsOf = Callable[[Event], Int[np.ndarray, " text"]]
@@ -150,7 +150,7 @@ def _ends(condition: Counting, num_strings: int) -> tuple[Any, Any]:
         if not is_concrete(end):
             raise ValueError("select runs on the host, so its counts cannot be traced; call it outside jit and vmap")
         if isinstance(end, int):
-            return checked_count(end, "a count", MAX_TOTAL)
+            return static_count(end, "a count", limit=MAX_TOTAL)
         counts = np.asarray(end)
         if counts.dtype.kind not in "iu" or (counts.ndim and not isinstance(condition, Each)):
             raise ValueError(f"a count of {type(condition).__name__} must be one whole number, not {end!r:.60}")
@@ -158,7 +158,7 @@ def _ends(condition: Counting, num_strings: int) -> tuple[Any, Any]:
             found = " x ".join(map(str, counts.shape))
             raise ValueError(f"{condition} needs one count for each of the {num_strings:,} strings, but has {found}")
         for extreme in (counts.min(initial=0), counts.max(initial=0)):
-            checked_count(int(extreme), "a count", MAX_TOTAL)
+            static_count(int(extreme), "a count", limit=MAX_TOTAL)
         return counts.astype(np.int64)
 
     low, high = (MAX_TOTAL if end is None else checked(end) for end in condition.ends())

@@ -7,10 +7,10 @@ from jaxtyping import Int, PRNGKeyArray
 
 from jaxsemiring.errors import InfeasibleError, TooLargeError
 from jaxsemiring.events.events import AnySymbol, Event, checked_event
-from jaxsemiring.numerics.staging import is_concrete
+from jaxsemiring.numerics.staging import is_concrete, static_count
 from jaxsemiring.sampling.allocation.classes import MAX_TRIALS, Classes
 from jaxsemiring.sampling.constraints.conditions import Constraint, Counting, Counts, Length, parts_of
-from jaxsemiring.sampling.constraints.limits import MAX_TOTAL, checked_count
+from jaxsemiring.sampling.constraints.limits import MAX_TOTAL
 from jaxsemiring.sampling.draws import CLASSES, seed_of
 from jaxsemiring.selection.counted import Counted, compact
 from jaxsemiring.selection.obstacles import obstacle
@@ -81,7 +81,7 @@ def select(
 def conditions_of(given: Constraint | None, lengths: Counts | None, max_length: int | None) -> list[Counting]:
     conditions = [condition for condition, _ in parts_of(given)]
     if max_length is not None:
-        conditions.append(Length(AnySymbol(), at_most=checked_count(max_length, "max_length", MAX_TOTAL)))
+        conditions.append(Length(AnySymbol(), at_most=static_count(max_length, "max_length", limit=MAX_TOTAL)))
     if lengths is not None:
         conditions.append(Length(AnySymbol(), lengths))
     for condition in conditions:
@@ -102,7 +102,9 @@ class Selector:
                 )
             return counts
 
-        self._text = sorted_text(size, checked_count(num_strings, "num_strings", MAX_TOTAL), conditions, checked_counts)
+        self._text = sorted_text(
+            size, static_count(num_strings, "num_strings", limit=MAX_TOTAL), conditions, checked_counts
+        )
         if (settled := self._text.problem.settled()) is None:
             raise self._obstacle() or InfeasibleError("no subset meets the conditions")
         self._settled, self._is_open, rest = settled

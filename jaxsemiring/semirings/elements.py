@@ -56,6 +56,16 @@ def float_dtype(a: Element) -> Any:
     return next((dtype for dtype in dtypes if jnp.issubdtype(dtype, jnp.inexact)), None)
 
 
+def dtype_of(model: Any) -> Any:
+    """That of the numbers that a caller gets from these weights."""
+    return jnp.promote_types(float_dtype(model) or jnp.float32, jnp.float32)
+
+
+def rounding_of(model: Any) -> float:
+    """The relative precision of weights as the user gave them, which decides what is too near divergence."""
+    return float(jnp.finfo(dtype_of(model)).eps)
+
+
 def promoted(a: Element, *at_least: Any) -> Element:
     """The floating-point leaves in the widest dtype among theirs and those given."""
     dtypes = {getattr(leaf, "dtype", None) for leaf in jax.tree.leaves(a)}

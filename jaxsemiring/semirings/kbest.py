@@ -8,7 +8,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from jaxsemiring.numerics.staging import whole_number
+from jaxsemiring.numerics.staging import static_count
 from jaxsemiring.semirings.base import Law, Semiring, Shape
 from jaxsemiring.semirings.elements import floats
 from jaxsemiring.semirings.shapes import Axis
@@ -32,9 +32,7 @@ class KBest(Semiring):
     """
 
     def __init__(self, k: int) -> None:
-        self.k = whole_number(k, "k")
-        if self.k < 1:
-            raise ValueError(f"k is the number of costs kept, and cannot be {k}")
+        self.k = static_count(k, "k, the number of costs kept,", 1)
 
     @property
     def laws(self) -> Law:

@@ -15,6 +15,7 @@ from jaxsemiring.semirings.base import Law, Semiring
 from jaxsemiring.semirings.elements import Element, concatenate, float_dtype, moveaxis, reshape, take
 from jaxsemiring.semirings.log import Log
 from jaxsemiring.semirings.real import Real
+from jaxsemiring.semirings.shapes import compiled
 
 _MOST_TRIPLES = 1000
 _ROUNDINGS = 1024  # The tolerance, in units of the float's precision.
@@ -86,7 +87,7 @@ def _pool(s: Semiring, elements: Element) -> Element:
     if not math.prod(shape):
         raise ValueError("check_laws needs at least one element")
     elements = reshape(elements, len(shape), (math.prod(shape),))
-    is_valid = np.asarray(_call(s, "is_valid", elements))
+    is_valid = np.asarray(compiled(s, "is_valid", elements))
     if not is_valid.all():
         raise ValueError(f"{_show(elements, is_valid.argmin())} is not a valid element of {s!r}")
     return jax.device_get(_with_identities(s, elements))
@@ -112,13 +113,8 @@ def _show(a: Element, index: int | np.integer) -> str:
 # The laws. Every operand has one shape, so each operation is compiled once.
 
 
-@program(static_argnums=1)
-def _call(s: Semiring, operation: str, *operands: Element) -> Element:
-    return getattr(s, operation)(*operands)
-
-
 def _operations(s: Semiring, *names: str) -> list[Callable[..., Element]]:
-    return [functools.partial(_call, s, name) for name in names]
+    return [functools.partial(compiled, s, name) for name in names]
 
 
 def _claims(s: Semiring, a: Element, b: Element, c: Element, x: Element) -> Iterator[_Claim]:
@@ -129,7 +125,7 @@ def _claims(s: Semiring, a: Element, b: Element, c: Element, x: Element) -> Iter
 
 def _axioms(s: Semiring, a: Element, b: Element, c: Element, x: Element) -> Iterator[_Claim]:
     add, mul, star = _operations(s, "add", "mul", "star")
-    zero, one = _call(s, "zeros_like", a), _call(s, "ones_like", a)
+    zero, one = compiled(s, "zeros_like", a), compiled(s, "ones_like", a)
     yield _Claim("the identity of add, a + 0 = a", "a", add(a, zero), a)
     yield _Claim("the commutativity of add, a + b = b + a", "ab", add(a, b), add(b, a))
     yield _Claim("the associativity of add, (a + b) + c = a + (b + c)", "abc", add(add(a, b), c), add(a, add(b, c)))
@@ -161,13 +157,13 @@ def _declared_laws(s: Semiring, a: Element, b: Element, x: Element) -> Iterator[
         yield _Claim("Law.PROBABILISTIC, mul is *", "ab", mul(a, b), from_log(log_mul(to_log(a), to_log(b))))
         yield _Claim("Law.PROBABILISTIC, star is 1 / (1 - x)", "x", star(x), from_log(log_star(to_log(x))))
     if s.linear:
-        yield _Claim("linear, add is +", "ab", add(a, b), _call(Real(), "add", a, b))
-        yield _Claim("linear, mul is *", "ab", mul(a, b), _call(Real(), "mul", a, b))
+        yield _Claim("linear, add is +", "ab", add(a, b), compiled(Real(), "add", a, b))
+        yield _Claim("linear, mul is *", "ab", mul(a, b), compiled(Real(), "mul", a, b))
 
 
 def _fast_paths(s: Semiring, a: Element, b: Element, c: Element) -> Iterator[_Claim]:
     add, mul = _operations(s, "add", "mul")
-    zero, one = _call(s, "zeros_like", a), _call(s, "ones_like", a)
+    zero, one = compiled(s, "zeros_like", a), compiled(s, "ones_like", a)
     expected = {
         "sum": {"of a, b and c": add(add(a, b), c), "of no terms": zero},
         "segment_sum": {"of b": b, "of no terms": zero, "of a and c": add(a, c)},
@@ -231,8 +227,8 @@ def _holds(s: Semiring, claim: _Claim, shaken: list[_Claim]) -> Bool[np.ndarray,
 
     def equals(other: Element) -> np.ndarray:
         results = claim.found, other, *(near.found for near in shaken)
-        blurred = [_call(s, "blurred", result) for result in results]
-        zeros = _call(s, "zeros_like", other)
+        blurred = [compiled(s, "blurred", result) for result in results]
+        zeros = compiled(s, "zeros_like", other)
         flags = jax.tree.map(_is_close, *jax.device_get([zeros, *blurred]))
         by_leaf = [leaf.reshape(len(leaf), -1).all(1) for leaf in jax.tree.leaves(flags)]
         return np.all(by_leaf, 0)

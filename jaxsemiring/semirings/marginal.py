@@ -10,7 +10,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxsemiring.numerics.programs import program
-from jaxsemiring.numerics.staging import fast_unless, whole_number
+from jaxsemiring.numerics.staging import fast_unless, static_count
 from jaxsemiring.semirings import elements, fourier, series
 from jaxsemiring.semirings.base import Law, Semiring, Shape
 from jaxsemiring.semirings.elements import Element
@@ -47,9 +47,7 @@ class Marginal(Semiring):
     def __init__(self, base: Semiring, order: int, method: Method = "direct") -> None:
         if not isinstance(base, Semiring):
             raise ValueError(f"the base must be a semiring such as Real(), not {base!r}")
-        order = whole_number(order, "the order")
-        if order < 0:
-            raise ValueError(f"the order is the largest count kept, and cannot be {order}")
+        order = static_count(order, "the order, which is the largest count kept,")
         if method not in ("direct", "fft"):
             raise ValueError(f"the method must be 'direct' or 'fft', not {method!r}")
         self.base, self.order, self.method = base, order, method

@@ -102,6 +102,6 @@ def is_extreme(weights: Float[Any, "*shape"]) -> Bool[Any, "*shape"]:
     return (weights < jnp.finfo(weights.dtype).tiny) | (weights == np.inf)
 
 
-def shown(log: float) -> str:
-    """The weight with this logarithm, for a message."""
-    return f"{math.exp(log):g}" if abs(log) < 700 else f"exp({log:g})"
+def shown(log: float, digits: int = 6) -> str:
+    """The weight with this logarithm, for display. It may be past the range of floats."""
+    return f"exp({log:.{digits}g})" if 700 < abs(log) < math.inf else f"{math.exp(log):.{digits}g}"

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
+from jaxsemiring.numerics.programs import program
 from jaxsemiring.semirings import elements
 from jaxsemiring.semirings.elements import Element
 from jaxsemiring.semirings.static import Static
@@ -89,3 +90,9 @@ def _template(structure: Any, x64: bool) -> Element:
     """The setting `x64` changes the default dtype, so it is part of the cache's key."""
     semiring = structure.unflatten([])
     return jax.eval_shape(lambda: semiring.zeros((), None))
+
+
+@program(light=True, static_argnums=1)
+def compiled(s: Shaped, operation: str, *operands: Element) -> Element:
+    """An operation of a semiring as one program, where an eager call would compile each of its steps."""
+    return getattr(s, operation)(*operands)

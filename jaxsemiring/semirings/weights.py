@@ -6,15 +6,17 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxsemiring.errors import TooLargeError
+from jaxsemiring.numerics import logspace
 from jaxsemiring.numerics.programs import program
 from jaxsemiring.numerics.staging import held_still, is_concrete, keeping_concrete, on_host
 from jaxsemiring.semirings import elements
-from jaxsemiring.semirings.base import Semiring
+from jaxsemiring.semirings.base import Law, Semiring
 from jaxsemiring.semirings.elements import Element
 from jaxsemiring.semirings.ranges import is_extreme, shown
+from jaxsemiring.semirings.real import Real
 from jaxsemiring.status import or_nan
 
 _MOST_NUMBERS = 1 << 28
@@ -33,6 +35,22 @@ def as_weights(s: Semiring, given: Any) -> Element:
         with jax.ensure_compile_time_eval():
             _require_in_range(np.asarray(given, float), s.zeros((), weights.dtype))
     return weights
+
+
+def probabilistic(s: Semiring) -> Semiring:
+    """The semiring itself if it holds probabilities, and otherwise `Real`."""
+    return s if Law.PROBABILISTIC in s.laws else Real()
+
+
+def from_real(s: Semiring, probabilities: Array) -> Element:
+    """Plain probabilities as elements of a probabilistic semiring."""
+    return probabilities if s.linear else s.from_log(logspace.log(probabilities))
+
+
+def shares(amounts: Float[Array, " choices"], chooser: Int[Any, " choices"], size: int) -> Float[Array, " choices"]:
+    """Each amount over the sum of its chooser's, which is a state or a nonterminal. With no sum, they stay 0."""
+    totals = jax.ops.segment_sum(amounts, chooser, size)[chooser]
+    return amounts / jnp.where(totals == 0, 1, totals)
 
 
 def stack_weights(

@@ -7,11 +7,11 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from jaxsemiring.errors import InfeasibleError
-from jaxsemiring.numerics.staging import is_concrete, known_true, numpy_for
+from jaxsemiring.numerics.staging import is_concrete, known_true
 from jaxsemiring.status import Status, first_failure
-from jaxsemiring.strings.alphabet import UNKNOWN, Alphabet, translation
+from jaxsemiring.strings.alphabet import Alphabet
 from jaxsemiring.strings.corpus import Corpus
-from jaxsemiring.strings.tokens import place_of, tokens_of
+from jaxsemiring.strings.tokens import place_of
 
 
 def checked_corpus(corpus: Corpus, purpose: str) -> Corpus:
@@ -43,19 +43,6 @@ def united(alphabet: Alphabet, more: Iterable[str]) -> Alphabet:
     """The alphabet, then the symbols that it lacks."""
     extra = [symbol for symbol in more if symbol not in alphabet.ids]
     return Alphabet([*alphabet, *extra]) if extra else alphabet
-
-
-def translated(corpus: Corpus, alphabet: Alphabet) -> Corpus:
-    """The same strings over another alphabet. A symbol outside it raises, or under a trace sets the status."""
-    if corpus.alphabet == alphabet:
-        return corpus
-    xp = numpy_for(corpus)
-    symbols = xp.asarray(translation(corpus.alphabet, alphabet))[xp.asarray(corpus.symbols)]
-    unknown = xp.any(symbols == UNKNOWN)
-    if is_concrete(corpus) and unknown:
-        raise cannot_produce(corpus, tokens_of(corpus, alphabet).argmax())
-    status = xp.where(unknown, Status.INFEASIBLE.value, corpus.status)
-    return Corpus(xp.maximum(symbols, -1), corpus.lengths, alphabet, status)
 
 
 def cannot_produce(corpus: Corpus, token: Any) -> InfeasibleError:

@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Int
 
 from jaxsemiring.graphs.arrays import spans
-from jaxsemiring.numerics.staging import is_concrete, numpy_for, static_count
+from jaxsemiring.numerics.staging import is_concrete, numpy_for, require_concrete, static_count
 from jaxsemiring.status import Status
 from jaxsemiring.strings.alphabet import Alphabet
 
@@ -146,8 +146,7 @@ class Corpus:
         places = _places(index, len(self))
         if self.lengths.ndim > 1:
             return jax.tree.map(lambda leaf: leaf[places], self)
-        if not is_concrete(self):
-            raise ValueError("under jit or vmap the lengths of strings are not known; choose the strings outside it")
+        require_concrete(self, "choosing strings needs their lengths", "choose them outside")
         if places.ndim == 0:
             lengths = np.asarray(self.lengths)
             return [self.alphabet[i] for i in np.asarray(self.symbols)[lengths[:places].sum() :][: lengths[places]]]

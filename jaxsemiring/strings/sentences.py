@@ -1,6 +1,5 @@
 """The conventions of text for language models: markers round a sentence, and a symbol for unknown words."""
 
-import dataclasses
 from collections.abc import Collection, Iterable
 from typing import Any
 
@@ -8,8 +7,9 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from jaxsemiring.numerics.staging import numpy_for
-from jaxsemiring.strings.alphabet import Alphabet, listed, translation
+from jaxsemiring.strings.alphabet import Alphabet, listed
 from jaxsemiring.strings.corpus import Corpus
+from jaxsemiring.strings.translation import over
 
 START, END = MARKERS = ("<s>", "</s>")
 _UNKNOWN_WORDS = ("<unk>", "<UNK>")
@@ -43,14 +43,6 @@ def _reads(symbol: str, alphabet: Alphabet, labels: Int[Any, " arcs"] | None) ->
     if symbol not in alphabet.ids:
         return False
     return labels is None or alphabet.ids[symbol] in np.asarray(labels)
-
-
-def over(corpus: Corpus, alphabet: Alphabet, otherwise: int = -1) -> Corpus:
-    """The corpus in the labels of another alphabet, with `otherwise` for the symbols that this lacks."""
-    labels = translation(corpus.alphabet, alphabet)
-    labels = np.where(labels < 0, np.int32(otherwise), labels)
-    xp = numpy_for(corpus.symbols)
-    return dataclasses.replace(corpus, symbols=xp.asarray(labels)[xp.asarray(corpus.symbols)], alphabet=alphabet)
 
 
 def without_rare_words(corpus: Corpus, least: int) -> Corpus:

@@ -14,6 +14,7 @@ from jaxsemiring.status import Status, or_nan
 from jaxsemiring.strings.alphabet import UNKNOWN, Alphabet, listed, translation
 from jaxsemiring.strings.arguments import readability
 from jaxsemiring.strings.corpus import Corpus, width_of
+from jaxsemiring.strings.translation import lacking
 
 
 class Text(NamedTuple):
@@ -46,11 +47,9 @@ def text_of(corpus: Corpus, alphabet: Alphabet, width: int | None) -> tuple[Text
     lengths = np.asarray(corpus.lengths)
     longest, total = int(lengths.max(initial=0)), int(lengths.sum())
     lengths = padded(lengths, sizes.SNUG_STRINGS(len(lengths)), 0)
-    symbols = np.asarray(corpus.symbols)[:total]
-    labels = labels[symbols]
-    # A symbol of -1 has no name: whoever made the corpus has marked it as unknown already.
-    if len(unknown := np.unique(symbols[(labels == UNKNOWN) & (symbols >= 0)])):
-        _warn_of([corpus.alphabet[symbol] for symbol in unknown], alphabet)
+    labels = labels[np.asarray(corpus.symbols)[:total]]
+    if unknown := lacking(corpus, alphabet):
+        _warn_of(unknown, alphabet)
     return Text(padded(labels, sizes.SNUG_TOKENS(total), UNKNOWN), lengths), sizes.WIDTH(longest)
 
 

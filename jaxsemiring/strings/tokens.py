@@ -42,7 +42,7 @@ def corpus_of(tokens: Int[np.ndarray, " tokens"], alphabet: Alphabet) -> Corpus:
     """The strings of some concrete tokens."""
     is_end = tokens == len(alphabet)
     lengths = np.diff(np.flatnonzero(is_end), prepend=-1).astype(np.int32) - 1
-    return Corpus(tokens[~is_end], lengths, alphabet, np.int32(Status.OK))  # type: ignore[arg-type]
+    return Corpus(tokens[~is_end].astype(np.int32, copy=False), lengths, alphabet, np.int32(Status.OK))  # type: ignore[arg-type]
 
 
 def token_blocks(corpus: Corpus, dtype: np.dtype) -> Iterator[Int[np.ndarray, " block"]]:

@@ -20,9 +20,10 @@ from jaxsemiring.graphs.arrays import Ids
 from jaxsemiring.reading.predictions import predictions
 from jaxsemiring.reading.reader import Readable
 from jaxsemiring.strings.alphabet import Alphabet
-from jaxsemiring.strings.arguments import translated, united
+from jaxsemiring.strings.arguments import united
 from jaxsemiring.strings.corpus import width_of
 from jaxsemiring.strings.tokens import tokens_of
+from jaxsemiring.strings.translation import translated
 from jaxsemiring.studies import targets
 from jaxsemiring.studies.spec import Spec
 from jaxsemiring.studies.subjects import Order, Subject, conditions_of

@@ -24,8 +24,8 @@ from jaxsemiring.numerics.staging import is_concrete, keeping_concrete, known_tr
 from jaxsemiring.reading.scan import Lanes, lanes_for, scan
 from jaxsemiring.strings.alphabet import EPSILON, Alphabet
 from jaxsemiring.strings.corpus import Corpus, width_of
-from jaxsemiring.strings.sentences import over
 from jaxsemiring.strings.tokens import Tokens
+from jaxsemiring.strings.translation import over
 from jaxsemiring.tracking.grammars import surroundings_of
 from jaxsemiring.tracking.tracker import Tracker, tracker_of
 

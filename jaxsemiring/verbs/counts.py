@@ -15,7 +15,7 @@ from jaxsemiring.grammars.grammar import Grammar
 from jaxsemiring.numerics.double import double
 from jaxsemiring.numerics.programs import differentiating, program
 from jaxsemiring.numerics.sizes import TABLE_COUNTS
-from jaxsemiring.numerics.staging import head, held_still, is_concrete, is_eager
+from jaxsemiring.numerics.staging import head, held_still, is_concrete, is_eager, static_count
 from jaxsemiring.sampling.allocation.allocate import DRAW_TOLERANCE, weigh
 from jaxsemiring.sampling.allocation.cuts import check_first_table, fitted
 from jaxsemiring.sampling.allocation.derivative import change_in_evidence
@@ -24,10 +24,10 @@ from jaxsemiring.sampling.allocation.windows import string_laws
 from jaxsemiring.sampling.constraints.conditions import Constraint, Counts, tracked_in
 from jaxsemiring.sampling.constraints.demand import Demand, demand_of
 from jaxsemiring.sampling.constraints.grid import Grid
-from jaxsemiring.sampling.constraints.limits import MAX_STRINGS, checked_count
+from jaxsemiring.sampling.constraints.limits import MAX_COUNT, MAX_STRINGS
 from jaxsemiring.sampling.constraints.rooms import table_room
 from jaxsemiring.sampling.source import Source
-from jaxsemiring.semirings import elements
+from jaxsemiring.semirings.elements import dtype_of
 from jaxsemiring.status import Status, answer, first_failure, or_nan
 from jaxsemiring.strings.arguments import checked_corpus
 from jaxsemiring.strings.corpus import Corpus
@@ -91,7 +91,7 @@ def count_log_probs(machine: Automaton | Grammar, event: Event, max_count: int) 
     [0.0, 0.5, 0.0, 0.25]
     """
     named = named_source(machine, "count_log_probs", tracked=checked_event(event).tracked)
-    max_count = checked_count(max_count, "max_count")
+    max_count = static_count(max_count, "max_count", limit=MAX_COUNT)
     source, mask = named.source, named.mask(event)
     room = table_room(max_count + 1, source.cell_size) if is_eager(source, mask) else TABLE_COUNTS(max_count + 1)
     source.check_counts([mask], grid := Grid((room,), (False,)), [max_count])
@@ -102,7 +102,7 @@ def count_log_probs(machine: Automaton | Grammar, event: Event, max_count: int) 
 @double
 def _count_law(source: Source, mask: Array, reach: Array, *, grid: Grid) -> tuple[Array, Array]:
     counter = source.counter([mask], grid, bounded=False)
-    return _checked_law(counter.table(grid, [reach]).law, counter.status, _dtype_of(source))
+    return _checked_law(counter.table(grid, [reach]).law, counter.status, dtype_of(source))
 
 
 @program(light=True, static_argnames="dtype")
@@ -146,7 +146,7 @@ def log_evidence(
     -1.3863
     """
     named = named_source(machine, "log_evidence", tracked=tracked_in(given))
-    num_strings = checked_count(num_strings, "num_strings", MAX_STRINGS)
+    num_strings = static_count(num_strings, "num_strings", limit=MAX_STRINGS)
     # Under `grad` alone the weights are known too. The value is then an eager call, which shows how far counts reach.
     still = held_still(named)
     eager = is_eager(still.source, parts := still.parts(given, max_length, lengths))
@@ -163,20 +163,15 @@ def log_evidence(
     return value + _change(named.source, demand, reach, value, grid=grid)
 
 
-def _dtype_of(source: Source) -> Any:
-    """That of the numbers that the caller gets."""
-    return jnp.promote_types(elements.float_dtype(source) or jnp.float32, jnp.float32)
-
-
 def _tolerance(source: Source) -> float:
     """The relative error allowed in the evidence: under half of what is promised."""
-    return DRAW_TOLERANCE if jnp.finfo(_dtype_of(source)).bits <= 32 else 4e-9
+    return DRAW_TOLERANCE if jnp.finfo(dtype_of(source)).bits <= 32 else 4e-9
 
 
 @double
 def _evidence(source: Source, demand: Demand) -> tuple[Array, Int[Array, ""], list[Array]]:
     """The value, the status, and how far the table had to reach."""
-    counter, dtype = counter_for(source, demand), _dtype_of(source)
+    counter, dtype = counter_for(source, demand), dtype_of(source)
     if not demand.windows:
         return jax.device_put(np.zeros((), dtype)), counter.status, []
     weighed = weigh(counter, demand, source.cell_size, _tolerance(source))
@@ -189,10 +184,10 @@ def _evidence(source: Source, demand: Demand) -> tuple[Array, Int[Array, ""], li
 def _change(source: Source, demand: Demand, reach: list[Array], value: Array, *, grid: Grid) -> Array:
     """Zero, with the derivatives of the evidence, whose `value` is known."""
     if not differentiating() or not demand.windows:
-        return jax.device_put(np.zeros((), _dtype_of(source)))
+        return jax.device_put(np.zeros((), dtype_of(source)))
     table = source.counter(demand.masks, grid, bounded=False).table(grid, reach)
     laws = string_laws(table.law, grid, demand, reach)
     change = change_in_evidence(laws, demand.tallies, demand.num_strings, demand.levels, _tolerance(source))
     # If the constraints force an arc of -1e30, its logarithm has swallowed those that tell the other arcs apart.
     is_vague = jnp.isfinite(value) & (value < -(2.0**40))
-    return or_nan(is_vague, change).astype(_dtype_of(source))
+    return or_nan(is_vague, change).astype(dtype_of(source))

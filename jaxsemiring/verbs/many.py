@@ -18,12 +18,12 @@ from jaxsemiring.grammars.grammar import Grammar
 from jaxsemiring.grammars.sampling.source import GrammarSource
 from jaxsemiring.numerics import batches, host
 from jaxsemiring.numerics.sizes import DRAWN_PARTS, MANY_DRAWN_PARTS
-from jaxsemiring.numerics.staging import held_still, is_eager, on_host
+from jaxsemiring.numerics.staging import held_still, is_eager, on_host, static_count
 from jaxsemiring.sampling.allocation.cuts import check_first_table
 from jaxsemiring.sampling.allocation.dealing import is_large
 from jaxsemiring.sampling.constraints.conditions import Constraint, Counts, all_parts, member_of, parts_of, tracked_in
 from jaxsemiring.sampling.constraints.demand import Demand, demand_of
-from jaxsemiring.sampling.constraints.limits import MAX_STRINGS, checked_count
+from jaxsemiring.sampling.constraints.limits import MAX_STRINGS
 from jaxsemiring.sampling.draws import seed_of
 from jaxsemiring.sampling.driver import Drawn, draw_traced
 from jaxsemiring.sampling.walk.limits import capacity_of, check_room
@@ -78,12 +78,12 @@ def sample_many(
     >>> corpora
     Corpus(2 x 3 strings over 2 symbols)
     """
-    if not isinstance(machines, Automaton | Grammar) or len(batch := _batch_of(machines)) != 1 or not batch[0]:
+    if not isinstance(machines, Automaton | Grammar) or len(batch := machines.batch) != 1 or not batch[0]:
         raise ValueError(f"sample_many takes a batch of machines or grammars, as from stack, but got {machines!r:.60}")
     machines, given, lengths = batches.collected(
         (held_still(machines), given, lengths), batches.chunking_for(1, 1, mesh)
     )
-    (size,), num_strings = batch, checked_count(num_strings, "num_strings", MAX_STRINGS)
+    (size,), num_strings = batch, static_count(num_strings, "num_strings", limit=MAX_STRINGS)
     keys, tracked = _keys_for(key, size), tracked_in(given)
     # One program would need a product that follows the patterns of all the members, and grows with their number.
     are_apart = bool(tracked) and is_eager(keys, machines, given, lengths) and _track_others(given, tracked)
@@ -139,10 +139,6 @@ def _keys_for(key: PRNGKeyArray, size: int) -> PRNGKeyArray:
     if shape not in ((), (size,)):
         raise ValueError(f"give one key, or one for each of the {size} machines, not keys of shape {shape}")
     return key if shape else jax.random.split(key, size)
-
-
-def _batch_of(models: Automaton | Grammar) -> tuple[int, ...]:
-    return models.batch if isinstance(models, Grammar) else models.source.shape[:-1]
 
 
 def _bytes_each(source: MachineSource | GrammarSource, demand: Demand, capacity: int) -> int:

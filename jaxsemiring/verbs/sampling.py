@@ -10,14 +10,14 @@ from jaxtyping import PRNGKeyArray
 from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.grammars.grammar import Grammar
 from jaxsemiring.numerics.double import eager_float64
-from jaxsemiring.numerics.staging import held_still, is_eager, on_host
+from jaxsemiring.numerics.staging import held_still, is_eager, on_host, static_count
 from jaxsemiring.sampling.allocation.cuts import check_first_table
 from jaxsemiring.sampling.allocation.dealing import dealer, is_large
 from jaxsemiring.sampling.allocation.memo import Memo
 from jaxsemiring.sampling.allocation.powers import fits, too_improbable
 from jaxsemiring.sampling.constraints.conditions import Constraint, Counts, Part, tracked_in
 from jaxsemiring.sampling.constraints.demand import Demand, demand_of
-from jaxsemiring.sampling.constraints.limits import MAX_STRINGS, checked_count
+from jaxsemiring.sampling.constraints.limits import MAX_STRINGS
 from jaxsemiring.sampling.constraints.rooms import room_for
 from jaxsemiring.sampling.draws import Seed, seed_of
 from jaxsemiring.sampling.driver import Drawn, Plan, draw_traced
@@ -62,7 +62,7 @@ class Sampler:
 
     def __post_init__(self, model: Automaton | Grammar) -> None:
         self._named = named_source(held_still(model), "sample", tracked=tracked_in(self.given))
-        self.num_strings = checked_count(self.num_strings, "num_strings", MAX_STRINGS)
+        self.num_strings = static_count(self.num_strings, "num_strings", limit=MAX_STRINGS)
         self._memo: Any = None
         self._kept: dict[bool, _Ready] = {}
 
@@ -239,7 +239,7 @@ def _strings_of(shard: Any, num_strings: int) -> range:
         return range(num_strings)
     if not isinstance(shard, tuple | list) or len(shard) != 2:
         raise ValueError(f"shard= takes a pair (i, n), for shard i of n, not {shard!r:.60}")
-    index, shards = (checked_count(number, "a shard's number", MAX_STRINGS) for number in shard)
+    index, shards = (static_count(number, "a shard's number", limit=MAX_STRINGS) for number in shard)
     if index >= shards:
         raise ValueError(f"there is no shard {index} of {shards}, since shards count from 0")
     return range(index * num_strings // shards, (index + 1) * num_strings // shards)

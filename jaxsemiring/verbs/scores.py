@@ -18,9 +18,9 @@ from jaxsemiring.semirings.elements import Element
 from jaxsemiring.strings.alphabet import Alphabet
 from jaxsemiring.strings.arguments import checked_corpus
 from jaxsemiring.strings.corpus import Corpus, Strings, width_of
-from jaxsemiring.strings.readable import readable
-from jaxsemiring.strings.sentences import as_corpus, over
+from jaxsemiring.strings.sentences import as_corpus
 from jaxsemiring.strings.text import text_of
+from jaxsemiring.strings.translation import over, readable
 
 
 def string_weight(

@@ -129,7 +129,7 @@ def test_there_may_be_no_path():
     with pytest.warns(UserWarning, match="unknown symbols"):
         assert js.best_paths(loop(), 3, ["b"]) == []
     assert js.best_paths(loop(), 3, ["b"], unknown="a") == [(["a"], [0], pytest.approx(np.log(0.25)))]
-    with pytest.raises(ValueError, match="cannot be -1"):
+    with pytest.raises(ValueError, match="at least 0, not -1"):
         js.best_paths(loop(), -1)
 
 

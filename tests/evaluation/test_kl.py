@@ -9,7 +9,7 @@ from jaxsemiring.evaluation import terms
 from jaxsemiring.reading.parts import chunks
 from tests.evaluation import reference
 from tests.evaluation.reference import as_function, other, truth
-from tests.machines import loop, machine, tangle
+from tests.machines import loop, machine, padded, tangle
 
 A, B = js.Symbol("a"), js.Symbol("b")
 OF_SYMBOLS = [
@@ -196,7 +196,7 @@ def test_traced_calls_agree_and_fail_as_nan():
 @pytest.mark.thorough
 def test_a_machine_with_more_states_than_a_chunk_has_tokens():
     test = js.Corpus.from_strings([list("aaba"), list("b")])
-    check(js.kl(truth().padded(300, 32), test, Network()), truth(), test, other(), OF_STATES[:-1])
+    check(js.kl(padded(truth(), 300, 32), test, Network()), truth(), test, other(), OF_STATES[:-1])
 
 
 def test_chunks_are_few_in_shape_and_little_padded():

@@ -15,7 +15,7 @@ from jaxsemiring.neural.config import param_shapes
 from jaxsemiring.numerics import device
 from tests.evaluation import reference
 from tests.evaluation.reference import other, truth
-from tests.machines import machine
+from tests.machines import machine, padded
 from tests.neural.examples import ALPHABET, trained
 
 B = js.Symbol("b")
@@ -48,7 +48,7 @@ def facts(result):
 @pytest.mark.parametrize("name", ["lstm", "transformer"])
 def test_results_do_not_depend_on_the_chunk_or_the_device(name, monkeypatch):
     config = trained(name).config
-    machines = [truth(), other(), other(), truth().padded(9, 20)]
+    machines = [truth(), other(), other(), padded(truth(), 9, 20)]
     tests = [reference.drawn(m, 16, seed) for seed, m in enumerate(machines)]
     models = [network(config, 0), other(), network(config, 1), network(config, 2)]
     alone = list(map(js.kl, machines, tests, models))
@@ -80,7 +80,7 @@ def test_a_whole_chunk_takes_at_most_10000_sequential_steps(monkeypatch):
         return counted
 
     # No other test has these sizes, so every loop is traced now.
-    machines, config = [other().padded(40, 300)] * 3, neural.LSTMConfig(num_layers=6, hidden_size=2)
+    machines, config = [padded(other(), 40, 300)] * 3, neural.LSTMConfig(num_layers=6, hidden_size=2)
     tests, models = [geometric(seed, 10) for seed in range(3)], [network(config, seed) for seed in range(3)]
     stand_in(monkeypatch)
     for name, place in {"scan": 0, "map": 0, "while_loop": 1, "fori_loop": 2}.items():

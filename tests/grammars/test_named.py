@@ -95,7 +95,7 @@ def test_the_names_of_machines_and_of_grammars_are_apart():
 @pytest.mark.parametrize(
     ("parameters", "cause"),
     [
-        ({"k": 0}, "k must be from 1"),
+        ({"k": 0}, "k must be at least 1"),
         ({"k": 1.5}, "k must be one whole number"),
         ({"p": 0.5}, "below 0.5"),
         ({"p": "0.1"}, "p must be one number"),

@@ -9,7 +9,7 @@ from scipy.sparse.csgraph import dijkstra
 import jaxsemiring as js
 from jaxsemiring.linalg.solve import MAX_DENSE_STATES
 from tests import reference
-from tests.machines import machine, tangle
+from tests.machines import machine, padded, tangle
 
 STATES, ARCS, LOG = MAX_DENSE_STATES + 28, 16_000, js.Log()
 
@@ -17,7 +17,7 @@ STATES, ARCS, LOG = MAX_DENSE_STATES + 28, 16_000, js.Log()
 def large(source, target, weights, final, starts=(0,)):
     """Over Log, with the labels a and b in turn."""
     arcs = zip(source, target, "ab" * len(source), np.asarray(weights, float).tolist(), strict=False)
-    return machine(arcs, final, dict.fromkeys(starts, 0.0), semiring=LOG, num_states=STATES).padded(STATES, ARCS)
+    return padded(machine(arcs, final, dict.fromkeys(starts, 0.0), semiring=LOG, num_states=STATES), STATES, ARCS)
 
 
 def random_machine(row_sum, extra=()):
@@ -83,13 +83,13 @@ def test_a_slow_ring_is_solved_or_refused():
     )
     assert js.pathsum(slow) == pytest.approx(right, rel=2e-7)  # By a closure, once iteration has given up.
     with pytest.raises(js.TooLargeError, match="did not converge"):
-        js.pathsum(slow.padded(5000, ARCS))
+        js.pathsum(padded(slow, 5000, ARCS))
 
 
 @pytest.mark.thorough
 def test_counts_are_controlled_as_on_a_small_machine():
     small, a = tangle(0).to(LOG), js.Symbol("a")
-    m, key = small.padded(STATES, ARCS), jax.random.key(0)
+    m, key = padded(small, STATES, ARCS), jax.random.key(0)
     right = reference.log_evidence(small, a.mask(small), 10, 14)
     assert js.log_evidence(m, 10, js.Total(a, 14)) == pytest.approx(right, abs=1e-4)
     assert js.sample(key, m, 10, js.Total(a, 14)).strings() == js.sample(key, small, 10, js.Total(a, 14)).strings()

@@ -136,7 +136,7 @@ def test_the_parts_of_an_element_are_brought_to_one_shape_and_dtype(x64):
         (lambda: js.Expectation().star((np.ones(2), np.ones(3))), "unequal shapes"),
         (lambda: js.Product(js.Real(), js.Log), "two semirings"),
         (lambda: js.Marginal(js.Real, 3), "must be a semiring"),
-        (lambda: js.Marginal(js.Real(), -1), "cannot be -1"),
+        (lambda: js.Marginal(js.Real(), -1), "at least 0, not -1"),
         (lambda: js.Marginal(js.Real(), 3, "fast"), "'direct' or 'fft'"),
         (lambda: js.Tropical().require(js.Law.PROBABILISTIC, "sampling"), "sampling needs .* PROBABILISTIC"),
     ],

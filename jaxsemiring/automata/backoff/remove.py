@@ -122,20 +122,11 @@ def _spread(s: Semiring, params: Params, origin: Array, stop_origin: Array) -> P
     (own_states,), states = s.shape(params.final), len(stop_origin)
     weights = elements.concatenate([params.weights, s.ones_like(params.weights, (1,))])
     final = elements.take(s.pad(params.final, own_states + 1), stop_origin)
-    final = _with_nan_at_strays(s, final, s.pad(params.final, states), stop_origin == NONE)
+    final = or_nan((stop_origin == NONE) & ~s.is_zero(s.pad(params.final, states)), final)  # As in `own_stops`.
     return Params(elements.take(weights, origin), s.pad(params.initial, states), final)
 
 
-def with_own_stops(machine: Automaton, backs_off_to_stop: Bool[Array, " states+1"]) -> Automaton:
-    """A machine whose final weights are good for following its back-off arcs."""
-    return dataclasses.replace(machine, final=_own_stops(machine.semiring, machine.final, backs_off_to_stop))
-
-
 @program(light=True)
-def _own_stops(s: Semiring, final: Element, backs_off_to_stop: Array) -> Element:
-    return _with_nan_at_strays(s, final, final, backs_off_to_stop[:-1])
-
-
-def _with_nan_at_strays(s: Semiring, final: Element, given: Element, has_no_stop: Array) -> Element:
+def own_stops(s: Semiring, final: Element, has_no_stop: Bool[Array, " states+1"]) -> Element:
     """A traced final weight cannot become the own stop of a state that backs off to stop. So it is NaN."""
-    return or_nan(has_no_stop & ~s.is_zero(given), final)
+    return or_nan(has_no_stop[:-1] & ~s.is_zero(final), final)

@@ -5,11 +5,9 @@ import operator
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
-import numpy as np
-
 from jaxsemiring.automata.automaton import Arc, Automaton
 from jaxsemiring.automata.sums.normalise import uniform
-from jaxsemiring.numerics.staging import whole_number
+from jaxsemiring.numerics.staging import checked_probabilities, static_count
 
 State = TypeVar("State", bound=Hashable)
 
@@ -95,18 +93,10 @@ def _word_problem(**generators: tuple[int, ...]) -> Callable[[], Automaton]:
     return lambda: _explored("".join(generators), identity, step, identity.__eq__)
 
 
-def _between(value: Any, name: str, count: int, limit: float) -> list[float]:
-    """`count` numbers above 0 and below `limit`. One number stands for all of them."""
-    numbers = np.ravel(value)
-    if numbers.dtype.kind not in "fiO" or len(numbers) not in (1, count) or not all(0 < x < limit for x in numbers):
-        how_many = "one number" if count == 1 else f"one or {count} numbers"
-        raise ValueError(f"{name} must be {how_many} above 0 and below {limit}, not {value!r:.60}")
-    return np.resize(numbers.astype(float), count).tolist()
-
-
 def _mess3(x: float = 0.05, a: float = 0.85, stop: float = 0.05) -> Automaton:
     """It moves to each other state with x, and then emits the new state's own symbol with a (Shai et al. 2024)."""
-    (x,), (a,), (stop,) = _between(x, "x", 1, 0.5), _between(a, "a", 1, 1), _between(stop, "stop", 1, 1)
+    (x,), (a,) = checked_probabilities(x, "x", below=0.5), checked_probabilities(a, "a")
+    (stop,) = checked_probabilities(stop, "stop")
     arcs: list[Arc] = []
     for old, new, symbol in itertools.product(range(3), repeat=3):
         moves, emits = 1 - 2 * x if new == old else x, a if symbol == new else (1 - a) / 2
@@ -119,21 +109,21 @@ def _loops(state: int, p: float) -> list[Arc]:
 
 
 def _p(p: float = 1 / 4) -> Automaton:
-    (p,) = _between(p, "p", 1, 0.5)
+    (p,) = checked_probabilities(p, "p", below=0.5)
     return Automaton.from_arcs(_loops(0, p), {0: 1.0}, {0: 1 - 2 * p})
 
 
 def _p_bar(w: float = 1 / 3, p: Sequence[float] = (1 / 4, 1 / 3)) -> Automaton:
     """The last letter sets the rate, so the machine guesses it."""
-    (w,), arcs = _between(w, "w", 1, 1), []
-    for last, rate in enumerate(_between(p, "p", 2, 0.5)):
+    (w,), arcs = checked_probabilities(w, "w"), []
+    for last, rate in enumerate(checked_probabilities(p, "p", 2, below=0.5)):
         arcs += [*_loops(last, rate), (last, 2, str(last), 1 - 2 * rate)]
     return Automaton.from_arcs(arcs, {0: w, 1: 1 - w}, {2: 1.0})
 
 
 def _p_tilde(w: float | Sequence[float] = 1 / 4, p: Sequence[float] = (1 / 3, 1 / 4, 1 / 5, 1 / 6)) -> Automaton:
     """The first and the last letter set the rate, in the order 00, 01, 10, 11."""
-    shares, rates, arcs = _between(w, "w", 4, 1), _between(p, "p", 4, 0.5), []
+    shares, rates, arcs = checked_probabilities(w, "w", 4), checked_probabilities(p, "p", 4, below=0.5), []
     if abs(sum(shares) - 1) > 1e-6:
         raise ValueError(f"the four weights w must sum to 1, unlike {shares}")
     for state, ends, share, rate in zip((1, 2, 3, 4), ("00", "01", "10", "11"), shares, rates, strict=True):
@@ -143,8 +133,7 @@ def _p_tilde(w: float | Sequence[float] = 1 / 4, p: Sequence[float] = (1 / 3, 1 
 
 def matching_block(n: int, start: int, weight: float) -> list[Arc]:
     """A letter, any n letters, and the first again, over 0 and 1, from the state `start` to `start + 2 * n + 3`."""
-    if not 0 <= whole_number(n, "n") <= _LARGEST_N:
-        raise ValueError(f"n must be from 0 to {_LARGEST_N:,}, not {n}")
+    n = static_count(n, "n", limit=_LARGEST_N)
     arcs: list[Arc] = []
     for letter, first in (("0", start + 1), ("1", start + n + 2)):
         arcs.append((start, first, letter, weight / 2))
@@ -155,7 +144,7 @@ def matching_block(n: int, start: int, weight: float) -> list[Arc]:
 
 def _p_family(n: int = 2, p: float = 1 / 4) -> Automaton:
     """Two matching blocks, with any letters between them."""
-    (p,), opening = _between(p, "p", 1, 0.5), matching_block(n, 0, 1.0)
+    (p,), opening = checked_probabilities(p, "p", below=0.5), matching_block(n, 0, 1.0)
     middle = 2 * n + 3
     arcs = [*opening, *_loops(middle, p), *matching_block(n, middle, 1 - 2 * p)]
     return Automaton.from_arcs(arcs, {0: 1.0}, {2 * middle: 1.0})

@@ -9,12 +9,11 @@ import numpy as np
 from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.automata.build.thompson import END, END_OF_LINE, START, Thompson
 from jaxsemiring.automata.constructions.determinize import MAX_STATES
-from jaxsemiring.automata.constructions.host import HostMachine, require_untraced, to_device
+from jaxsemiring.automata.constructions.host import HostMachine, acceptor, require_untraced, to_device
 from jaxsemiring.automata.constructions.minimize import minimized
 from jaxsemiring.cautions import warn
 from jaxsemiring.events import words as notation
 from jaxsemiring.graphs.arrays import Ids, Index, only
-from jaxsemiring.semirings.boolean import Boolean
 from jaxsemiring.strings.alphabet import EPSILON, Alphabet
 
 
@@ -71,10 +70,8 @@ def _of_words(pattern: str, alphabet: Alphabet) -> HostMachine:
 
 
 def _machine(built: Thompson, source: Ids, target: Ids, label: Ids, alphabet: Alphabet) -> HostMachine:
-    every, size = np.ones(len(source), bool), built.num_states
-    arcs = {"source": source, "target": target, "label": label, "present": every, "weights": every}
-    states = {"initial": only(0, size), "final": only(built.end, size)}
-    return _anchored(HostMachine(**arcs, **states, alphabet=alphabet, semiring=Boolean()))
+    ends = only(0, built.num_states), only(built.end, built.num_states)
+    return _anchored(acceptor(source, target, label, *ends, alphabet))
 
 
 class _Rest(enum.IntEnum):

@@ -17,7 +17,7 @@ from jaxsemiring.automata.constructions.sequentiality import drift_of
 from jaxsemiring.errors import NotSequentialError, TooLargeError
 from jaxsemiring.graphs.arrays import Floats, Ids, Index, require_room, run_starts
 from jaxsemiring.graphs.search import on_cycles
-from jaxsemiring.numerics.staging import whole_number
+from jaxsemiring.numerics.staging import static_count
 
 MAX_STATES = 10_000
 
@@ -59,7 +59,7 @@ def determinize(machine: Automaton, max_states: int = MAX_STATES) -> Automaton:
 
 def determinized(machine: HostMachine, max_states: int, purpose: str = "determinize") -> HostMachine:
     """`determinize`, on the host and not yet rounded. A machine that is deterministic already may be of any size."""
-    check_max_states(max_states)
+    static_count(max_states, "max_states", 1)
     logs.require_constant(machine, purpose)
     add, rounding = logs.addition(machine.semiring, purpose), logs.Tolerance.of(machine)
     machine = epsilon_free(machine)
@@ -80,11 +80,6 @@ def subset_automaton(machine: HostMachine, max_states: int) -> tuple[HostMachine
     subsets = _Subsets(support, logs.Tolerance.of(support), max_states)
     result = _subset_machine(logs.to_logs(support), np.maximum, subsets)
     return logs.from_logs(result), [subset.states for subset in subsets.found]
-
-
-def check_max_states(max_states: int) -> None:
-    if whole_number(max_states, "max_states") < 1:
-        raise ValueError(f"max_states must be at least 1, not {max_states}")
 
 
 def _require_sequential(machine: HostMachine, rounding: logs.Tolerance) -> None:

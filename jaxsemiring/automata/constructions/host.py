@@ -10,11 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxsemiring.automata.arguments import checked_machine
 from jaxsemiring.automata.automaton import Automaton, Params
 from jaxsemiring.automata.backoff.remove import remove_backoff
 from jaxsemiring.automata.constructions import algebra
 from jaxsemiring.automata.sums.normalise import push
-from jaxsemiring.errors import no_automaton
 from jaxsemiring.graphs.arrays import Flags, Ids, grouped
 from jaxsemiring.numerics.double import widened
 from jaxsemiring.numerics.staging import is_concrete
@@ -65,17 +65,19 @@ class HostMachine:
         return self.replace(**Params(*parts)._asdict())
 
 
+def acceptor(source: Ids, target: Ids, label: Ids, initial: Flags, final: Flags, alphabet: Alphabet) -> HostMachine:
+    """The Boolean machine with these arcs."""
+    every = np.ones(len(source), bool)
+    arcs: dict[str, Any] = {"source": source, "target": target, "label": label, "present": every, "weights": every}
+    return HostMachine(**arcs, initial=initial, final=final, alphabet=alphabet, semiring=Boolean())
+
+
 def to_host(machine: Automaton, purpose: str, *, backoff: bool = False) -> HostMachine:
     """One valid machine, with all its states and arcs. The absent arcs become loops on state 0.
 
     It may have back-off arcs only if the caller honours `backoff`.
     """
-    if not isinstance(machine, Automaton):
-        raise no_automaton(machine, purpose)
-    machine.require_single()
-    if not backoff:
-        machine.refuse_backoff(purpose)
-    require_untraced(machine, purpose)
+    require_untraced(checked_machine(machine, purpose, backoff=backoff), purpose)
     present = algebra.values(machine.present)
     params = jax.tree.map(lambda leaf: np.asarray(leaf) if is_concrete(leaf) else leaf, machine.params)
     arcs, initial, final = (algebra.is_valid(machine.semiring, part) for part in params)
@@ -88,11 +90,8 @@ def to_host(machine: Automaton, purpose: str, *, backoff: bool = False) -> HostM
 
 def without_backoff(machine: Automaton, purpose: str) -> HostMachine:
     """`to_host`, with epsilons in place of any back-off arcs."""
-    if isinstance(machine, Automaton) and machine.has_backoff:
-        machine.require_single()
-        require_untraced(machine, purpose)
-        machine = remove_backoff(machine)
-    return to_host(machine, purpose)
+    require_untraced(checked_machine(machine, purpose, backoff=True), purpose)
+    return to_host(remove_backoff(machine), purpose)
 
 
 def to_device(machine: HostMachine) -> Automaton:
@@ -101,19 +100,6 @@ def to_device(machine: HostMachine) -> Automaton:
     fields["has_epsilon"] = bool(np.any(machine.present & (machine.label == EPSILON)))
     result = jax.device_put(Automaton(**fields))
     return result.replace(stops=result.stops) if result.has_backoff else result  # That checks the back-off arcs.
-
-
-def padded(machine: HostMachine, num_states: int, num_arcs: int) -> HostMachine:
-    """`Automaton.padded`, without a compiled program for each size."""
-    zero = algebra.indicators(machine.semiring, np.array([False]), machine.initial)
-
-    def lengthened(part: Element, size: int) -> Element:
-        return algebra.concatenate([part, elements.take(zero, np.zeros(size - algebra.length(part), int))])
-
-    arcs = {name: np.pad(getattr(machine, name), (0, num_arcs - len(machine.source))) for name in (*_IDS, "present")}
-    stops = None if machine.stops is None else np.pad(machine.stops, (0, num_states - machine.num_states))
-    params = map(lengthened, machine.params, (num_arcs, num_states, num_states))
-    return machine.replace(**arcs, stops=stops).with_params(params)
 
 
 def require_untraced(arrays: Any, purpose: str) -> None:

@@ -10,11 +10,10 @@ from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.automata.constructions import algebra, host
 from jaxsemiring.automata.constructions.host import HostMachine
 from jaxsemiring.errors import DivergenceError, InfeasibleError
-from jaxsemiring.numerics import logspace
-from jaxsemiring.numerics.programs import program
 from jaxsemiring.numerics.staging import is_concrete
 from jaxsemiring.semirings import elements
-from jaxsemiring.semirings.base import Law, Semiring
+from jaxsemiring.semirings.base import Law
+from jaxsemiring.semirings.weights import from_real
 
 
 def mixture(machines: Iterable[Automaton], weights: Sequence[ArrayLike] | Float[Array, " machines"]) -> Automaton:
@@ -48,7 +47,7 @@ def mixture(machines: Iterable[Automaton], weights: Sequence[ArrayLike] | Float[
     whole = host.side_by_side(parts)
 
     # Each state's initial weight is multiplied by the share of the machine that it came from.
-    shares = _shares(s, jnp.asarray(probabilities, elements.float_dtype(whole.initial)))
+    shares = from_real(s, jnp.asarray(probabilities, elements.float_dtype(whole.initial)))
     owner = np.arange(len(parts)).repeat([part.num_states for part in parts])
     initial = algebra.products(s, shares, owner, whole.initial, np.arange(whole.num_states))
     return host.to_device(whole.replace(initial=initial))
@@ -70,8 +69,3 @@ def _normalised(part: HostMachine, index: int) -> HostMachine:
         return host.pushed(part)
     except (DivergenceError, InfeasibleError) as error:
         raise type(error)(f"machine {index} of the mixture: {error}") from None
-
-
-@program(light=True)
-def _shares(s: Semiring, probabilities: Float[Array, " machines"]) -> Array:
-    return probabilities if s.linear else s.from_log(logspace.log(probabilities))

@@ -6,20 +6,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxsemiring.automata.automaton import Automaton, Params
+from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.automata.backoff.remove import origins, remove_backoff
 from jaxsemiring.automata.backoff.trees import NONE
 from jaxsemiring.automata.constructions import algebra, host
-from jaxsemiring.automata.constructions.host import HostMachine
+from jaxsemiring.automata.constructions.host import HostMachine, acceptor
 from jaxsemiring.automata.constructions.pairs import pairs
 from jaxsemiring.automata.sums.totals import pathsum
+from jaxsemiring.automata.weights import split_choices
 from jaxsemiring.errors import DivergenceError, InfeasibleError
 from jaxsemiring.graphs.arrays import Floats, Ids, only
 from jaxsemiring.graphs.ranking import Network, Regrets, ranked_paths, regrets
-from jaxsemiring.numerics.staging import is_eager, whole_number
-from jaxsemiring.semirings.boolean import Boolean
+from jaxsemiring.numerics.staging import is_eager, static_count
 from jaxsemiring.semirings.log import Log
-from jaxsemiring.strings.alphabet import EPSILON
+from jaxsemiring.strings.alphabet import EPSILON, Alphabet
 from jaxsemiring.strings.sentences import as_corpus
 from jaxsemiring.strings.text import text_of
 
@@ -98,8 +98,7 @@ def _best_paths(
         raise ValueError(
             f"the length of {purpose}'s result depends on the weights, so it cannot run under jit, vmap or grad"
         )
-    if (k := whole_number(k, "k")) < 0:
-        raise ValueError(f"k is the most paths to give, and cannot be {k}")
+    k = static_count(k, "k, the most paths to give,")
     plain = remove_backoff(machine)
     hosted = host.to_host(plain, purpose)
 
@@ -112,7 +111,7 @@ def _best_paths(
     if string is not None:
         corpus = as_corpus([string], machine.alphabet, unknown, machine.known_labels)
         text, _ = text_of(corpus, machine.alphabet, None)
-        wanted = _reading(whole, label[whole.origin], np.asarray(text.labels)[: text.lengths[0]], hosted)
+        wanted = _reading(whole, label[whole.origin], np.asarray(text.labels)[: text.lengths[0]], machine.alphabet)
     if not k or not len(wanted.source):
         return []
 
@@ -143,20 +142,16 @@ def _network(machine: HostMachine, own_arc: Ids) -> Network:
     ).trimmed()
 
 
-def _reading(network: Network, label: Ids, string: Ids, like: HostMachine) -> Network:
+def _reading(network: Network, label: Ids, string: Ids, alphabet: Alphabet) -> Network:
     """The network of the paths that read a string. Its states are pairs of a state and a place in the string."""
     nothing = network.only(np.arange(0))
     if np.any(string < 0) or not len(network.source):
         return nothing
 
-    def acceptor(source: Ids, target: Ids, label: Ids, first: int, last: int, size: int) -> HostMachine:
-        arcs = like.replace(semiring=Boolean()).with_arcs(source, target, label, np.ones(len(source), bool))
-        return arcs.with_states(only(first, size), only(last, size))
-
-    places, end = np.arange(len(string)), len(string)
+    places, end, size = np.arange(len(string)), len(string), network.size
     both = pairs(
-        acceptor(network.source, network.target, label, network.root, network.sink, network.size),
-        acceptor(places, places + 1, string.astype(int), 0, end, end + 1),
+        acceptor(network.source, network.target, label, only(network.root, size), only(network.sink, size), alphabet),
+        acceptor(places, places + 1, string.astype(int), only(0, end + 1), only(end, end + 1), alphabet),
     )
     if not both.final.any():
         return nothing
@@ -172,13 +167,11 @@ def _normalised(machine: Automaton, hosted: HostMachine, whole: Network, lost: R
 
     A path's log-probability is then not the difference of two large numbers. `lost` is the regrets, if they are known.
     """
-    arcs, states = len(machine.source), machine.num_states
-    logs = np.full(arcs + 2 * states, -np.inf)
+    logs = np.full(len(machine.source) + 2 * machine.num_states, -np.inf)
     try:
         lost = regrets(whole, host.resolution(hosted)) if lost is None else lost
     except DivergenceError:  # One string may have a best path although the machine has none.
         return logs, np.inf
     logs[whole.origin] = 0.0 - lost.of_arc
     in_range = np.where(logs < -np.finfo(np.float32).max, -np.inf, logs)
-    params = Params(*np.split(in_range, [arcs, arcs + states]))
-    return logs, float(pathsum(machine.replace(semiring=Log(), **params._asdict())))
+    return logs, float(pathsum(machine.replace(semiring=Log(), **split_choices(in_range, machine)._asdict())))

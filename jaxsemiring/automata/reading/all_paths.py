@@ -16,11 +16,11 @@ from jaxsemiring.automata.reading.base import MachineReader, normalised
 from jaxsemiring.automata.sums.totals import turned_round
 from jaxsemiring.linalg.graph import Graph
 from jaxsemiring.linalg.order import Order, topological_order
-from jaxsemiring.linalg.solve import rounding_of, solver
+from jaxsemiring.linalg.solve import solver
 from jaxsemiring.numerics import logspace, sizes
 from jaxsemiring.numerics.staging import is_concrete, on_host, padded
 from jaxsemiring.semirings import elements
-from jaxsemiring.semirings.elements import Element
+from jaxsemiring.semirings.elements import Element, rounding_of
 from jaxsemiring.semirings.opposite import opposite
 from jaxsemiring.strings.alphabet import EPSILON
 

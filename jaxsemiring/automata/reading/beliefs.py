@@ -16,7 +16,8 @@ from jaxsemiring.numerics.staging import is_concrete
 from jaxsemiring.reading.predictions import by_string
 from jaxsemiring.strings.arguments import checked_corpus
 from jaxsemiring.strings.corpus import Corpus
-from jaxsemiring.strings.sentences import as_corpus, over
+from jaxsemiring.strings.sentences import as_corpus
+from jaxsemiring.strings.translation import over
 
 
 def beliefs(

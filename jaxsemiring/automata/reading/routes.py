@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxsemiring.automata.arguments import checked_machine
 from jaxsemiring.automata.automaton import Automaton
-from jaxsemiring.automata.backoff.remove import skeleton_of, with_own_stops
+from jaxsemiring.automata.backoff.remove import own_stops, skeleton_of
 from jaxsemiring.automata.backoff.skeleton import Skeleton, once_per_skeleton
 from jaxsemiring.automata.prepared import answer_for, rounded, without_backoff
 from jaxsemiring.automata.reading.all_paths import AllPaths, all_paths
@@ -23,11 +23,12 @@ from jaxsemiring.automata.reading.one_path import OnePath
 from jaxsemiring.automata.sums.normalise import pushed_weights
 from jaxsemiring.events.labels import BACKOFF
 from jaxsemiring.numerics import sizes
-from jaxsemiring.numerics.programs import differentiating, program
+from jaxsemiring.numerics.programs import differentiating
 from jaxsemiring.numerics.staging import fast_unless, is_concrete, keeping_concrete, known_true, on_host, padded
 from jaxsemiring.semirings.base import Law, Semiring
 from jaxsemiring.semirings.elements import Element
 from jaxsemiring.semirings.log import Log
+from jaxsemiring.semirings.shapes import compiled
 from jaxsemiring.status import Status
 from jaxsemiring.strings.corpus import Corpus
 from jaxsemiring.strings.text import Text
@@ -124,7 +125,8 @@ def one_path(machine: Automaton, starts: Automaton | None = None) -> tuple[OnePa
     if machine.has_backoff:
         skeleton = skeleton_of(machine)
         index, is_alone, backoff, to_stop = _followed(skeleton, own.num_states)
-        reader = OnePath(with_own_stops(own, to_stop), index, backoff, to_stop, int(skeleton.heights.max()))
+        own = dataclasses.replace(own, final=own_stops(own.semiring, own.final, to_stop))
+        reader = OnePath(own, index, backoff, to_stop, int(skeleton.heights.max()))
     else:
         index, is_alone = arc_index(own.source, own.label, own.present, own.num_states, len(machine.alphabet))
         reader = OnePath(own, index)
@@ -147,9 +149,4 @@ def _followed(skeleton: Skeleton, states: int) -> tuple[ArcIndex, np.bool_, Arra
 def _starts(machine: Automaton) -> Bool[Any, " states"]:
     """Which states of a `rounded` machine are initial."""
     with keeping_concrete(machine.initial):
-        return ~on_host(_is_zero(machine.semiring, machine.initial))
-
-
-@program(light=True)
-def _is_zero(s: Semiring, weights: Element) -> Bool[Array, " states"]:
-    return s.is_zero(weights)
+        return ~on_host(compiled(machine.semiring, "is_zero", machine.initial))

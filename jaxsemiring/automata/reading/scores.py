@@ -56,7 +56,7 @@ def _roomy(text: Text, machine: Automaton) -> Text:
     if not (is_eager(text, machine) and is_light(machine.semiring)):
         return text
     labels, lengths = text.labels, text.lengths
-    return Text(padded(labels, sizes.TOKENS(len(labels)), UNKNOWN), padded(lengths, sizes.STRINGS(len(lengths)), 0))
+    return Text(padded(labels, sizes.TOKENS(len(labels)), UNKNOWN), padded(lengths, sizes.STRINGS(len(lengths))))
 
 
 @double

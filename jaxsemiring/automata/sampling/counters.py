@@ -22,12 +22,13 @@ from jaxsemiring.automata.sums.distribution import distribution, is_moderate
 from jaxsemiring.automata.sums.totals import START, rooted_logs
 from jaxsemiring.linalg.graph import Graph
 from jaxsemiring.linalg.host import Unproven
-from jaxsemiring.linalg.solve import rounding_of, solved, system_of
+from jaxsemiring.linalg.solve import solved, system_of
 from jaxsemiring.numerics import host, logspace
 from jaxsemiring.numerics.programs import program
 from jaxsemiring.numerics.staging import on_host, padded
 from jaxsemiring.sampling.constraints.grid import Grid, box
 from jaxsemiring.sampling.source import Table
+from jaxsemiring.semirings.elements import rounding_of
 from jaxsemiring.status import Status
 from jaxsemiring.strings.alphabet import EPSILON
 

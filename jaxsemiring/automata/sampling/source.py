@@ -41,7 +41,7 @@ class MachineSource:
 
     @property
     def batch(self) -> tuple[int, ...]:
-        return self.machine.source.shape[:-1]
+        return self.machine.batch
 
     @property
     def parts_are_symbols(self) -> bool:

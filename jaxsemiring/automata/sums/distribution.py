@@ -15,13 +15,14 @@ from jaxsemiring.automata.prepared import Prepared, answer_for, prepare
 from jaxsemiring.automata.sums.large import host_sums
 from jaxsemiring.automata.sums.totals import START, rooted_logs
 from jaxsemiring.linalg.graph import Graph
-from jaxsemiring.linalg.solve import rounding_of, system_of
+from jaxsemiring.linalg.solve import system_of
 from jaxsemiring.linalg.system import System, correction, in_units, solution
 from jaxsemiring.numerics import logspace, sizes
 from jaxsemiring.numerics.double import eager_float64, narrowed
 from jaxsemiring.numerics.programs import program, up_to
 from jaxsemiring.numerics.staging import is_concrete, known_true, only_if
 from jaxsemiring.semirings import elements
+from jaxsemiring.semirings.elements import rounding_of
 from jaxsemiring.status import Status, first_failure
 
 _LARGE = 64  # A logarithm below this is rounded by less than 1e-14.

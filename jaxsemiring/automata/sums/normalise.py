@@ -12,6 +12,7 @@ from jaxsemiring.automata.automaton import Automaton, Params
 from jaxsemiring.automata.prepared import Prepared, answer_for, own_weights, prepare, rounded, validity
 from jaxsemiring.automata.sums.distribution import Distribution, as_given, distribution
 from jaxsemiring.automata.sums.totals import in_logs
+from jaxsemiring.automata.weights import choosers, split_choices
 from jaxsemiring.events.labels import BACKOFF
 from jaxsemiring.linalg.graph import Graph, reaching
 from jaxsemiring.numerics import logspace
@@ -19,10 +20,10 @@ from jaxsemiring.numerics.double import double
 from jaxsemiring.numerics.programs import program
 from jaxsemiring.numerics.staging import is_concrete, on_host
 from jaxsemiring.semirings import elements
-from jaxsemiring.semirings.base import Law, Semiring
+from jaxsemiring.semirings.base import Semiring
 from jaxsemiring.semirings.elements import Element
 from jaxsemiring.semirings.ranges import is_extreme
-from jaxsemiring.semirings.real import Real
+from jaxsemiring.semirings.weights import from_real, probabilistic, shares
 from jaxsemiring.status import Status, first_failure, or_nan
 
 
@@ -103,7 +104,7 @@ def _from_logs(s: Semiring, logs: Iterable[Array], machine: Automaton) -> Params
 
 def uniform(machine: Automaton, s: Semiring | None = None) -> Automaton:
     """`jaxsemiring.uniform`, for an automaton. The result is over `s`, if that is given."""
-    checked_machine(machine, backoff=True).refuse_backoff("uniform")
+    checked_machine(machine, "uniform")
     s = s or probabilistic(machine.semiring)
     params, status = _uniform(rounded(machine), s)
     return dataclasses.replace(
@@ -111,25 +112,13 @@ def uniform(machine: Automaton, s: Semiring | None = None) -> Automaton:
     )
 
 
-def probabilistic(s: Semiring) -> Semiring:
-    """The semiring itself if it holds probabilities, and otherwise `Real`."""
-    return s if Law.PROBABILISTIC in s.laws else Real()
-
-
 @program(light=True)
 def _uniform(machine: Automaton, s: Semiring) -> tuple[Params, Int[Array, ""]]:
+    useful = useful_parts(machine)
     dtype = elements.float_dtype(machine.params) or jnp.result_type(float)
-    arcs, initial, final = (flags.astype(dtype) for flags in useful_parts(machine))
-    choices = jnp.maximum(final.at[machine.source].add(arcs), 1)  # A useless state has none, and must not give 0 / 0.
-    shares = arcs / choices[machine.source], initial / jnp.maximum(initial.sum(), 1), final / choices
-    params = Params(*(from_real(s, share) for share in shares))
-    status = first_failure(validity(machine), (initial.sum() == 0, Status.INFEASIBLE))
-    return params, status
-
-
-def from_real(s: Semiring, probabilities: Array) -> Element:
-    """Plain probabilities as elements of a probabilistic semiring."""
-    return probabilities if s.linear else s.from_log(logspace.log(probabilities))
+    even = shares(jnp.concatenate(useful).astype(dtype), choosers(machine), machine.num_states + 1)
+    status = first_failure(validity(machine), (~useful.initial.any(), Status.INFEASIBLE))
+    return Params(*(from_real(s, part) for part in split_choices(even, machine))), status
 
 
 def useful_parts(machine: Automaton) -> Params:

@@ -1,5 +1,6 @@
 """Means per string under a machine's distribution: visits, counts and entropies. All are differentiable."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -7,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxsemiring.automata.arguments import checked_machine
 from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.automata.backoff.remove import carried_over, origins, skeleton_of
 from jaxsemiring.automata.backoff.trees import longest_detour
@@ -15,12 +17,13 @@ from jaxsemiring.automata.sums.distribution import Distribution, as_given, distr
 from jaxsemiring.automata.sums.totals import START, event_mask
 from jaxsemiring.events.events import Event, checked_event
 from jaxsemiring.linalg.graph import Graph
-from jaxsemiring.linalg.solve import rounding_of, system_of
+from jaxsemiring.linalg.solve import system_of
 from jaxsemiring.linalg.system import System, solution
 from jaxsemiring.numerics import logspace
 from jaxsemiring.numerics.double import double
 from jaxsemiring.numerics.programs import program
 from jaxsemiring.numerics.staging import head, padded
+from jaxsemiring.semirings.elements import rounding_of
 from jaxsemiring.semirings.real import Real
 
 
@@ -112,9 +115,7 @@ def entropy_pathsum(machine: Automaton) -> Float[Array, " states"]:
     >>> entropy_pathsum(Automaton.from_arcs([(0, 1, "a", 0.5)], {0: 1.0}, {0: 0.5, 1: 1.0})).tolist()
     [0.0, 0.346...]
     """
-    prepared = prepare(machine, "entropy_pathsum", both_ways=True)
-    sums, status = _entropy_pathsum(prepared)
-    return answer_for(machine, certified(prepared.machine, status, sums), head(sums, machine.num_states))
+    return head(_statistic(machine, "entropy_pathsum", _prefix_entropies), machine.num_states)
 
 
 class _Averages(NamedTuple):
@@ -134,37 +135,32 @@ class _Flow(NamedTuple):
 
 
 def _averages(machine: Automaton, purpose: str, event: Event | None = None) -> _Averages:
-    prepared = prepare(machine, purpose, both_ways=True)
-    mask = np.zeros(0, bool) if event is None else event_mask(event, machine)
+    mask = np.zeros(0, bool) if event is None else event_mask(event, checked_machine(machine, backoff=True))
     if event is not None and machine.has_backoff:
         mask = carried_over(mask, origins(machine))
-    averages, status = _solve_averages(prepared, padded(mask, len(prepared.machine.source), False))
-    return answer_for(machine, certified(prepared.machine, status, averages), averages)
+    return _statistic(machine, purpose, _summed, mask)
+
+
+def _statistic(machine: Automaton, purpose: str, find: Callable, *masks: Bool[Any, " arcs"]) -> Any:
+    """`find(machine, flow, log_visits, *masks)`, for the prepared machine."""
+    prepared = prepare(machine, purpose, both_ways=True)
+    found, status = _of_flow(prepared, [padded(mask, len(prepared.machine.source)) for mask in masks], find=find)
+    return answer_for(machine, certified(prepared.machine, status, found), found)
 
 
 @double
-def _solve_averages(prepared: Prepared, mask: Bool[Array, " arcs"]) -> tuple[_Averages, Int[Array, ""]]:
-    flow = _flow(prepared)
-    return _summed(prepared.machine, mask, flow, _visits(flow)), flow.solved.status
+def _of_flow(prepared: Prepared, masks: list[Array], *, find: Callable) -> tuple[Any, Int[Array, ""]]:
+    solved = distribution(prepared)
+    inward, turned = _inward(solved), prepared.order and prepared.order.reversed()
+    system = system_of(inward, len(solved.final), rounding_of(prepared.machine), order=turned, only_solves=True)
+    flow = _Flow(solved, inward, system)
+    return find(prepared.machine, flow, _visits(flow), *masks), solved.status
 
 
 @double
 def _state_entropy(prepared: Prepared, own_states: Array, *, detour: int) -> tuple[Array, Int[Array, ""]]:
     solved = distribution(prepared)
     return _entropies_of(prepared.machine, solved, own_states, detour), solved.status
-
-
-@double
-def _entropy_pathsum(prepared: Prepared) -> tuple[Array, Int[Array, ""]]:
-    flow = _flow(prepared)
-    return _prefix_entropies(prepared.machine, flow), flow.solved.status
-
-
-def _flow(prepared: Prepared) -> _Flow:
-    solved = distribution(prepared)
-    inward, turned = _inward(solved), prepared.order and prepared.order.reversed()
-    system = system_of(inward, len(solved.final), rounding_of(prepared.machine.params), order=turned, only_solves=True)
-    return _Flow(solved, inward, system)
 
 
 @program(light=True)
@@ -181,7 +177,7 @@ def _visits(flow: _Flow) -> Float[Array, " states"]:
 
 
 @program(light=True)
-def _summed(machine: Automaton, mask: Array, flow: _Flow, log_visits: Array) -> _Averages:
+def _summed(machine: Automaton, flow: _Flow, log_visits: Array, mask: Array) -> _Averages:
     visits = jnp.exp(log_visits)
     counts = jnp.exp(logspace.times(log_visits[flow.solved.graph.source], flow.inward.weights))
     averages = _Averages(
@@ -224,10 +220,10 @@ def _surprise(logs: Array) -> Array:
 
 
 @program
-def _prefix_entropies(machine: Automaton, flow: _Flow) -> Any:
+def _prefix_entropies(machine: Automaton, flow: _Flow, log_visits: Array) -> Any:
     """The second part of the forward sums over the expectation semiring, with weights (p, -p log p)."""
     into, out_of, logs = flow.inward
-    log_counts = logspace.times(_visits(flow)[out_of], logs)
+    log_counts = logspace.times(log_visits[out_of], logs)
     # Each use of an arc adds its surprise to every prefix that goes on from there. So the surprise that enters each
     # state is carried onwards by the same system as the visits are.
     gained = logspace.segment_logsumexp(log_counts + logspace.log(_surprise(logs)), into, len(flow.solved.final))

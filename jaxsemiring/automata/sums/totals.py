@@ -14,13 +14,13 @@ from jaxsemiring.automata.sums.large import host_sums
 from jaxsemiring.events.events import Event, mask_of
 from jaxsemiring.events.marks import UNMARKED, Marks
 from jaxsemiring.linalg.graph import Graph
-from jaxsemiring.linalg.solve import is_solved_in_logs, rounding_of, solve_once, solved, system_of
+from jaxsemiring.linalg.solve import is_solved_in_logs, solve_once, solved, system_of
 from jaxsemiring.numerics.double import double, narrowed, widened
 from jaxsemiring.numerics.programs import program
 from jaxsemiring.numerics.staging import head, held_still, is_concrete, is_eager, on_host
 from jaxsemiring.semirings import elements
 from jaxsemiring.semirings.base import Law, Semiring
-from jaxsemiring.semirings.elements import Element
+from jaxsemiring.semirings.elements import Element, rounding_of
 from jaxsemiring.semirings.log import Log
 from jaxsemiring.semirings.opposite import opposite
 from jaxsemiring.semirings.ranges import PlainPart, within_range

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 
 from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.automata.constructions import host, logs
-from jaxsemiring.automata.constructions.determinize import MAX_STATES, check_max_states
+from jaxsemiring.automata.constructions.determinize import MAX_STATES
 from jaxsemiring.automata.constructions.host import HostMachine
 from jaxsemiring.automata.constructions.reverse import mirrored
 from jaxsemiring.bidirectional.constructions.unambiguous import Subsets, subsets, unambiguous
@@ -22,9 +22,9 @@ from jaxsemiring.errors import TooLargeError
 from jaxsemiring.graphs.arrays import Flags, Floats, Ids
 from jaxsemiring.numerics.double import double
 from jaxsemiring.numerics.programs import program
-from jaxsemiring.numerics.staging import head
+from jaxsemiring.numerics.staging import head, static_count
 from jaxsemiring.reading.scan import lanes_for, scan_strings
-from jaxsemiring.semirings import elements
+from jaxsemiring.semirings.elements import dtype_of
 from jaxsemiring.strings.corpus import Strings
 from jaxsemiring.strings.text import Text, text_of
 
@@ -96,7 +96,7 @@ def bimachine(machine: Automaton, max_states: int = MAX_STATES) -> Bimachine:
     >>> both_ways, round(1 / float(jnp.exp(both_ways.log_prob([["0", "1", "0"]])[0])))
     (Bimachine(5 left states, 5 right states, 2 symbols), 36)
     """
-    check_max_states(max_states)
+    static_count(max_states, "max_states", 1)
     original, plain, _ = unambiguous(machine, "bimachine")
     left = subsets(plain, max_states, "left", "score with log_prob")
     right = subsets(mirrored(plain), max_states, "right", "decompose with a smaller encoder")
@@ -110,7 +110,7 @@ def bimachine(machine: Automaton, max_states: int = MAX_STATES) -> Bimachine:
 
     # Once the machine is pushed, the weight of a string's one path is its probability.
     log_probs = logs.to_logs(host.pushed(host.rounded_like(original, plain)))
-    dtype = np.promote_types(elements.float_dtype(original.params), np.float32)
+    dtype = dtype_of(original)
     outputs = np.empty(shape, dtype)
     for label in range(len(plain.alphabet)):
         outputs[:, label] = _weight_of(log_probs.weights, _arc_between(left, plain, label, right))

@@ -2,7 +2,7 @@
 
 from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.automata.constructions import algebra, host, logs
-from jaxsemiring.automata.constructions.determinize import MAX_STATES, check_max_states
+from jaxsemiring.automata.constructions.determinize import MAX_STATES
 from jaxsemiring.automata.constructions.host import HostMachine
 from jaxsemiring.automata.constructions.minimize import minimized
 from jaxsemiring.automata.constructions.pairs import pairs
@@ -14,6 +14,7 @@ from jaxsemiring.bidirectional.latent import encoders
 from jaxsemiring.bidirectional.latent.codebook import Codebook
 from jaxsemiring.bidirectional.latent.model import LatentModel
 from jaxsemiring.errors import NotSequentialError
+from jaxsemiring.numerics.staging import static_count
 
 
 def stochastic_form(machine: Automaton, max_states: int = MAX_STATES) -> Automaton:
@@ -73,7 +74,7 @@ def decompose(machine: Automaton, encoder: Automaton | None = None, max_states: 
     >>> decompose(named("p-bar")).encode([["0", "1", "1"]])
     [[('0', 2), ('1', 2), ('1', 0)]]
     """
-    check_max_states(max_states)
+    static_count(max_states, "max_states", 1)
     original, plain, _ = unambiguous(machine, "decompose")
     if encoder is None:
         right = subsets(mirrored(plain), max_states, "right", "pass a smaller encoder, such as lookahead's")

@@ -13,12 +13,12 @@ import numpy as np
 
 from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.automata.constructions import host, logs
-from jaxsemiring.automata.constructions.determinize import MAX_STATES, check_max_states
+from jaxsemiring.automata.constructions.determinize import MAX_STATES
 from jaxsemiring.automata.constructions.sequentiality import drifted
 from jaxsemiring.bidirectional.constructions.unambiguous import Unambiguous, unambiguous
 from jaxsemiring.bidirectional.latent import encoders
 from jaxsemiring.errors import TooLargeError
-from jaxsemiring.numerics.staging import whole_number
+from jaxsemiring.numerics.staging import static_count, whole_number
 
 States = int
 """A set of the machine's states, as bits. The encoder's own states are called tags here."""
@@ -56,7 +56,7 @@ def lookahead(machine: Automaton, max_states: int = MAX_STATES, max_steps: int =
     >>> lookahead(named("p-tilde"))
     Lookahead(num_states=3, is_minimal=True, encoder=Automaton(3 states, 6 arcs, 2 symbols, Boolean()))
     """
-    check_max_states(max_states)
+    static_count(max_states, "max_states", 1)
     max_steps = whole_number(max_steps, "max_steps")
     search = _Search(unambiguous(machine, "lookahead"))
     num_symbols = len(machine.alphabet)

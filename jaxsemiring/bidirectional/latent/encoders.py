@@ -12,7 +12,7 @@ from jaxtyping import Array, Int
 from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.automata.build.named import matching_block
 from jaxsemiring.automata.constructions import host
-from jaxsemiring.bidirectional.corpora import acceptor
+from jaxsemiring.automata.constructions.host import acceptor
 from jaxsemiring.graphs.arrays import Flags, only, require_room
 from jaxsemiring.graphs.search import reachable
 from jaxsemiring.numerics.programs import program

@@ -12,7 +12,7 @@ from jaxsemiring.bidirectional.latent import encoders
 from jaxsemiring.bidirectional.latent.codebook import Codebook
 from jaxsemiring.bidirectional.latent.model import LatentModel
 from jaxsemiring.bidirectional.latent.tabular import Tabulator, best_encoder
-from jaxsemiring.numerics.staging import is_concrete, static_count
+from jaxsemiring.numerics.staging import require_concrete, static_count
 from jaxsemiring.strings.corpus import Strings
 
 if TYPE_CHECKING:
@@ -63,8 +63,7 @@ def fit_latent(
     """
     corpus = as_corpus(corpus)
     corpus.require_single("fit_latent")
-    if not is_concrete(key, corpus):
-        raise ValueError("fit_latent searches on the host, so it cannot run under jit or vmap; call it outside")
+    require_concrete((key, corpus), "fit_latent searches on the host")
     if not len(corpus.check()):
         raise ValueError("fit_latent needs at least one string")
     if not 0 < smoothing < math.inf:

@@ -14,8 +14,8 @@ from jaxsemiring.bidirectional.corpora import as_corpus, padded_rows, respelled
 from jaxsemiring.numerics.programs import program
 from jaxsemiring.strings.alphabet import Alphabet
 from jaxsemiring.strings.corpus import Corpus, Strings, width_of
-from jaxsemiring.strings.readable import readable
 from jaxsemiring.strings.text import Text, text_of
+from jaxsemiring.strings.translation import readable
 from jaxsemiring.verbs.sampling import sample
 from jaxsemiring.verbs.scores import log_prob
 

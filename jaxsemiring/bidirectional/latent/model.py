@@ -13,8 +13,8 @@ from jaxsemiring.bidirectional.latent import encoders
 from jaxsemiring.bidirectional.latent.codebook import Codebook
 from jaxsemiring.strings.alphabet import Alphabet
 from jaxsemiring.strings.corpus import Corpus, Strings
-from jaxsemiring.strings.readable import require_known
 from jaxsemiring.strings.text import text_of
+from jaxsemiring.strings.translation import require_known
 from jaxsemiring.verbs.sampling import sample
 from jaxsemiring.verbs.scores import log_prob, next_log_probs
 

@@ -16,7 +16,7 @@ from jaxsemiring.bidirectional.latent.codebook import Codebook
 from jaxsemiring.neural.causality import require_causal
 from jaxsemiring.neural.config import require_config
 from jaxsemiring.strings.corpus import Corpus
-from jaxsemiring.strings.readable import require_known
+from jaxsemiring.strings.translation import require_known
 
 _ANY_TAG = -1
 

@@ -15,8 +15,8 @@ from jaxtyping import Float
 
 from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.automata.constructions import host
+from jaxsemiring.automata.constructions.host import acceptor
 from jaxsemiring.automata.constructions.trim import trimmed
-from jaxsemiring.bidirectional.corpora import acceptor
 from jaxsemiring.bidirectional.latent import encoders
 from jaxsemiring.bidirectional.latent.codebook import Codebook
 from jaxsemiring.bidirectional.latent.encoders import Targets

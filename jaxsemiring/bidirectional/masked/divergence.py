@@ -12,11 +12,12 @@ from jaxsemiring.bidirectional.corpora import as_corpus, numpy_rng
 from jaxsemiring.bidirectional.masked.marginals import marginals_at
 from jaxsemiring.errors import InfeasibleError
 from jaxsemiring.graphs.arrays import Floats, spans
-from jaxsemiring.numerics.staging import is_concrete
+from jaxsemiring.numerics.staging import require_concrete
 from jaxsemiring.reading.parts import chunks
 from jaxsemiring.strings.alphabet import UNKNOWN, Alphabet, translation
-from jaxsemiring.strings.arguments import checked_bias, checked_corpus, translated
+from jaxsemiring.strings.arguments import checked_bias, checked_corpus
 from jaxsemiring.strings.corpus import Corpus, Strings, rows_of
+from jaxsemiring.strings.translation import translated
 
 LogProbs = Float[np.ndarray, "masks symbols"]
 
@@ -69,8 +70,7 @@ def mask_kl(
     """
     alphabet = checked_machine(machine, backoff=True).alphabet
     test = checked_corpus(as_corpus(test), "mask_kl")
-    if not is_concrete(key, machine, test):
-        raise ValueError("mask_kl reads the corpus in chunks, so it cannot run under jit or vmap; mask_log_probs can")
+    require_concrete((key, machine, test), "mask_kl reads the corpus in chunks", "mask_log_probs can")
     checked_bias(test, "mask_kl", conditioned)
     if not 0 < mask_rate <= 1:
         raise ValueError(f"mask_rate must be above 0 and at most 1, not {mask_rate}")

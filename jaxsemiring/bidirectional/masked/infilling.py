@@ -7,13 +7,12 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from jaxsemiring.automata.automaton import Automaton
-from jaxsemiring.automata.backoff.remove import remove_backoff
 from jaxsemiring.automata.constructions import host
 from jaxsemiring.automata.constructions.determinize import MAX_STATES
-from jaxsemiring.automata.constructions.host import HostMachine
+from jaxsemiring.automata.constructions.host import HostMachine, acceptor
 from jaxsemiring.automata.constructions.intersect import restricted
 from jaxsemiring.automata.constructions.minimize import minimized
-from jaxsemiring.bidirectional.corpora import acceptor, without_arcs
+from jaxsemiring.bidirectional.corpora import without_arcs
 from jaxsemiring.bidirectional.masked.templates import GAP, Template, labels_of, nothing_fills
 from jaxsemiring.errors import TooLargeError
 from jaxsemiring.graphs.arrays import Ids, numbered_spans, only
@@ -50,7 +49,7 @@ def infill(
     [['1', '1', '1'], ['1', '1', '1']]
     """
     with jax.ensure_compile_time_eval():  # The product is built on the host, even if the key is traced.
-        weighted = host.to_host(remove_backoff(machine), "infill")
+        weighted = host.without_backoff(machine, "infill")
         weighted.semiring.require(Law.PROBABILISTIC, "infill")
         labels = labels_of(template, weighted.alphabet)
         matching = restricted(weighted, _acceptor(labels, weighted.alphabet), is_unambiguous=True)

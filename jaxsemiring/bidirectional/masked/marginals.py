@@ -20,13 +20,12 @@ from jaxsemiring.errors import DivergenceError, InfeasibleError
 from jaxsemiring.numerics import device, logspace, sizes
 from jaxsemiring.numerics.double import double
 from jaxsemiring.numerics.programs import program
-from jaxsemiring.numerics.staging import is_concrete, known_true
+from jaxsemiring.numerics.staging import is_concrete, known_true, numpy_for, on_host
 from jaxsemiring.semirings import elements
 from jaxsemiring.semirings.base import Law
 from jaxsemiring.status import Status, or_nan
-from jaxsemiring.strings.alphabet import Alphabet
-from jaxsemiring.strings.corpus import Corpus, Strings
-from jaxsemiring.strings.text import Text, text_of
+from jaxsemiring.strings.corpus import Strings
+from jaxsemiring.strings.text import text_of
 
 _BUDGET = 1 << 22  # Numbers held for the rows that are read side by side.
 
@@ -74,28 +73,15 @@ def _of_template(machine: Automaton, template: Template) -> Float[Array, "positi
 
 def _of_corpus(machine: Automaton, strings: Strings, masked: ArrayLike) -> Float[Array, "strings width symbols"]:
     corpus = as_corpus(strings)
-    text, flags, shape = flagged_text(corpus, machine.alphabet, masked)
-    rows = resized(_hidden(text, flags), shape, PAST_THE_END)
-    log_probs, impossible = marginals(machine, rows)
+    flags = checked_flags(masked, corpus)
+    text, _ = text_of(corpus, machine.alphabet, width := flags.shape[1])
+    rows = on_host(padded_rows(text, width))[: len(corpus)]
+    hidden = numpy_for(rows, flags).where(flags & (rows != PAST_THE_END), MASK.value, rows)
+    log_probs, impossible = marginals(machine, hidden)
     if known_true(impossible):
         index = np.flatnonzero(impossible)[0]
         raise InfeasibleError(f"nothing fills the masks of string {index}: every such string has probability zero")
     return jax.device_put(text.or_nan(log_probs))
-
-
-def flagged_text(
-    corpus: Corpus, alphabet: Alphabet, masked: ArrayLike
-) -> tuple[Text, Bool[Array, "strings width"], tuple[int, ...]]:
-    """A corpus and its flags, both padded to a round size if they are concrete, and the shape that the flags had."""
-    flags = checked_flags(masked, corpus)
-    text, width = text_of(corpus, alphabet, flags.shape[1])
-    return text, resized(flags, (len(text.lengths), width or 0)), flags.shape
-
-
-@program(hot=True)
-def _hidden(text: Text, masked: Bool[Array, "strings width"]) -> Int[Array, "strings width"]:
-    rows = padded_rows(text, masked.shape[1])
-    return jnp.where(masked & (rows != PAST_THE_END), MASK.value, rows)
 
 
 def marginals(

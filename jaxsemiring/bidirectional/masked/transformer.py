@@ -24,8 +24,7 @@ from jaxsemiring.numerics.staging import is_concrete, on_host
 from jaxsemiring.status import Status, answer, first_failure
 from jaxsemiring.strings.alphabet import Alphabet
 from jaxsemiring.strings.corpus import Strings, rows_of, width_of
-from jaxsemiring.strings.readable import require_known
-from jaxsemiring.strings.sentences import over
+from jaxsemiring.strings.translation import over, require_known
 
 _DEFAULT_SIZES = neural.TransformerConfig(num_layers=2, hidden_size=32, feed_forward_size=64, dropout=0.0)
 _MASKING_SITE = 1 << 20  # A dropout site that no layer has.

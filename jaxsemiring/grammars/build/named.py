@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from jaxsemiring.grammars.grammar import Grammar
-from jaxsemiring.numerics.staging import whole_number
+from jaxsemiring.numerics.staging import checked_probabilities, static_count
 from jaxsemiring.strings.alphabet import letters
 
 _Rules = list[tuple[str, list[str], float]]
@@ -16,7 +16,10 @@ _SPELLINGS = ("brackets", "flare")
 
 def _dyck(k: int = 2, p: float = 0.4, spelling: str = "brackets") -> Grammar:
     """Balanced brackets of k kinds. At each place a bracket opens with probability p."""
-    k, p = _kinds(k), _probability(p, below=0.5)
+    k, (p,) = (
+        static_count(k, "k", 1, _MOST_KINDS),
+        checked_probabilities(p, "p", below=0.5),
+    )  # Then the mean length is finite.
     if spelling not in _SPELLINGS:
         raise ValueError(f"spelling must be {' or '.join(map(repr, _SPELLINGS))}, not {spelling!r:.60}")
     pairs: list[Any] = [(f"({kind}", f"){kind}") for kind in range(k)]
@@ -28,7 +31,7 @@ def _dyck(k: int = 2, p: float = 0.4, spelling: str = "brackets") -> Grammar:
 
 def _palindromes(k: int = 2, p: float = 0.8) -> Grammar:
     """Over k letters. Another pair is added with probability p, and odd and even lengths are equally likely."""
-    k, p = _kinds(k), _probability(p)
+    k, (p,) = static_count(k, "k", 1, _MOST_KINDS), checked_probabilities(p, "p")
     pairs = [("S", [letter, "S", letter], p / k) for letter in letters(k)]
     middles = [("S", [letter], (1 - p) / (2 * k)) for letter in letters(k)]
     return Grammar.from_rules([*pairs, *middles, ("S", [], (1 - p) / 2)])
@@ -36,7 +39,7 @@ def _palindromes(k: int = 2, p: float = 0.8) -> Grammar:
 
 def _anbn(p: float = 0.8) -> Grammar:
     """n times a and then n times b, where n has the probability (1 - p) p^n."""
-    p = _probability(p)
+    (p,) = checked_probabilities(p, "p")
     return Grammar.from_rules([("S", ["a", "S", "b"], p), ("S", [], 1 - p)])
 
 
@@ -91,19 +94,6 @@ def _choices(left: str, weights: Mapping[str, float]) -> _Rules:
 def _words(left: str, words: str) -> _Rules:
     """A rule for each word, all equally likely."""
     return _choices(left, dict.fromkeys(words.split(), 1 / len(words.split())))
-
-
-def _kinds(k: Any) -> int:
-    if not 1 <= whole_number(k, "k") <= _MOST_KINDS:
-        raise ValueError(f"k must be from 1 to {_MOST_KINDS:,}, not {k}")
-    return int(k)
-
-
-def _probability(p: Any, below: float = 1) -> float:
-    """At `below`, the mean length would be infinite."""
-    if isinstance(p, str | list | tuple | None) or not 0 < p < below:
-        raise ValueError(f"p must be one number above 0 and below {below}, not {p!r:.60}")
-    return float(p)
 
 
 GRAMMARS: dict[str, Callable[..., Grammar]] = {

@@ -8,7 +8,7 @@ from jaxtyping import PRNGKeyArray
 
 from jaxsemiring.errors import TooLargeError
 from jaxsemiring.grammars.grammar import Grammar
-from jaxsemiring.numerics.staging import is_concrete, whole_number
+from jaxsemiring.numerics.staging import require_concrete, static_count
 from jaxsemiring.strings.alphabet import letters
 
 _MOST_RULES = 1_000_000
@@ -51,21 +51,17 @@ def random_pcfg(
     >>> random_pcfg(jax.random.key(0), num_nonterminals=5, num_symbols=3)
     Grammar(30 rules, 5 nonterminals, 3 symbols, Real())
     """
-    counts = {"num_nonterminals": num_nonterminals, "num_symbols": num_symbols}
-    counts |= {"binary_rules": binary_rules, "terminal_rules": terminal_rules}
     seed = jax.random.key_data(key)
-    if not is_concrete(seed, counts, mean_length):
-        raise ValueError("random_pcfg draws a grammar's rules, so it cannot run under jit or vmap; call it outside")
+    require_concrete((seed, mean_length), "random_pcfg draws a grammar's rules")
     if seed.ndim != 1:
         raise ValueError("random_pcfg takes one key; call it for each key, and stack the grammars")
-    for name, count in counts.items():
-        if whole_number(count, name) < 1:
-            raise ValueError(f"{name} must be at least 1, not {count}")
     if not 1 < mean_length < math.inf:
         raise ValueError(f"mean_length must be finite and above 1, not {mean_length}")
 
-    size, num_symbols = int(num_nonterminals), int(num_symbols)
-    binary_rules, terminal_rules = min(int(binary_rules), size**2), min(int(terminal_rules), num_symbols)
+    size = static_count(num_nonterminals, "num_nonterminals", 1)
+    num_symbols = static_count(num_symbols, "num_symbols", 1)
+    binary_rules = min(static_count(binary_rules, "binary_rules", 1), size**2)
+    terminal_rules = min(static_count(terminal_rules, "terminal_rules", 1), num_symbols)
     if max(size * (binary_rules + terminal_rules), num_symbols) > _MOST_RULES:
         raise TooLargeError(f"the grammar would have over {_MOST_RULES:,} rules or symbols; ask for fewer")
 

@@ -3,10 +3,8 @@
 import jax.numpy as jnp
 
 from jaxsemiring.grammars.grammar import Grammar
-from jaxsemiring.numerics import logspace
 from jaxsemiring.semirings import elements
-from jaxsemiring.semirings.base import Law
-from jaxsemiring.semirings.real import Real
+from jaxsemiring.semirings.weights import from_real, probabilistic, shares
 from jaxsemiring.status import answer
 
 
@@ -14,10 +12,7 @@ def uniform(grammar: Grammar) -> Grammar:
     """See `verbs.uniform`."""
     grammar.require_single()
     status = grammar.check_weights()
-    s = grammar.semiring if Law.PROBABILISTIC in grammar.semiring.laws else Real()
-    dtype = elements.float_dtype(grammar.weights) or jnp.result_type(float)
-    is_choice, parent = (~grammar.semiring.is_zero(grammar.weights)).astype(dtype), grammar.syntax.parent
-    choices = jnp.zeros(len(grammar.nonterminals), dtype).at[parent].add(is_choice)
-    shares = is_choice / jnp.maximum(choices[parent], 1)  # A nonterminal may have no choice, and must not give 0 / 0.
-    weights = shares if s.linear else s.from_log(logspace.log(shares))
-    return Grammar(answer(status, weights), grammar.syntax, s)
+    s, dtype = probabilistic(grammar.semiring), elements.float_dtype(grammar.weights) or jnp.result_type(float)
+    is_choice = ~grammar.semiring.is_zero(grammar.weights)
+    even = shares(is_choice.astype(dtype), grammar.syntax.parent, len(grammar.nonterminals))
+    return Grammar(answer(status, from_real(s, even)), grammar.syntax, s)

@@ -19,13 +19,14 @@ from jaxsemiring.grammars.grammar import Grammar
 from jaxsemiring.grammars.normal import UNWEIGHTED, normal_form
 from jaxsemiring.grammars.sums.best import Best, best_solution
 from jaxsemiring.grammars.sums.distribution import checked_grammar, error_of
-from jaxsemiring.grammars.sums.equations import equations_of, rounding_of, rule_weights
+from jaxsemiring.grammars.sums.equations import equations_of, rule_weights
 from jaxsemiring.grammars.sums.newton import least_solution
 from jaxsemiring.grammars.syntax import START, Syntax
 from jaxsemiring.grammars.trees import in_brackets
 from jaxsemiring.numerics.double import eager_float64
 from jaxsemiring.numerics.staging import is_eager, on_host, padded
 from jaxsemiring.semirings.base import Law
+from jaxsemiring.semirings.elements import rounding_of
 from jaxsemiring.semirings.tropical import Tropical
 from jaxsemiring.status import Status
 from jaxsemiring.strings.sentences import as_corpus

@@ -1,6 +1,5 @@
 """A grammar as a language model: the distribution of the next symbol after each prefix, and the rules above it."""
 
-import dataclasses
 from types import ModuleType
 from typing import Any
 
@@ -19,10 +18,9 @@ from jaxsemiring.grammars.grammar import Grammar
 from jaxsemiring.grammars.sums.distribution import checked_grammar, finished
 from jaxsemiring.numerics import logspace, memory
 from jaxsemiring.numerics.double import double
-from jaxsemiring.numerics.programs import program
-from jaxsemiring.numerics.staging import numpy_for, padded
-from jaxsemiring.strings.alphabet import translation
+from jaxsemiring.numerics.staging import numpy_for, on_host, padded
 from jaxsemiring.strings.corpus import Corpus, width_of
+from jaxsemiring.strings.translation import over
 
 
 def next_log_probs(
@@ -46,7 +44,7 @@ def shares(
 def _by_prefix(grammar: Grammar, corpus: Corpus, width: int | None, rules: Any) -> Array:
     """A row for each string, which holds what was found for each of its prefixes and then zeros."""
     width = width_of(corpus, width)
-    packing = packing_of(grammar, _quietly_translated(corpus, grammar), width)
+    packing = packing_of(grammar, over(corpus, grammar.alphabet), width)  # With no warning: the rows say enough.
     rows = len(corpus) * (width + 1) + 2 * sum(lanes.label.size for lanes in packing.groups.values())
     memory.require(
         16 * rows * (len(grammar.alphabet) + 1), "the predictions", "pass fewer strings at a time", on="both"
@@ -60,13 +58,6 @@ def _by_prefix(grammar: Grammar, corpus: Corpus, width: int | None, rules: Any) 
     return packing.take(_by_position(grammar, packing.groups, rules), by_string)
 
 
-def _quietly_translated(corpus: Corpus, grammar: Grammar) -> Corpus:
-    """The corpus over the grammar's alphabet, with no name for other symbols. The rows after one say enough."""
-    xp = numpy_for(corpus.symbols)
-    labels = xp.asarray(np.maximum(translation(corpus.alphabet, grammar.alphabet), -1))
-    return dataclasses.replace(corpus, symbols=labels[xp.asarray(corpus.symbols)], alphabet=grammar.alphabet)
-
-
 @double
 def _by_position(grammar: Grammar, groups: Lanes, rules: Any) -> Float[Array, "positions symbols_and_end"]:
     """The next symbol's log-probabilities, or if there are `rules`, their shares."""
@@ -75,15 +66,10 @@ def _by_position(grammar: Grammar, groups: Lanes, rules: Any) -> Float[Array, "p
     if rules is None:
         read = Partial(_next, descent)
     else:
-        others = _without(parser.weights, padded(rules, len(parser.weights), False))
+        others = numpy_for(rules, parser).where(padded(rules, len(parser.weights)), -np.inf, on_host(parser.weights))
         read = Partial(_under, descent, descent_of(grammar.syntax, parser, others))
     columns = np.append(np.arange(len(grammar.alphabet)), descent.num_symbols)
     return finished(grammar, status, read_lanes(grammar.syntax, parser, read, groups)[:, columns])
-
-
-@program(light=True)
-def _without(logs: Float[Array, " rules"], rules: Bool[Array, " rules"]) -> Float[Array, " rules"]:
-    return jnp.where(rules, -jnp.inf, logs)
 
 
 def _next(descent: Descent, parser: Parser, lane: Lane, inside: Inside) -> Float[Array, "positions symbols_and_end"]:

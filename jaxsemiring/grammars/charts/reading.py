@@ -18,11 +18,11 @@ from jaxsemiring.grammars.charts.rules import chart_rules
 from jaxsemiring.grammars.grammar import Grammar
 from jaxsemiring.grammars.sampling.work import MAX_WORK
 from jaxsemiring.grammars.sums.distribution import distribution, finished
-from jaxsemiring.grammars.sums.equations import rounding_of
 from jaxsemiring.grammars.syntax import Syntax
 from jaxsemiring.numerics import memory
 from jaxsemiring.numerics.programs import differentiating
 from jaxsemiring.numerics.staging import is_eager, on_host
+from jaxsemiring.semirings.elements import rounding_of
 from jaxsemiring.semirings.log import Log
 
 _MOST_ENTRIES = (1 << 31) - 1  # They are numbered in int32.

@@ -8,12 +8,12 @@ from jaxsemiring.grammars.charts.lanes import Lanes, Packing, packing_of
 from jaxsemiring.grammars.charts.reading import normalised_parser, read_lanes, require_room
 from jaxsemiring.grammars.grammar import Grammar
 from jaxsemiring.grammars.sums.distribution import checked_grammar, finished
-from jaxsemiring.grammars.sums.equations import rounding_of, rule_weights
+from jaxsemiring.grammars.sums.equations import rule_weights
 from jaxsemiring.grammars.sums.totals import as_elements, in_range, summable, working_semiring
 from jaxsemiring.numerics.double import double
 from jaxsemiring.numerics.sizes import SHARED_CHART_POSITIONS
 from jaxsemiring.numerics.staging import head, padded
-from jaxsemiring.semirings.elements import Element
+from jaxsemiring.semirings.elements import Element, rounding_of
 from jaxsemiring.strings.corpus import Strings
 from jaxsemiring.strings.sentences import as_corpus
 

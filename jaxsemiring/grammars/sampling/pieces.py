@@ -126,7 +126,7 @@ def _rule_logs(pieces: Pieces, factors: Array) -> Float[Array, " rules"]:
     of_terminals = _completed(pieces, jnp.zeros(shape.columns), factors)
     gain = logspace.times(factors[pieces.events], pieces.children(of_terminals, of_terminals))
     logs = jnp.where(shape.rule >= 0, logspace.times(pieces.weights, gain), -jnp.inf)
-    return _resized(logs, len(shape.equations.parent))
+    return padded(logs[: (rules := len(shape.equations.parent))], rules, -jnp.inf)
 
 
 @program(light=True)
@@ -138,9 +138,5 @@ def _completed(pieces: Pieces, of_nonterminals: Array, of_leaves: Array) -> Floa
     def lengthen(_: Array, values: Array) -> Array:
         return values.at[helper].set(pieces.children(values, values), mode="drop")
 
-    known = jnp.concatenate([_resized(of_nonterminals, shape.first_leaf), of_leaves])
+    known = jnp.concatenate([padded(of_nonterminals[: shape.first_leaf], shape.first_leaf, -jnp.inf), of_leaves])
     return lax.fori_loop(0, shape.rounds, lengthen, known)
-
-
-def _resized(logs: Array, size: int) -> Array:
-    return jnp.pad(logs[:size], (0, max(size - len(logs), 0)), constant_values=-jnp.inf)

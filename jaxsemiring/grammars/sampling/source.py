@@ -21,7 +21,7 @@ from jaxsemiring.grammars.sampling.extremes import most_occurrences
 from jaxsemiring.grammars.sampling.pieces import Pieces, Shape, pieces_of, shape_of, total_weights
 from jaxsemiring.grammars.sums.branching import EXACT
 from jaxsemiring.grammars.sums.distribution import distribution, error_of
-from jaxsemiring.grammars.sums.equations import dtype_of, rounding_of, rule_weights
+from jaxsemiring.grammars.sums.equations import rule_weights
 from jaxsemiring.grammars.syntax import START, Syntax
 from jaxsemiring.linalg.solve import MAX_DENSE_STATES, solved
 from jaxsemiring.numerics import logspace
@@ -29,6 +29,7 @@ from jaxsemiring.numerics.programs import program
 from jaxsemiring.numerics.staging import is_concrete, keeping_concrete, numpy_for, on_host, only_if, padded
 from jaxsemiring.sampling.constraints.grid import Grid
 from jaxsemiring.sampling.source import Table, Wording
+from jaxsemiring.semirings.elements import dtype_of, rounding_of
 from jaxsemiring.semirings.real import Real
 from jaxsemiring.status import Status
 

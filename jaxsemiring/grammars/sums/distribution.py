@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, Int
 from jaxsemiring.errors import DivergenceError, InfeasibleError, TooLargeError
 from jaxsemiring.grammars.grammar import Grammar
 from jaxsemiring.grammars.sums.branching import Branching, branching
-from jaxsemiring.grammars.sums.equations import Equations, dtype_of, equations_of, rounding_of, rule_weights
+from jaxsemiring.grammars.sums.equations import Equations, equations_of, rule_weights
 from jaxsemiring.grammars.sums.newton import Solution, least_solution
 from jaxsemiring.grammars.syntax import START
 from jaxsemiring.numerics.double import narrowed
@@ -21,7 +21,7 @@ from jaxsemiring.numerics.programs import differentiating, program
 from jaxsemiring.numerics.staging import is_concrete
 from jaxsemiring.semirings import real
 from jaxsemiring.semirings.base import Law
-from jaxsemiring.semirings.elements import Element
+from jaxsemiring.semirings.elements import Element, dtype_of, rounding_of
 from jaxsemiring.status import Status, answer, first_failure
 
 _LARGEST_LOG = 3e9  # Past this, float64 keeps fewer than six digits of a ratio of two sums.

@@ -22,7 +22,7 @@ from jaxsemiring.numerics.double import widened
 from jaxsemiring.numerics.programs import program
 from jaxsemiring.numerics.sizes import GRAMMAR_RULES, NONTERMINALS
 from jaxsemiring.numerics.staging import padded
-from jaxsemiring.semirings import elements, real
+from jaxsemiring.semirings import real
 from jaxsemiring.semirings.base import Semiring
 from jaxsemiring.semirings.elements import Element
 from jaxsemiring.status import Status, first_failure
@@ -103,16 +103,6 @@ def equations_of(syntax: Syntax) -> Equations:
         size=size,
         is_linear=~np.isin(part, part[syntax.parent[branches]]),
     )
-
-
-def dtype_of(grammar: Grammar) -> Any:
-    """That of the numbers that the caller gets."""
-    return jnp.promote_types(elements.float_dtype(grammar.weights) or jnp.float32, jnp.float32)
-
-
-def rounding_of(grammar: Grammar) -> float:
-    """The relative precision of the weights as they were given, which decides what counts as summing to 1."""
-    return float(jnp.finfo(dtype_of(grammar)).eps)
 
 
 def rule_weights(grammar: Grammar, plain: bool = False) -> tuple[Float[Array, " rules"], Int[Array, ""]]:

@@ -11,7 +11,7 @@ from jaxsemiring.grammars.grammar import Grammar
 from jaxsemiring.grammars.refinement import Refinement
 from jaxsemiring.grammars.sums.best import best_solution
 from jaxsemiring.grammars.sums.distribution import Distribution, checked_grammar, distribution, finished, rule_counts
-from jaxsemiring.grammars.sums.equations import Equations, dtype_of, equations_of, rounding_of, rule_weights
+from jaxsemiring.grammars.sums.equations import Equations, equations_of, rule_weights
 from jaxsemiring.grammars.sums.newton import least_solution
 from jaxsemiring.grammars.sums.plain import plain_solution
 from jaxsemiring.grammars.syntax import START
@@ -20,7 +20,7 @@ from jaxsemiring.numerics.programs import differentiating, program
 from jaxsemiring.numerics.staging import held_still, on_host, padded
 from jaxsemiring.semirings import real
 from jaxsemiring.semirings.base import Law, Scalar, Semiring
-from jaxsemiring.semirings.elements import Element
+from jaxsemiring.semirings.elements import Element, dtype_of, rounding_of
 from jaxsemiring.semirings.log import Log
 from jaxsemiring.semirings.ranges import PlainPart, within_range
 from jaxsemiring.semirings.tropical import Tropical

@@ -10,8 +10,8 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Int
 
 from jaxsemiring.events.events import AnySymbol, Event, checked_event
-from jaxsemiring.numerics.staging import is_concrete
-from jaxsemiring.sampling.constraints.limits import checked_count
+from jaxsemiring.numerics.staging import is_concrete, static_count
+from jaxsemiring.sampling.constraints.limits import MAX_COUNT
 
 Counts = ArrayLike | list[int] | tuple[int, ...]
 
@@ -192,7 +192,7 @@ def all_parts(
     """The parts of `given`, then the keywords on length. For a batch, `lengths` may have a row for each member."""
     conditions = list(parts_of(given))
     if max_length is not None:
-        conditions.append((Length(AnySymbol(), at_most=checked_count(max_length, "max_length")), None))
+        conditions.append((Length(AnySymbol(), at_most=static_count(max_length, "max_length", limit=MAX_COUNT)), None))
     if lengths is not None:
         shape = np.shape((exact := Length(AnySymbol(), lengths)).ends()[0])
         conditions.append((exact, shape[0] if batch and len(shape) == 2 else None))

@@ -2,7 +2,6 @@
 
 from jaxsemiring.errors import TooLargeError
 from jaxsemiring.numerics import memory
-from jaxsemiring.numerics.staging import is_concrete, whole_number
 
 MAX_COUNT = (1 << 22) - 1  # In one string, or in a total that is convolved.
 MAX_TOTAL = 1 << 48  # No corpus within the other limits can pass it.
@@ -13,18 +12,6 @@ MAX_LOG_PRODUCT = 1 << 14  # Seconds of work, and four times as much for each do
 MAX_CORPUS_ARCS = 1 << 28
 MAX_BATCH_ARCS = 1 << 30
 MAX_PATH_ARCS = 1 << 23  # On average. A path is walked one arc after another, so this bounds time and not memory.
-
-
-def checked_count(count: int, what: str, limit: int = MAX_COUNT) -> int:
-    """A static size, from 0 to its limit."""
-    count = whole_number(count, what)
-    if not is_concrete(count):
-        raise ValueError(f"{what} sets the shape of arrays, so it must be static under jit or vmap")
-    if count < 0:
-        raise ValueError(f"{what} cannot be negative, but is {count}")
-    if count > limit:
-        raise TooLargeError(f"{what} of {count:,} is past the limit of {limit:,}")
-    return count
 
 
 def check_table(entries: int, what: str, limit: int = MAX_TABLE_ENTRIES, copies: int = 2) -> None:

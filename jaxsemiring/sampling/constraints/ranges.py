@@ -7,9 +7,9 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from jaxsemiring.errors import TooLargeError
-from jaxsemiring.numerics.staging import is_concrete, numpy_for
+from jaxsemiring.numerics.staging import is_concrete, numpy_for, static_count
 from jaxsemiring.sampling.constraints.conditions import Containing, Counting, Each, Length, Part, Total, longest_string
-from jaxsemiring.sampling.constraints.limits import MAX_COUNT, MAX_TOTAL, checked_count
+from jaxsemiring.sampling.constraints.limits import MAX_COUNT, MAX_TOTAL
 
 
 class Range(NamedTuple):
@@ -31,7 +31,7 @@ class Range(NamedTuple):
 
 
 def ranges_of(parts: Sequence[Part], batch: tuple[int, ...], num_strings: int, max_count: int | None) -> list[Range]:
-    max_count = None if max_count is None else checked_count(max_count, "max_count", MAX_TOTAL)
+    max_count = None if max_count is None else static_count(max_count, "max_count", limit=MAX_TOTAL)
     written, ranges = sum(not isinstance(part.condition, Length) for part in parts), []
     for part in parts:
         condition, is_length = part.condition, isinstance(part.condition, Length)
@@ -56,7 +56,7 @@ def _counts(value: Any, part: Part, batch: tuple[int, ...], strings: int, ceilin
     is_each = isinstance(part.condition, Each)
     limit = MAX_COUNT if is_each else MAX_TOTAL
     xp = numpy_for(value)
-    counts = xp.asarray(checked_count(value, "a count", limit) if isinstance(value, int) else value)
+    counts = xp.asarray(static_count(value, "a count", limit=limit) if isinstance(value, int) else value)
     own = counts.shape[part.stacked :]
     if not np.issubdtype(counts.dtype, np.integer) or (own and not is_each):
         raise ValueError(f"a count of {name} must be one whole number, not {value!r:.60}")
@@ -65,7 +65,7 @@ def _counts(value: Any, part: Part, batch: tuple[int, ...], strings: int, ceilin
         raise ValueError(f"{name} needs one count for each of the {strings:,} strings, but has {found}")
     if xp is np:
         for extreme in (counts.min(initial=0), counts.max(initial=0)):
-            checked_count(int(extreme), "a count", limit)
+            static_count(int(extreme), "a count", limit=limit)
         if ceiling is None and counts.max(initial=0) > MAX_COUNT:
             return np.broadcast_to(counts.astype(np.int64), batch + own)
     counts = counts if counts.dtype.itemsize >= 4 else counts.astype(np.int32)

@@ -14,10 +14,10 @@ from jaxsemiring.events.events import AnySymbol, Event
 from jaxsemiring.numerics import memory
 from jaxsemiring.numerics.double import eager_float64
 from jaxsemiring.numerics.sizes import MANY_DRAWN_PARTS
-from jaxsemiring.numerics.staging import on_host
+from jaxsemiring.numerics.staging import on_host, static_count
 from jaxsemiring.sampling.constraints.conditions import Length, Part, longest_string
 from jaxsemiring.sampling.constraints.grid import Grid
-from jaxsemiring.sampling.constraints.limits import MAX_BATCH_ARCS, MAX_CORPUS_ARCS, MAX_PATH_ARCS, checked_count
+from jaxsemiring.sampling.constraints.limits import MAX_BATCH_ARCS, MAX_CORPUS_ARCS, MAX_PATH_ARCS
 from jaxsemiring.sampling.driver import Plan
 from jaxsemiring.sampling.source import Source
 
@@ -37,7 +37,7 @@ def capacity_of(
             raise ValueError(f"under jit or vmap, sample needs capacity=: {room}")
         longest = longest_string(parts)
         capacity = num_strings * (max_count or 0 if longest is None else longest)
-    check_room(source, math.prod(source.batch), capacity := checked_count(capacity, "capacity", MAX_CORPUS_ARCS))
+    check_room(source, math.prod(source.batch), capacity := static_count(capacity, "capacity", limit=MAX_CORPUS_ARCS))
     return capacity
 
 
