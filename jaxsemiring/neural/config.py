@@ -3,13 +3,14 @@
 import abc
 import dataclasses
 import functools
-from typing import Any, NamedTuple
+import json
+from typing import Any, Literal, NamedTuple, get_args, get_origin
 
 import jax
 from flax import nnx
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jaxsemiring.numerics.sizes import LONE_ROW
+from jaxsemiring.numerics.sizes import LONE_ROW, PACKED_ROW
 
 Params = dict[str, Array]
 
@@ -72,10 +73,17 @@ class LayeredConfig(Config):
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
-            if field.type is int and (not isinstance(size := getattr(self, field.name), int) or size < 1):
-                raise ValueError(f"{field.name} must be a positive int, not {size!r}")
+            value, choices = getattr(self, field.name), get_args(field.type)
+            if field.type is int and (not isinstance(value, int) or value < 1):
+                raise ValueError(f"{field.name} must be a positive int, not {value!r}")
+            if get_origin(field.type) is Literal and value not in choices:
+                raise ValueError(f"{field.name} must be {' or '.join(map(json.dumps, choices))}, not {value!r:.40}")
         if not (0 <= self.dropout < 1 and self.init_std > 0):
             raise ValueError(f"dropout must be in [0, 1) and init_std above 0, not {self.dropout} and {self.init_std}")
+
+    def layout(self, longest: int) -> Layout:
+        # With no product inside a loop over time, one row is as fast as many, and leaves the least room unused.
+        return Layout(1, PACKED_ROW(longest + 1), packed=True)
 
 
 def require_config(config: Any) -> None:
@@ -97,7 +105,7 @@ def initial_params(key: PRNGKeyArray, config: Config, num_tokens: int) -> Params
     return _named(_split(config.build(num_tokens, nnx.Rngs(key)))[1])
 
 
-def param_shapes(config: Config, num_tokens: int) -> dict[str, jax.ShapeDtypeStruct]:
+def param_shapes(config: Config, num_tokens: int) -> dict[str, Any]:
     return _named(_skeleton(config, num_tokens)[1])
 
 

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
-from jaxsemiring.neural.config import Config, Params, network
 from jaxsemiring.neural.dropout import Dropout
+from jaxsemiring.neural.predict import Predictor
 from jaxsemiring.numerics.programs import program
 from jaxsemiring.status import Status, first_failure
 
@@ -40,23 +40,16 @@ class _Rereading(NamedTuple):
         return read, self.network(read, jnp.where(places <= position, places, -1), Dropout())[:, position]
 
 
-@program(hot=True, static_argnums=(0, 1, 2))
+@program(hot=True, static_argnums=0)
 def draw(
-    config: Config,
-    marker: int,
-    shape: tuple[int, int],
-    params: Params,
-    key: PRNGKeyArray,
-    first: Array,
-    count: Array,
-    longest: Array,
+    shape: tuple[int, int], predictor: Predictor, key: PRNGKeyArray, first: Array, count: Array, longest: Array
 ) -> tuple[Int[Array, "lanes width"], Int[Array, " lanes"], Int[Array, ""]]:
     """Strings `first` onwards of `count`, their lengths, and a status.
 
     One that passes `longest` symbols starts again. If hardly any ends in time, that is `INFEASIBLE`.
     """
     lanes, width = shape
-    reader = network(config, marker + 1, params)
+    reader, marker = predictor.module, predictor.marker
     reader = reader if hasattr(reader, "start") and hasattr(reader, "step") else _Rereading(reader)
     numbers = first + jnp.arange(lanes, dtype=jnp.int32)
     keys, wanted = jax.vmap(jax.random.fold_in, (None, 0))(key, numbers), numbers < count
@@ -64,7 +57,7 @@ def draw(
     def step(state: _Draw) -> _Draw:
         position, active = state.steps % (longest + 1), state.lengths < 0
         memory, logits = reader.step(state.memory, state.symbols[:, position], position)
-        logits = config.restricted_logits(logits, state.symbols[:, position])
+        logits = predictor.config.restricted_logits(logits, state.symbols[:, position])
         step_keys = jax.vmap(jax.random.fold_in, (0, None))(keys, state.steps)
         drawn = jax.vmap(jax.random.categorical)(step_keys, logits.astype(jnp.float32)).astype(jnp.int32)
         ends = active & (drawn == marker)

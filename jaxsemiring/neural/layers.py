@@ -1,7 +1,8 @@
 """The parts that networks are made of."""
 
+import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,17 +10,19 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, Int
 
-from jaxsemiring.neural.attention import Heads
 from jaxsemiring.neural.dropout import Dropout
 
 Features = Float[Array, "*tokens size"]
+Places = Int[Array, "#rows width"]
 
 
 class Linear(nnx.Module):
     """`nnx.Linear`, in a form whose derivative XLA compiles well. It has no forward-mode derivative."""
 
-    def __init__(self, kernel: Float[Array, "inputs outputs"], bias: Float[Array, " outputs"]) -> None:
-        self.kernel, self.bias = nnx.Param(kernel), nnx.Param(bias)
+    def __init__(self, inputs: int, outputs: int, std: float, rngs: nnx.Rngs) -> None:
+        """Weights drawn from a normal distribution, and biases of zero."""
+        self.kernel = nnx.Param(std * jax.random.normal(rngs.params(), (inputs, outputs), jnp.float32))
+        self.bias = nnx.Param(jnp.zeros(outputs, jnp.float32))
 
     def __call__(self, x: Features, norm: Any = None) -> Features:
         """With an `nnx.LayerNorm`, `self(norm(x))`. Its scale and bias go into the weights, where they cost nothing."""
@@ -46,26 +49,11 @@ def _product(rows: Float[Array, "rows m"], kernel: Float[Array, "m n"]) -> Float
 _product.defvjp(lambda *both: (_product(*both), both), lambda both, d: (d @ both[1].T, outer_sum(both[0], d)))
 
 
-def linear(inputs: int, outputs: int, std: float, rngs: nnx.Rngs) -> Linear:
-    """Weights drawn from a normal distribution, and biases of zero."""
-    kernel = std * jax.random.normal(rngs.params(), (inputs, outputs), jnp.float32)
-    return Linear(kernel, jnp.zeros(outputs, jnp.float32))
-
-
-def embedding(num_tokens: int, size: int, std: float, rngs: nnx.Rngs) -> nnx.Embed:
-    return nnx.Embed(num_tokens, size, embedding_init=nnx.initializers.normal(std), rngs=rngs)
-
-
 def sinusoids(positions: Int[Array, "*tokens"], size: int) -> Features:
     """The position code of Vaswani et al. (2017), which has no longest string."""
     features = np.arange(size).reshape((1,) * positions.ndim + (size,))
     rates, phases = 1e4 ** (-(features // 2 * 2) / size), features % 2 * np.pi / 2
     return jnp.sin(positions[..., None] * rates.astype(np.float32) + phases.astype(np.float32))
-
-
-def stacked(build: Callable[[nnx.Rngs], Any], count: int, rngs: nnx.Rngs) -> Any:
-    """`count` layers as one module, whose parameters have a leading axis."""
-    return jax.vmap(lambda key: build(nnx.Rngs(key)))(jax.random.split(rngs.params(), count))
 
 
 class Pass(NamedTuple):
@@ -76,43 +64,56 @@ class Pass(NamedTuple):
     states: Any
 
 
-def through(layers: Any, apply: Callable, x: Features, states: Any = None) -> Pass:
-    """Apply stacked layers in turn, compiling one: `x, state = apply(layer, index, x, state)`."""
+class Stack(nnx.Module):
+    """Embeddings, like layers, and an output layer. The layers are one module, whose parameters have a leading axis."""
 
-    def step(x: Features, each: tuple[Any, Array, Any]) -> tuple[Features, Any]:
-        layer, index, state = each
-        x, state = apply(layer, index, x, state)
-        return x, (x, state)
+    layer: ClassVar[Callable[[Any, nnx.Rngs], nnx.Module]]
+    """Made from the config, and called as `x, state = layer(x, context, dropout, index, state)`."""
+    ends_with_norm = True
 
-    indices = jnp.arange(len(jax.tree.leaves(layers)[0]), dtype=jnp.int32)
-    last, (outputs, states) = jax.lax.scan(step, x, (layers, indices, states))
-    return Pass(last, outputs, states)
+    def __init__(self, config: Any, inputs: int, outputs: int, rngs: nnx.Rngs) -> None:
+        size, std = config.hidden_size, config.init_std
+        self.config = config
+        self.embed = nnx.Embed(inputs, size, embedding_init=nnx.initializers.normal(std), rngs=rngs)
+        keys = jax.random.split(rngs.params(), config.num_layers)
+        self.layers = jax.vmap(lambda key: type(self).layer(config, nnx.Rngs(key)))(keys)
+        self.norm = nnx.LayerNorm(size, rngs=rngs) if self.ends_with_norm else None
+        self.output = Linear(size, outputs, std, rngs)
+
+    def embedded(self, tokens: Int[Array, "*tokens"]) -> Features:
+        # Unscaled, hardly any of the input would get through six layers of small weights.
+        return self.embed(tokens) * math.sqrt(self.config.hidden_size)
+
+    def through(self, x: Features, context: Array, dropout: Dropout, states: Any = None) -> Pass:
+        """Apply the layers in turn, compiling one. Without `states`, nothing has been read before."""
+
+        def step(x: Features, each: tuple[Any, Array, Any]) -> tuple[Features, Any]:
+            layer, index, state = each
+            x, state = layer(x, context, dropout, index, state)
+            return x, (x, state)
+
+        indices = jnp.arange(self.config.num_layers, dtype=jnp.int32)
+        last, (outputs, states) = jax.lax.scan(step, dropout(x, self.config.dropout), (self.layers, indices, states))
+        return Pass(last, outputs, states)
+
+    def logits(self, x: Features, context: Array, dropout: Dropout) -> Float[Array, "*tokens outputs"]:
+        return self.output(self.through(x, context, dropout).last, self.norm)
 
 
-class Block(nnx.Module):
-    """A Transformer layer that normalises before each half. The caller says who attends to whom."""
+class CausalStack(Stack):
+    """A language model whose layers take the positions as their context. A subclass gives the `start` for `step`."""
 
-    def __init__(self, size: int, heads: int, feed_forward: int, rate: float, std: float, rngs: nnx.Rngs) -> None:
-        self.heads, self.rate = heads, rate
-        self.attention_norm = nnx.LayerNorm(size, rngs=rngs)
-        self.attention_in = linear(size, 3 * size, std, rngs)
-        self.attention_out = linear(size, size, std, rngs)
-        self.feed_norm = nnx.LayerNorm(size, rngs=rngs)
-        self.feed_in = linear(size, feed_forward, std, rngs)
-        self.feed_out = linear(feed_forward, size, std, rngs)
+    def __call__(self, tokens: Places, positions: Places, dropout: Dropout) -> Float[Array, "rows width tokens"]:
+        return self.logits(self.inputs(tokens, positions), positions, dropout)
 
-    def __call__(
-        self, x: Features, attend: Callable[[Heads, Heads, Heads], Heads], dropout: Dropout, index: Any = 0
-    ) -> Features:
-        """`attend(query, key, value)` is `masked_attention` with its mask, say. Dropout sites start from 1."""
-        return self.finish(x, attend(*self.project(x)), dropout, index)
+    def hidden_states(self, tokens: Places, positions: Places) -> Float[Array, "layers rows width size"]:
+        return self.through(self.inputs(tokens, positions), positions, Dropout()).outputs
 
-    def project(self, x: Features) -> tuple[Heads, Heads, Heads]:
-        """The queries, keys and values."""
-        heads = self.attention_in(x, self.attention_norm).reshape(*x.shape[:-1], 3, self.heads, -1)
-        return heads[..., 0, :, :], heads[..., 1, :, :], heads[..., 2, :, :]
+    def step(self, states: Any, tokens: Int[Array, " rows"], position: Array) -> tuple[Any, Array]:
+        """Read one more token in each row, and give the new states and the logits."""
+        positions = position[None, None]
+        x, _, states = self.through(self.inputs(tokens[:, None], positions), positions, Dropout(), states)
+        return states, self.output(x[:, 0], self.norm)
 
-    def finish(self, x: Features, attended: Heads, dropout: Dropout, index: Any = 0) -> Features:
-        """All that follows the attention."""
-        x += dropout(self.attention_out(attended.reshape(x.shape)), self.rate, 2 * index + 1)
-        return x + dropout(self.feed_out(jax.nn.relu(self.feed_in(x, self.feed_norm))), self.rate, 2 * index + 2)
+    def inputs(self, tokens: Places, positions: Places) -> Features:
+        return self.embedded(tokens)

@@ -1,21 +1,18 @@
 """A linear RNN: a diagonal recurrence whose decay depends on the input."""
 
 import dataclasses
-import functools
-import math
 from typing import Literal
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float
 
-from jaxsemiring.neural.config import LayeredConfig, Layout
+from jaxsemiring.neural.config import LayeredConfig
 from jaxsemiring.neural.dropout import Dropout
-from jaxsemiring.neural.layers import Features, Pass, embedding, linear, stacked, through
+from jaxsemiring.neural.layers import CausalStack, Features, Linear, Places
 from jaxsemiring.numerics import device
-from jaxsemiring.numerics.sizes import PACKED_ROW
 
 _State = Float[Array, "*layers rows size"]
 _Steps = Float[Array, "rows time size"]
@@ -48,68 +45,34 @@ class LinearRNNConfig(LayeredConfig):
     hidden_size: int = 32
     eigenvalues: Literal["signed", "positive"] = "signed"
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.eigenvalues not in ("signed", "positive"):
-            raise ValueError(f'eigenvalues must be "signed" or "positive", not {self.eigenvalues!r:.40}')
-
     def build(self, num_tokens: int, rngs: nnx.Rngs) -> "LinearRNN":
-        return LinearRNN(self, num_tokens, rngs)
-
-    def layout(self, longest: int) -> Layout:
-        # No product is inside the loop over time, so one row is as fast as many, and leaves the least room unused.
-        return Layout(1, PACKED_ROW(longest + 1), packed=True)
+        return LinearRNN(self, num_tokens, num_tokens, rngs)
 
 
 class _Block(nnx.Module):
-    def __init__(self, size: int, std: float, rngs: nnx.Rngs) -> None:
-        self.norm = nnx.LayerNorm(size, rngs=rngs)
-        self.input = linear(size, 3 * size, std, rngs)
-        self.output = linear(size, size, std, rngs)
-
-
-class LinearRNN(nnx.Module):
-    def __init__(self, config: LinearRNNConfig, num_tokens: int, rngs: nnx.Rngs) -> None:
+    def __init__(self, config: LinearRNNConfig, rngs: nnx.Rngs) -> None:
         size, std = config.hidden_size, config.init_std
         self.config = config
-        self.embed = embedding(num_tokens, size, std, rngs)
-        self.layers = stacked(functools.partial(_Block, size, std), config.num_layers, rngs)
         self.norm = nnx.LayerNorm(size, rngs=rngs)
-        self.output = linear(size, num_tokens, std, rngs)
+        self.input = Linear(size, 3 * size, std, rngs)
+        self.output = Linear(size, size, std, rngs)
 
     def __call__(
-        self, tokens: Int[Array, "rows width"], positions: Int[Array, "rows width"], dropout: Dropout
-    ) -> Float[Array, "rows width tokens"]:
-        return self.output(self._pass(self.start(*tokens.shape), tokens, positions > 0, dropout).last, self.norm)
+        self, x: Features, positions: Places, dropout: Dropout, index: Array, state: _State | None
+    ) -> tuple[Features, _State]:
+        share, value, gate = jnp.split(self.input(x, self.norm), 3, -1)
+        share = jax.nn.sigmoid(share)
+        decay = 2 * share - 1 if self.config.eigenvalues == "signed" else share
+        decay = jnp.where((positions > 0)[..., None], decay, 0)  # A decay of 0 forgets the string before.
+        states = _recur(jnp.zeros_like(x[:, 0]) if state is None else state, decay, (1 - share) * value)
+        return x + dropout(self.output(states * jax.nn.silu(gate)), self.config.dropout, index + 1), states[:, -1]
 
-    def hidden_states(
-        self, tokens: Int[Array, "rows width"], positions: Int[Array, "rows width"]
-    ) -> Float[Array, "layers rows width size"]:
-        return self._pass(self.start(*tokens.shape), tokens, positions > 0, Dropout()).outputs
+
+class LinearRNN(CausalStack):
+    layer = _Block
 
     def start(self, rows: int, width: int) -> _State:
         return jnp.zeros((self.config.num_layers, rows, self.config.hidden_size), jnp.float32)
-
-    def step(
-        self, state: _State, tokens: Int[Array, " rows"], position: Int[Array, ""]
-    ) -> tuple[_State, Float[Array, "rows tokens"]]:
-        """Read one more token in each row."""
-        x, _, state = self._pass(state, tokens[:, None], (position > 0)[None, None], Dropout())
-        return state, self.output(x[:, 0], self.norm)
-
-    def _pass(
-        self, state: _State, tokens: Int[Array, "rows time"], goes_on: Bool[Array, "#rows time"], dropout: Dropout
-    ) -> Pass:
-        def apply(block: _Block, index: Array, x: Features, state: _State) -> tuple[Features, _State]:
-            share, value, gate = jnp.split(block.input(x, block.norm), 3, -1)
-            share = jax.nn.sigmoid(share)
-            decay = 2 * share - 1 if self.config.eigenvalues == "signed" else share
-            # A decay of 0 forgets the string before.
-            states = _recur(state, jnp.where(goes_on[..., None], decay, 0), (1 - share) * value)
-            return x + dropout(block.output(states * jax.nn.silu(gate)), self.config.dropout, index + 1), states[:, -1]
-
-        x = dropout(self.embed(tokens) * math.sqrt(self.config.hidden_size), self.config.dropout)
-        return through(self.layers, apply, x, state)
 
 
 def _recur(start: _State, decays: _Steps, inputs: _Steps) -> _Steps:

@@ -1,7 +1,6 @@
 """A stacked LSTM."""
 
 import dataclasses
-import functools
 import math
 from typing import Any, NamedTuple
 
@@ -14,7 +13,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxsemiring.neural.config import LayeredConfig, Layout
 from jaxsemiring.neural.dropout import Dropout
-from jaxsemiring.neural.layers import Features, Pass, embedding, linear, outer_sum, stacked, through
+from jaxsemiring.neural.layers import Features, Linear, Places, Stack, outer_sum
 from jaxsemiring.numerics.sizes import PACKED_ROW
 from jaxsemiring.numerics.staging import batch_max
 
@@ -39,7 +38,7 @@ class LSTMConfig(LayeredConfig):
     """
 
     def build(self, num_tokens: int, rngs: nnx.Rngs) -> "LSTM":
-        return LSTM(self, num_tokens, rngs)
+        return LSTM(self, num_tokens, num_tokens, rngs)
 
     def layout(self, longest: int) -> Layout:
         # The longest of 32 geometric strings is about an eighth of their sum, so six rows mostly end together.
@@ -52,23 +51,26 @@ class _State(NamedTuple):
 
 
 class _Layer(nnx.Module):
-    def __init__(self, size: int, std: float, rngs: nnx.Rngs) -> None:
-        self.input = linear(size, 4 * size, std, rngs)
+    def __init__(self, config: LSTMConfig, rngs: nnx.Rngs) -> None:
+        size, std = config.hidden_size, config.init_std
+        self.rate = config.dropout
+        self.input = Linear(size, 4 * size, std, rngs)
         self.input.bias[...] = jnp.repeat(jnp.float32([0, 1, 0, 0]), size)  # The forget gate starts mostly open.
         self.recurrent = nnx.Param(nnx.initializers.normal(std)(rngs.params(), (size, 4 * size), jnp.float32))
 
+    def __call__(self, x: Features, positions: Array, dropout: Dropout, index: Array, state: _State) -> tuple:
+        goes_on = (positions > 0)[..., None].astype(jnp.float32)
+        state, x = _recur(self.recurrent[...], state, self.input(x), goes_on)
+        return dropout(x, self.rate, index + 1), state
 
-class LSTM(nnx.Module):
-    def __init__(self, config: LSTMConfig, num_tokens: int, rngs: nnx.Rngs) -> None:
-        size, std = config.hidden_size, config.init_std
-        self.config = config
-        self.embed = embedding(num_tokens, size, std, rngs)
-        self.layers = stacked(functools.partial(_Layer, size, std), config.num_layers, rngs)
-        self.output = linear(size, num_tokens, std, rngs)
 
-    def __call__(
-        self, tokens: Int[Array, "rows width"], positions: Int[Array, "rows width"], dropout: Dropout
-    ) -> Float[Array, "rows width tokens"]:
+class LSTM(Stack):
+    """Its layers take `[time, row]`, the order in which they loop."""
+
+    layer = _Layer
+    ends_with_norm = False
+
+    def __call__(self, tokens: Places, positions: Places, dropout: Dropout) -> Float[Array, "rows width tokens"]:
         """Reads the rows a stretch at a time, and skips the stretches that are all padding."""
         rows, width = tokens.shape
         length = math.gcd(width, _STRETCH)
@@ -84,10 +86,9 @@ class LSTM(nnx.Module):
         _, logits = lax.scan(stretch, self.start(rows, width), stretches)
         return logits.reshape(width, rows, -1).swapaxes(0, 1)
 
-    def hidden_states(
-        self, tokens: Int[Array, "rows width"], positions: Int[Array, "rows width"]
-    ) -> Float[Array, "layers rows width size"]:
-        return self._pass(self.start(*tokens.shape), tokens.T, positions.T, Dropout()).outputs.swapaxes(1, 2)
+    def hidden_states(self, tokens: Places, positions: Places) -> Float[Array, "layers rows width size"]:
+        x, state = self.embedded(tokens.T), self.start(*tokens.shape)
+        return self.through(x, positions.T, Dropout(), state).outputs.swapaxes(1, 2)
 
     def start(self, rows: int, width: int) -> _State:
         zeros = jnp.zeros((self.config.num_layers, rows, self.config.hidden_size), jnp.float32)
@@ -103,21 +104,8 @@ class LSTM(nnx.Module):
     def _read(
         self, state: _State, tokens: Int[Array, "time rows"], positions: Int[Array, "time rows"], dropout: Dropout
     ) -> tuple[_State, Float[Array, "time rows tokens"]]:
-        x, _, state = self._pass(state, tokens, positions, dropout)
+        x, _, state = self.through(self.embedded(tokens), positions, dropout, state)
         return state, self.output(x)
-
-    def _pass(
-        self, state: _State, tokens: Int[Array, "time rows"], positions: Int[Array, "time rows"], dropout: Dropout
-    ) -> Pass:
-        def apply(layer: _Layer, index: Array, x: Features, state: _State) -> tuple[Features, _State]:
-            state, x = _recur(
-                layer.recurrent[...], state, layer.input(x), (positions > 0)[..., None].astype(jnp.float32)
-            )
-            return dropout(x, self.config.dropout, index + 1), state
-
-        # Unscaled, hardly any of the input would get through six layers of small weights.
-        x = dropout(self.embed(tokens) * math.sqrt(self.config.hidden_size), self.config.dropout)
-        return through(self.layers, apply, x, state)
 
 
 def _gates(inputs: Float[Array, "rows 4*size"]) -> Float[Array, "rows 4*size"]:

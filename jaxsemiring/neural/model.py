@@ -12,15 +12,17 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxsemiring.errors import InfeasibleError
-from jaxsemiring.neural.config import Config, Params, network
+from jaxsemiring.neural.config import Config, Params, checked_layout
 from jaxsemiring.neural.generate import draw
-from jaxsemiring.neural.reader import HiddenReader, NetworkReader
+from jaxsemiring.neural.predict import Predictor
+from jaxsemiring.neural.reader import NetworkReader, outline
 from jaxsemiring.numerics import device
 from jaxsemiring.numerics.programs import program
 from jaxsemiring.numerics.staging import is_concrete, numpy_for, on_host, static_count
 from jaxsemiring.reading.predictions import by_string
 from jaxsemiring.status import Status
 from jaxsemiring.strings.alphabet import Alphabet
+from jaxsemiring.strings.arguments import checked_corpus
 from jaxsemiring.strings.corpus import Corpus
 from jaxsemiring.strings.translation import readable
 
@@ -52,7 +54,11 @@ class Model:
     @property
     def network(self) -> Any:
         """The Flax module."""
-        return network(self.config, len(self.alphabet) + 1, self.params)
+        return self._predictor.module
+
+    @property
+    def _predictor(self) -> Predictor:
+        return Predictor(self.params, self.config, len(self.alphabet))
 
     def at(self, epoch: int) -> "Model":
         """The model, or the batch, as it was after an epoch of its training.
@@ -118,15 +124,16 @@ class Model:
             ValueError: As `next_log_probs` does, or a network of your own has no method `hidden_states`.
         """
         corpus = self._readable(corpus, width, "hidden_states")
-        reader = HiddenReader(self.params, self.config, self.alphabet)
-        rows = on_host(by_string(reader, corpus, width))
-        return jax.device_put(rows.reshape(*rows.shape[:2], *reader.shape).transpose(2, 0, 1, 3))
+        look = Predictor.hidden_states
+        shape, _ = outline(look, self.config, len(self.alphabet), checked_layout(self.config, 1).width)
+        rows = on_host(by_string(NetworkReader(self._predictor, self.alphabet, look, shape), corpus, width))
+        return jax.device_put(rows.reshape(*rows.shape[:2], *shape).transpose(2, 0, 1, 3))
 
     @property
     def reader(self) -> NetworkReader:
         """What scores and predictions go through."""
         self._require_usable("a prediction")
-        return NetworkReader(self.params, self.config, self.alphabet)
+        return NetworkReader(self._predictor, self.alphabet, Predictor.log_probs, (len(self.alphabet) + 1,))
 
     def sample(self, key: PRNGKeyArray, num_strings: int, max_length: int = 256) -> Corpus:
         """Strings from the model's distribution, given that they have at most `max_length` symbols. None is cut.
@@ -148,7 +155,7 @@ class Model:
         key, width = jax.device_put(key), (longest // 32 + 1) * 32
         side_by_side = 16 if device.is_cpu() else 256
         firsts = np.arange(0, max(count, 1), side_by_side, dtype=np.int32)
-        lanes = functools.partial(draw, self.config, len(self.alphabet), (side_by_side, width), self.params, key)
+        lanes = functools.partial(draw, (side_by_side, width), self._predictor, key)
 
         if not is_concrete(self, key):
             rows, lengths, statuses = jax.lax.map(lambda first: lanes(first, count, longest), firsts)
@@ -190,10 +197,7 @@ class Model:
 
     def _readable(self, corpus: Corpus, width: int | None, purpose: str) -> Corpus:
         self._require_usable(purpose)
-        if not isinstance(corpus, Corpus):
-            raise ValueError(f"{purpose} takes a Corpus; make one with Corpus.from_strings(strings, model.alphabet)")
-        corpus.require_single(purpose)
-        return readable(corpus.check() if is_concrete(corpus) else corpus, self.alphabet, width)
+        return readable(checked_corpus(corpus, purpose), self.alphabet, width)
 
     def _require_usable(self, purpose: str) -> None:
         if self.failed.ndim:

@@ -17,9 +17,7 @@ from jaxsemiring.numerics.progress import progress_bar
 
 def fit_traced(trainer: Trainer, jobs: Job, mesh: Mesh | None, chunk_size: int | None) -> Model:
     """All epochs of all models as one loop on the devices."""
-    layout = _layout(trainer, jobs, mesh, chunk_size)
-    whole = -(-len(jobs.seed) // layout.chunk) * layout.chunk
-    return batches.map_members(fit, jobs, trainer, layout._replace(chunk=whole))
+    return batches.map_members(fit, jobs, trainer, _layout(trainer, jobs, mesh, chunk_size))
 
 
 def fit_in_chunks(

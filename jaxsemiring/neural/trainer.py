@@ -14,7 +14,7 @@ from jaxsemiring.neural.config import Config, Layout, Params, initial_params
 from jaxsemiring.neural.dropout import Dropout, random_words
 from jaxsemiring.neural.model import Model
 from jaxsemiring.neural.packing import Examples, Rows, fold_rows
-from jaxsemiring.neural.predict import mean_loss, summed_loss
+from jaxsemiring.neural.predict import Predictor
 from jaxsemiring.numerics.staging import batch_max
 from jaxsemiring.status import Status, or_nan
 from jaxsemiring.strings.alphabet import Alphabet
@@ -35,9 +35,9 @@ class Job(NamedTuple):
     """Training stops sooner after this many epochs without a new best."""
     annealing: Float[Array, ""]
     """The share of its first value by which the learning rate falls in each epoch."""
-    checkpoints: Int[Array, " checkpoints"] | None = None
+    checkpoints: Int[Array, " checkpoints"]
     """The epochs after which the parameters are kept."""
-    init: Params | None = None
+    init: Params | None
     """The first parameters, if they are not drawn."""
 
     def key(self, epoch: Int[Array, ""] | int) -> PRNGKeyArray:
@@ -66,9 +66,8 @@ class Trainer:
     optimizer: optax.GradientTransformation | None
     most_epochs: int
 
-    @property
-    def marker(self) -> int:
-        return len(self.alphabet)
+    def predictor(self, params: Params) -> Predictor:
+        return Predictor(params, self.config, len(self.alphabet))
 
     def one_pass(
         self, job: Job, text: Examples, progress: Progress, key: PRNGKeyArray
@@ -93,14 +92,14 @@ class Trainer:
         self, params: Params, text: Examples, chosen: Int[Array, " batch"], key: PRNGKeyArray
     ) -> tuple[Float[Array, ""], Params]:
         """The summed loss of the chosen strings, and the gradient of their mean loss per token."""
+        predictor = self.predictor(params)
 
         def add(sums: Any, rows: Rows) -> Any:
-            dropout = Dropout.of(key, rows.ids)
-            terms = jax.value_and_grad(summed_loss, 2)(self.config, self.marker, params, rows, dropout)
-            return jax.tree.map(jnp.add, sums, terms)
+            loss, gradient = jax.value_and_grad(Predictor.summed_loss)(predictor, rows, Dropout.of(key, rows.ids))
+            return jax.tree.map(jnp.add, sums, (loss, gradient.params))
 
         zeros = jnp.float32(0), jax.tree.map(jnp.zeros_like, params)
-        loss, gradient = fold_rows(add, zeros, text, chosen, self.layout, self.marker)
+        loss, gradient = fold_rows(add, zeros, text, chosen, self.layout, predictor.marker)
         tokens = text.sizes_of(chosen).sum()
         return loss, jax.tree.map(lambda leaf: leaf / tokens, gradient)
 
@@ -110,8 +109,8 @@ class Trainer:
         def held(job: Job) -> Any:
             progress, zeros = start(job, self), jnp.zeros(self.layout[:2], jnp.int32)
             rows, dropout = Rows(zeros, zeros, zeros, zeros), Dropout.of(job.key(0), zeros)
-            loss = functools.partial(summed_loss, self.config, self.marker, rows=rows, dropout=dropout)
-            return job, progress, jax.vjp(loss, progress.params)[1]
+            _, pull_back = jax.vjp(lambda params: self.predictor(params).summed_loss(rows, dropout), progress.params)
+            return job, progress, pull_back
 
         shapes = jax.tree.leaves(jax.eval_shape(held, jax.tree.map(lambda leaf: leaf[0], jobs)))
         return 4 * sum(shape.size * shape.dtype.itemsize for shape in shapes)
@@ -124,16 +123,16 @@ class Trainer:
 
 
 def start(job: Job, trainer: Trainer) -> Progress:
-    params = initial_params(job.key(0), trainer.config, trainer.marker + 1) if job.init is None else job.init
+    params = initial_params(job.key(0), trainer.config, len(trainer.alphabet) + 1) if job.init is None else job.init
     unrun = jnp.full(trainer.most_epochs, jnp.nan, jnp.float32)
     held_out = job.text if job.validation is None else job.validation
     failed = (job.text.status != Status.OK.value) | (held_out.status != Status.OK.value)
     losses = unrun, None if job.validation is None else unrun
-    model = Model(params, trainer.config, trainer.alphabet, *losses, jnp.int32(0), failed)
-    if job.checkpoints is not None:
-        # Only that of epoch 0 is known yet. One that training does not reach stays NaN.
-        repeated = {name: jnp.broadcast_to(x, (len(job.checkpoints), *x.shape)) for name, x in params.items()}
-        model = dataclasses.replace(model, checkpoint_params=or_nan(failed | (job.checkpoints > 0), repeated))
+    # Only the checkpoint of epoch 0 is known yet. One that training does not reach stays NaN.
+    room = len(job.checkpoints)
+    repeated = {name: jnp.broadcast_to(array, (room, *array.shape)) for name, array in params.items() if room}
+    stored = or_nan(failed | (job.checkpoints > 0), repeated)
+    model = Model(params, trainer.config, trainer.alphabet, *losses, jnp.int32(0), failed, (), stored)
     optimizer_state = trainer.optimizer_at(job, jnp.float32(0)).init(params)
     return Progress(params, optimizer_state, jnp.int32(0), model, jnp.float32(jnp.inf), jnp.bool(False))
 
@@ -152,7 +151,7 @@ def epoch(member: tuple[Job, Progress], trainer: Trainer) -> Progress:
     score, is_better = loss, active
     losses, validation_losses = model.losses.at[progress.epochs].set(loss), model.validation_losses
     if job.validation is not None and validation_losses is not None:
-        score = mean_loss(trainer.config, trainer.layout, trainer.marker, params, if_active(job.validation))
+        score = trainer.predictor(params).mean_loss(if_active(job.validation), trainer.layout)
         is_better = score < progress.lowest_loss
         validation_losses = validation_losses.at[progress.epochs].set(score)
 
@@ -160,12 +159,9 @@ def epoch(member: tuple[Job, Progress], trainer: Trainer) -> Progress:
     failed = model.failed | (active & ~finite)
     latest, best = (or_nan(failed, params), epochs, score), (model.params, model.epoch, progress.lowest_loss)
     kept, its_epoch, lowest = jax.tree.map(functools.partial(jnp.where, active & (is_better | failed)), latest, best)
-    model = Model(kept, model.config, model.alphabet, losses, validation_losses, its_epoch, failed)
-    if job.checkpoints is not None:
-        is_due = active & ~failed & (job.checkpoints == epochs)
-        choose = jax.vmap(jnp.where, (0, None, 0))
-        stored = {name: choose(is_due, params[name], old) for name, old in progress.model.checkpoint_params.items()}
-        model = dataclasses.replace(model, checkpoint_params=stored)
+    where_due = functools.partial(jax.vmap(jnp.where, (0, None, 0)), active & ~failed & (job.checkpoints == epochs))
+    stored = {name: where_due(params[name], old) for name, old in model.checkpoint_params.items()}
+    model = Model(kept, model.config, model.alphabet, losses, validation_losses, its_epoch, failed, (), stored)
     stopped = failed | (epochs >= job.epochs) | (epochs - its_epoch >= job.patience)
     return Progress(params, optimizer_state, epochs, model, lowest, stopped)
 

@@ -1,10 +1,9 @@
 """Training one model, or many side by side."""
 
 import dataclasses
-import operator
 import warnings
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -27,22 +26,6 @@ from jaxsemiring.status import Status
 from jaxsemiring.strings.corpus import Corpus, width_of
 
 Corpora = Corpus | Sequence[Corpus]
-_ENDLESS_PATIENCE = np.iinfo(np.int32).max
-
-
-class _Options(NamedTuple):
-    """The arguments that `train` and `train_many` share, as they were given."""
-
-    epochs: int | None
-    learning_rate: ArrayLike | None
-    optimizer: optax.GradientTransformation | None
-    batch_size: int
-    patience: int | None
-    weight_decay: ArrayLike | None
-    checkpoints: Iterable[int]
-    init: Model | None
-    width: int | None
-    progress: bool
 
 
 def train(
@@ -93,14 +76,8 @@ def train(
         ValueError: An argument is out of range, a network of your own sees what it is to predict, or a loss was not
             finite. Under a trace the last sets `failed` instead.
     """
-    for each in filter(lambda each: each is not None, (corpus, validation)):
-        if not isinstance(each, Corpus):
-            raise ValueError(f"train takes a Corpus, not a {type(each).__name__}; see Corpus.from_strings")
-        each.require_single("train")
-    options = _Options(
-        epochs, learning_rate, optimizer, batch_size, patience, weight_decay, checkpoints, init, width, progress
-    )
-    model = _train(_seeds(key, None), config, [corpus], validation, options)[0]
+    options = epochs, learning_rate, optimizer, batch_size, patience, weight_decay, checkpoints, init, width, progress
+    model = _train(_seeds(key, None), config, [corpus], None if validation is None else [validation], *options)[0]
     return model.check() if is_concrete(model) else model
 
 
@@ -152,14 +129,12 @@ def train_many(
     Raises:
         ValueError: An argument is out of range, or the corpora do not fit together.
     """
-    options = _Options(
-        epochs, learning_rate, optimizer, batch_size, patience, weight_decay, checkpoints, init, width, progress
-    )
     if isinstance(corpora, Corpus) and corpora.lengths.ndim == 1:
         raise ValueError("train_many takes a batch or a list of corpora, but this is one corpus; use train")
     if not len(corpora):
         raise ValueError("train_many needs at least one corpus")
-    models = _train(_seeds(key, len(corpora)), config, corpora, validation, options, mesh, chunk_size)
+    options = epochs, learning_rate, optimizer, batch_size, patience, weight_decay, checkpoints, init, width, progress
+    models = _train(_seeds(key, len(corpora)), config, corpora, validation, *options, mesh, chunk_size)
     if is_concrete(models) and (failed := np.flatnonzero(jax.device_get(models.failed)).tolist()):
         message = f"the loss of models {failed} became NaN or infinite; models.failed marks them"
         warnings.warn(message, RuntimeWarning, stacklevel=2)
@@ -171,22 +146,27 @@ def _train(
     config: Config,
     corpora: Corpora,
     validation: Corpora | None,
-    options: _Options,
+    epochs: int | None,
+    learning_rate: ArrayLike | None,
+    optimizer: optax.GradientTransformation | None,
+    batch_size: int,
+    patience: int | None,
+    weight_decay: ArrayLike | None,
+    checkpoints: Iterable[int],
+    init: Model | None,
+    width: int | None,
+    progress: bool,
     mesh: Mesh | None = None,
     chunk_size: int | None = None,
 ) -> Model:
     require_config(config)
     count = len(seeds)
-    usual_epochs = defaults.COURSE_EPOCHS if validation is None else defaults.MOST_EPOCHS
-    epochs = usual_epochs if options.epochs is None else static_count(options.epochs, "epochs", 1)
-    is_course = options.epochs is None and validation is None
-    annealing = np.full(count, 1 / epochs if is_course else 0, np.float32)
-    batch_size = static_count(options.batch_size, "batch_size", 1)
+    epochs, patience, annealing = _course(epochs, patience, validation is not None)
+    batch_size = static_count(batch_size, "batch_size", 1)
     chunk_size = chunk_size and static_count(chunk_size, "chunk_size", 1)
-    rates = _of_adam("learning_rate", options, defaults.LEARNING_RATE, count)
-    decays = _of_adam("weight_decay", options, defaults.WEIGHT_DECAY, count)
-    patience = np.full(count, _patience(options, validation), np.int32)
-    checkpoints, first_params = _checkpoints(options.checkpoints, epochs), _first_params(options.init, config, count)
+    rates = _of_adam("learning_rate", learning_rate, defaults.LEARNING_RATE, optimizer, count)
+    decays = _of_adam("weight_decay", weight_decay, defaults.WEIGHT_DECAY, optimizer, count)
+    checkpoints, first_params = _checkpoints(checkpoints, epochs), _first_params(init, config, count)
     if isinstance(validation, Corpus) and validation.lengths.ndim == 1:
         validation = [validation] * count
     if validation is not None and len(validation) != count:
@@ -194,21 +174,20 @@ def _train(
 
     members = _checked(corpora, "corpus")
     held_out = [] if validation is None else _checked(validation, "validation corpus")
-    alphabet = (members[0] if options.init is None else options.init).alphabet
+    alphabet = (members[0] if init is None else init).alphabet
     for index, corpus in enumerate(members):
         if corpus.alphabet != members[0].alphabet:
             raise ValueError(f"corpora 0 and {index} have different alphabets; make all with the same alphabet=")
     require_causal(config, len(alphabet) + 1)
-    widths = [[width_of(corpus, options.width) for corpus in part] for part in (members, held_out or members)]
+    widths = [[width_of(corpus, width) for corpus in part] for part in (members, held_out or members)]
     longest = np.maximum(widths[0], widths[1]).tolist()
-    shared = alphabet, batch_size, options.optimizer, EPOCHS(epochs)
+    shared = alphabet, batch_size, optimizer, EPOCHS(epochs)
     trainers = [Trainer(config, checked_layout(config, each), *shared) for each in longest]
     text, validating = (examples_of(part, alphabet, max(longest)) if part else None for part in (members, held_out))
-    lasting = np.full(count, epochs, np.int32)
-    due = np.full((count, len(checkpoints)), checkpoints, np.int32) if checkpoints else None
-    jobs = Job(seeds, text, validating, rates, decays, lasting, patience, annealing, due, first_params)  # type: ignore[arg-type]
+    course = _for_each((np.int32(epochs), np.int32(patience), np.float32(annealing), np.int32(checkpoints)), count)
+    jobs = Job(seeds, text, validating, rates, decays, *course, first_params)  # type: ignore[arg-type]
     if is_concrete(jobs):
-        models = fit_in_chunks(trainers, jax.device_get(jobs), epochs, mesh, chunk_size, options.progress)
+        models = fit_in_chunks(trainers, jax.device_get(jobs), epochs, mesh, chunk_size, progress)
     else:
         models = fit_traced(trainers[np.argmax(longest)], jobs, mesh, chunk_size)
     record = {"losses": models.losses, "validation_losses": models.validation_losses}
@@ -226,12 +205,15 @@ def _seeds(key: PRNGKeyArray, count: int | None) -> UInt32[Array, "models 2"]:
     return jax.lax.map(lambda key: jax.random.bits(key, (2,), jnp.uint32), keys)
 
 
-def _patience(options: _Options, validation: Corpora | None) -> int:
-    if (patience := options.patience) is None:
-        return defaults.PATIENCE if options.epochs is None and validation is not None else _ENDLESS_PATIENCE
-    if validation is None:
+def _course(epochs: int | None, patience: int | None, is_validated: bool) -> tuple[int, int, float]:
+    """The `epochs`, `patience` and `annealing` of a job. A patience as long as the training never ends it."""
+    if patience is not None and not is_validated:
         raise ValueError("patience= counts epochs without a lower validation loss, so it needs a validation corpus")
-    return min(static_count(patience, "patience", 1), _ENDLESS_PATIENCE)
+    if epochs is None and not is_validated:
+        return defaults.COURSE_EPOCHS, defaults.COURSE_EPOCHS, 1 / defaults.COURSE_EPOCHS
+    most = defaults.MOST_EPOCHS if epochs is None else static_count(epochs, "epochs", 1)
+    usual = defaults.PATIENCE if epochs is None else most
+    return most, usual if patience is None else min(static_count(patience, "patience", 1), most), 0
 
 
 def _checkpoints(given: Iterable[int], epochs: int) -> tuple[int, ...]:
@@ -255,18 +237,20 @@ def _first_params(init: Model | None, config: Config, count: int) -> Params | No
         return init.params
     if init.failed.ndim:
         raise ValueError(f"init is a batch of {len(init)}; give one model, or one for each corpus")
-    params = on_host((init.check() if is_concrete(init) else init).params)
-    xp = numpy_for(params)
-    return {name: xp.broadcast_to(array, (count, *array.shape)) for name, array in params.items()}
+    return _for_each(on_host((init.check() if is_concrete(init) else init).params), count)
 
 
-def _of_adam(name: str, options: _Options, default: float, count: int) -> Any:
+def _for_each(tree: Any, count: int) -> Any:
+    """The same arrays for each of so many models."""
+    return jax.tree.map(lambda leaf: numpy_for(leaf).broadcast_to(leaf, (count, *leaf.shape)), tree)
+
+
+def _of_adam(name: str, given: ArrayLike | None, default: float, optimizer: Any, count: int) -> Any:
     """A setting of the built-in optimizer, as a number for each model."""
-    given = getattr(options, name)
     value: Any = default if given is None else given
     if callable(value) or np.shape(value) not in ((), (count,)):
         raise ValueError(f"{name} is a number, or one for each corpus; give a schedule through optimizer=")
-    if options.optimizer is not None and given is not None:
+    if optimizer is not None and given is not None:
         raise ValueError(f"optimizer= has its own {name.replace('_', ' ')}, so {name}= would be ignored; give only one")
     xp = numpy_for(value)
     each = xp.broadcast_to(xp.asarray(value, np.float32), (count,))
@@ -280,12 +264,12 @@ def _checked(corpora: Corpora, name: str) -> list[Corpus]:
     if isinstance(corpora, Corpus):
         if not is_concrete(corpora):
             return [corpora]
-        batch = jax.device_get(corpora)
-        corpora = [jax.tree.map(operator.itemgetter(index), batch) for index in range(len(batch))]
+        corpora = list(jax.device_get(corpora))
     for index, corpus in enumerate(corpora):
         called = f"{name} {index}" if len(corpora) > 1 else f"the {name}"
-        if not isinstance(corpus, Corpus) or corpus.lengths.ndim != 1:
-            raise ValueError(f"{called} must be one Corpus, not {corpus!r:.60}")
+        if not isinstance(corpus, Corpus):
+            raise ValueError(f"training takes a Corpus, but {called} is {corpus!r:.60}; see Corpus.from_strings")
+        corpus.require_single("training one model")
         if is_concrete(corpus.status) and (status := Status(int(jax.device_get(corpus.status)))) != Status.OK:
             raise status.error(f"{called} was never drawn: ")
         if not len(corpus):

@@ -10,7 +10,7 @@ from jax import lax
 import jaxsemiring as js
 from jaxsemiring import neural
 from jaxsemiring.evaluation import many
-from jaxsemiring.neural import predict
+from jaxsemiring.neural import reader
 from jaxsemiring.neural.config import param_shapes
 from jaxsemiring.numerics import device
 from tests.evaluation import reference
@@ -98,6 +98,6 @@ def test_a_chunk_of_full_size_is_one_program_and_one_turn_of_the_network(config,
     member = many._Member(other(), geometric(0, 58), network(config, 0, alphabet))
     stand_in(monkeypatch)
     assert list(many._groups([member] * 16)) == [list(range(16))]
-    monkeypatch.setattr(predict, "_by_token", lambda config, layout, *_: layout)
+    monkeypatch.setattr(reader, "_by_token", lambda look, layout, *_: layout)
     layout = member.model.reader.predictions(np.zeros((1 << 20) + 10_000, np.int32), 1023)
     assert layout.rows * layout.width > 2 * (member.test.lengths + 1).sum()

@@ -186,6 +186,8 @@ def test_the_memory_that_sizes_an_accelerators_chunks_grows_with_the_rows():
         *np.ones((2, 1), np.float32),
         *np.ones((2, 1), np.int32),
         np.zeros(1, np.float32),
+        np.zeros((1, 0), np.int32),
+        None,
     )
     short, long = (Trainer(config, config.layout(n), ALPHABET, 32, None, 1).memory(jobs) for n in (255, 1023))
     feed_forward = 4 * config.num_layers * config.feed_forward_size

@@ -1,8 +1,6 @@
 """A Transformer that sees both sides of a masked symbol, on the blocks and the trainer of `neural`."""
 
 import dataclasses
-import functools
-import math
 from typing import Any
 
 import jax
@@ -13,10 +11,9 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 from jaxsemiring import neural
 from jaxsemiring.bidirectional.corpora import as_corpus, resized
 from jaxsemiring.bidirectional.masked.templates import checked_flags
-from jaxsemiring.neural.attention import masked_attention
 from jaxsemiring.neural.config import LayeredConfig
-from jaxsemiring.neural.layers import Features, sinusoids
-from jaxsemiring.neural.transformer import Stack
+from jaxsemiring.neural.layers import Features, Stack, sinusoids
+from jaxsemiring.neural.transformer import Block
 from jaxsemiring.numerics import device
 from jaxsemiring.numerics.programs import program
 from jaxsemiring.numerics.sizes import LONE_ROW, MASKED_ROW, MASKED_STRINGS, power_of_two
@@ -132,6 +129,8 @@ class MaskedConfig(LayeredConfig):
 class _Network(Stack):
     """After the symbols, the tokens are the marker that begins a string, and the mask."""
 
+    layer = Block
+
     def __call__(self, tokens: Array, positions: Array, dropout: neural.Dropout, masked: Array | None = None) -> Array:
         """The logits of each next token: a guess at those that are masked, and certainty elsewhere.
 
@@ -144,7 +143,7 @@ class _Network(Stack):
         same_string = string[:, :, None] == string[:, None]
         remaining = jnp.triu(same_string, 1).sum(2, jnp.int32)
         x = self._inputs(jnp.where(masked, mask, tokens), positions, remaining)
-        logits = self.logits(x, functools.partial(masked_attention, mask=same_string), dropout)
+        logits = self.logits(x, same_string, dropout)
 
         # A masked token is a symbol, so the marker's column is impossible there.
         guess = jnp.pad(logits, ((0, 0), (0, 0), (0, 1)), constant_values=-jnp.inf)
@@ -165,7 +164,7 @@ class _Network(Stack):
         size = self.config.hidden_size
         from_start = sinusoids(positions, size // 2)
         from_end = sinusoids(remaining, size - size // 2)
-        return self.embed(tokens) * math.sqrt(size) + jnp.concatenate([from_start, from_end], 2)
+        return self.embedded(tokens) + jnp.concatenate([from_start, from_end], 2)
 
 
 @program(hot=True)
