@@ -103,7 +103,7 @@ def test_bad_input(changes, message):
 
 
 def test_it_cannot_be_traced():
-    with pytest.raises(ValueError, match="runs on the host"):
+    with pytest.raises(ValueError, match="reads on the host"):
         jax.jit(from_logits(TABLE.__getitem__, IDS, BOS, EOS).next_log_probs)(corpus())
 
 

@@ -153,7 +153,7 @@ def test_a_corpus_of_no_strings():
 
 @pytest.mark.parametrize("verb", [js.log_prob, js.next_log_probs])
 def test_it_cannot_be_traced(verb):
-    with pytest.raises(ValueError, match="runs on the host"):
+    with pytest.raises(ValueError, match="reads on the host"):
         jax.jit(functools.partial(verb, model_of(), width=4))(js.Corpus.from_strings(STRINGS))
 
 

@@ -93,7 +93,7 @@ def test_contradictions_are_named(given, options, cause):
     ("given", "options", "error", "cause"),
     [
         (None, {"lengths": [1, 2]}, ValueError, "each of the 3 strings, but has 2"),
-        (None, {"lengths": [1, 2, -1]}, ValueError, "negative"),
+        (None, {"lengths": [1, 2, -1]}, ValueError, "at least 0"),
         (None, {"lengths": [1, 2, 0.5]}, ValueError, "whole number"),
         (js.Each(A, [1]), {}, ValueError, "each of the 3 strings, but has 1"),
         (js.Total(A, [1, 2, 3]), {}, ValueError, "one whole number"),

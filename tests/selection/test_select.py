@@ -208,7 +208,7 @@ def test_a_request_that_trials_cannot_meet_is_refused_and_not_approximated():
         (lambda: js.select(KEY, TEXT, 1, js.Total(js.Symbol("A"), 0)), "did you mean 'a'"),
         (lambda: js.select(KEY, TEXT, 1, js.Total(js.State(0), 0)), "strings alone do not decide"),
         (lambda: js.select(KEY, TEXT, 1, js.Total(A, 1.5)), "one whole number"),
-        (lambda: js.select(KEY, TEXT, 1, js.Total(A, -1)), "negative"),
+        (lambda: js.select(KEY, TEXT, 1, js.Total(A, -1)), "at least 0"),
         (lambda: js.select(KEY, TEXT, 3, lengths=[1, 2]), "one count for each of the 3 strings"),
         (lambda: js.select(KEY, TEXT, 2, js.Each(A, at_most=[1, 2])), "not to overlap"),
         (lambda: js.select(KEY, "text.txt", 2), "load_corpus"),

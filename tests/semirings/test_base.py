@@ -131,7 +131,7 @@ def test_the_parts_of_an_element_are_brought_to_one_shape_and_dtype(x64):
         (lambda: js.KBest(2).sum(np.ones((3, 2)), 1), "out of range"),
         (lambda: Plain().sum(np.ones((3, 2)), (1, -1)), "twice"),
         (lambda: js.KBest(2).add(np.ones(3), np.ones(3)), r"end in the shape \(2,\)"),
-        (lambda: js.KBest(0), "cannot be 0"),
+        (lambda: js.KBest(0), "at least 1"),
         (lambda: js.Expectation().star(np.ones(2)), "structure"),
         (lambda: js.Expectation().star((np.ones(2), np.ones(3))), "unequal shapes"),
         (lambda: js.Product(js.Real(), js.Log), "two semirings"),

@@ -54,7 +54,7 @@ def test_a_bad_index_is_refused():
     for index in (1.0, [0.5], "a", [[0]], (0, 1), None):
         with pytest.raises(TypeError, match="a corpus takes"):
             corpus[index]
-    with pytest.raises(ValueError, match="outside it"):
+    with pytest.raises(ValueError, match="cannot run under jit"):
         jax.jit(lambda c: c[:2])(corpus)
 
 
