@@ -67,7 +67,7 @@ class Pass(NamedTuple):
 class Stack(nnx.Module):
     """Embeddings, like layers, and an output layer. The layers are one module, whose parameters have a leading axis."""
 
-    layer: ClassVar[Callable[[Any, nnx.Rngs], nnx.Module]]
+    layer: ClassVar[Callable[..., nnx.Module]]
     """Made from the config, and called as `x, state = layer(x, context, dropout, index, state)`."""
     ends_with_norm = True
 

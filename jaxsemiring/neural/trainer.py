@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -159,8 +160,9 @@ def epoch(member: tuple[Job, Progress], trainer: Trainer) -> Progress:
     failed = model.failed | (active & ~finite)
     latest, best = (or_nan(failed, params), epochs, score), (model.params, model.epoch, progress.lowest_loss)
     kept, its_epoch, lowest = jax.tree.map(functools.partial(jnp.where, active & (is_better | failed)), latest, best)
-    where_due = functools.partial(jax.vmap(jnp.where, (0, None, 0)), active & ~failed & (job.checkpoints == epochs))
-    stored = {name: where_due(params[name], old) for name, old in model.checkpoint_params.items()}
+    is_due = active & ~failed & (job.checkpoints == epochs)
+    choose: Callable = jax.vmap(jnp.where, (0, None, 0))
+    stored = {name: choose(is_due, params[name], old) for name, old in model.checkpoint_params.items()}
     model = Model(kept, model.config, model.alphabet, losses, validation_losses, its_epoch, failed, (), stored)
     stopped = failed | (epochs >= job.epochs) | (epochs - its_epoch >= job.patience)
     return Progress(params, optimizer_state, epochs, model, lowest, stopped)

@@ -184,8 +184,8 @@ def _train(
     shared = alphabet, batch_size, optimizer, EPOCHS(epochs)
     trainers = [Trainer(config, checked_layout(config, each), *shared) for each in longest]
     text, validating = (examples_of(part, alphabet, max(longest)) if part else None for part in (members, held_out))
-    course = _for_each((np.int32(epochs), np.int32(patience), np.float32(annealing), np.int32(checkpoints)), count)
-    jobs = Job(seeds, text, validating, rates, decays, *course, first_params)  # type: ignore[arg-type]
+    course = np.int32(epochs), np.int32(patience), np.float32(annealing), np.array(checkpoints, np.int32)
+    jobs = Job._make([seeds, text, validating, rates, decays, *_for_each(course, count), first_params])
     if is_concrete(jobs):
         models = fit_in_chunks(trainers, jax.device_get(jobs), epochs, mesh, chunk_size, progress)
     else:

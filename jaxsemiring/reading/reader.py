@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, NamedTuple, Protocol, runtime_checkable
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
@@ -13,7 +12,7 @@ from jaxsemiring.numerics import sizes
 from jaxsemiring.numerics.programs import program
 from jaxsemiring.numerics.staging import on_host, padded
 from jaxsemiring.reading.parts import stretch_size
-from jaxsemiring.reading.scan import Lanes, lanes_for, scan, scan_strings
+from jaxsemiring.reading.scan import Lanes, lanes_for, scan_strings, scan_tokens
 from jaxsemiring.semirings.elements import Element
 from jaxsemiring.strings.alphabet import Alphabet
 from jaxsemiring.strings.corpus import Corpus, width_of
@@ -139,9 +138,7 @@ def before_each(reader: Reader, look: Callable[[Any], Any], tokens: Tokens, lane
     def step(state: Any, token: Array) -> tuple[Any, Any]:
         return reader.rescaled(reader.step(state, token)), look(state)
 
-    is_first = jnp.roll(tokens == reader.end, 1).at[0].set(True)
-    places = jnp.arange(len(tokens), dtype=jnp.int32)
-    return scan(step, reader.start(), tokens, is_first, jnp.sum(tokens >= 0), lanes, places)
+    return scan_tokens(step, reader.start(), tokens, reader.end, lanes)
 
 
 def _looks(reader: Reader, look: Callable) -> tuple[Callable, Callable]:

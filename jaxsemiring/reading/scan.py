@@ -43,6 +43,7 @@ def lanes_for(size: int, width: int | None, *arguments: Any, numbers: int = 1) -
     # On a CPU the run-up is work that is lost, and on an accelerator only the number of steps matters.
     span = sizes.LANE(4 * width if device.is_cpu() else width // 2)
     count = size // (sizes.LANE.least if size <= sizes.TOKENS.least else span)
+    count = sizes.power_of_two(count + 1) // 2  # Rounded down. On a CPU, 192 lanes take half as long again as 128.
     if numbers == 1 and size >= sizes.TOKENS.least and width <= sizes.LANE.least:
         count = max(count, _FREE_LANES)
     count = max(min(count, device.room(min(_MOST_LANES, _STEP_BUDGET // numbers))), 1)
@@ -108,6 +109,12 @@ def scan_strings(step: Callable, start: Any, labels: Array, lengths: Array, lane
     found = scan(step, start, labels, firsts_of(lengths, len(labels)), jnp.sum(lengths), lanes, ends - 1)
     choose = jax.vmap(jnp.where, (0, 0, None))
     return jax.tree.map(lambda last, nothing: choose(lengths > 0, last, nothing), found, empty)
+
+
+def scan_tokens(step: Callable, start: Any, tokens: Int[Array, " tokens"], end: int, lanes: Lanes) -> Any:
+    """The output at each token, where the token `end` closes a string and -1 is unused room."""
+    is_first = jnp.roll(tokens == end, 1).at[0].set(True)
+    return scan(step, start, tokens, is_first, jnp.sum(tokens >= 0), lanes, jnp.arange(len(tokens), dtype=jnp.int32))
 
 
 def firsts_of(lengths: Int[Array, " strings"], size: int) -> Bool[Array, " size"]:

@@ -98,7 +98,13 @@ def test_a_sampler_and_its_shards_can_be_traced():
 
 @pytest.mark.parametrize(
     ("shard", "cause"),
-    [((2, 2), "count from 0"), ((0, 0), "no shard 0 of 0"), ((-1, 2), "at least 0"), (3, "a pair"), ((0.5, 2), "whole")],
+    [
+        ((2, 2), "count from 0"),
+        ((0, 0), "no shard 0 of 0"),
+        ((-1, 2), "at least 0"),
+        (3, "a pair"),
+        ((0.5, 2), "whole"),
+    ],
 )
 def test_a_bad_shard_is_refused(shard, cause):
     with pytest.raises(ValueError, match=cause):

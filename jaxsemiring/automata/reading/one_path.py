@@ -14,8 +14,8 @@ from jaxsemiring.automata.reading.lookup import ArcIndex
 from jaxsemiring.numerics import sizes
 from jaxsemiring.numerics.programs import derivatives, program
 from jaxsemiring.numerics.staging import held_still, is_concrete, on_host, padded
-from jaxsemiring.reading.reader import Reader, before_each
-from jaxsemiring.reading.scan import Lanes, lanes_for
+from jaxsemiring.reading.reader import Reader
+from jaxsemiring.reading.scan import Lanes, lanes_for, scan_tokens
 from jaxsemiring.semirings import elements
 from jaxsemiring.semirings.elements import Element
 from jaxsemiring.strings.tokens import Tokens
@@ -129,4 +129,9 @@ class OnePath(MachineReader):
 
 @program(hot=True)
 def _states(reader: OnePath, tokens: Tokens, lanes: Lanes) -> Int[Array, " tokens"]:
-    return before_each(reader, lambda state: state[0], tokens, lanes)
+    def step(state: Array, token: Array) -> tuple[Array, Array]:
+        move = reader.move(state, token)
+        return reader.rescaled((move.target, move.weight))[0], state
+
+    # To carry the prefix's weight along too would take half as long again.
+    return scan_tokens(step, reader.rescaled(reader.start())[0], tokens, reader.end, lanes)
