@@ -67,6 +67,11 @@ def scan(
     most_span = -(-size // count)
     span = most_span if differentiating() else jnp.maximum(batch_max(-(-used // count)), 1).astype(jnp.int32)
 
+    def lane_and_row(place: Array) -> tuple[Any, Array]:
+        """Of a place that is not negative. With one lane, a division would take longer than a light step."""
+        lane = lax.div(jnp.int32(place), jnp.int32(span)) if count > 1 else 0
+        return lane, place - lane * span
+
     def one_lane(state: Any, item: Array, first: Array) -> tuple[Any, Any]:
         return step(jax.tree.map(lambda fresh, old: jnp.where(first, fresh, old), start, state), item)
 
@@ -77,9 +82,8 @@ def scan(
     @jax.checkpoint
     def advance(states: Any, turn: Array) -> tuple[Any, Any]:
         # In its run-up a lane reads the rows of those before it. What wraps round is forgotten at the first item.
-        later = jnp.int32(turn + span * count)  # It is not negative, so its division is a plain one.
-        lane, row = lax.div(later, jnp.int32(span)), lax.rem(later, jnp.int32(span))
-        both = lax.dynamic_slice_in_dim(jnp.tile(get(rows, row), 2), lane, count)
+        lane, row = lane_and_row(turn + span * (count - 1))  # Those of the last lane.
+        both = lax.dynamic_slice_in_dim(jnp.tile(get(rows, row), 2), lane + 1, count)
         return jax.vmap(one_lane, (axis, 0, 0), (axis, 0))(states, both >> 1, both & 1 == 1)
 
     def advance_and_write(turn: Array, carry: tuple[Any, Any]) -> tuple[Any, Any]:
@@ -96,11 +100,8 @@ def scan(
         _, shapes = jax.eval_shape(advance, states, run_up)
         blank = jax.tree.map(lambda leaf: jnp.zeros((most_span, *leaf.shape), leaf.dtype), shapes)
         _, outputs = lax.fori_loop(-run_up, span, advance_and_write, (states, blank))
-    at = jnp.clip(at, 0, span * count - 1).astype(jnp.int32)
-    lane = lax.div(at, jnp.int32(span))
-    return jax.tree.map(
-        lambda leaf: get(lax.collapse(leaf, 0, 2), (skipped + at - lane * span) * count + lane), outputs
-    )
+    lane, row = lane_and_row(jnp.clip(at, 0, span * count - 1).astype(jnp.int32))
+    return jax.tree.map(lambda leaf: get(lax.collapse(leaf, 0, 2), (skipped + row) * count + lane), outputs)
 
 
 def scan_strings(step: Callable, start: Any, labels: Array, lengths: Array, lanes: Lanes, empty: Any) -> Any:
