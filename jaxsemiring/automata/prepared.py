@@ -19,7 +19,7 @@ from jaxsemiring.linalg.order import Order, topological_order
 from jaxsemiring.linalg.solve import iterates
 from jaxsemiring.numerics import sizes
 from jaxsemiring.numerics.programs import program
-from jaxsemiring.numerics.staging import is_concrete, is_eager, on_host, padded
+from jaxsemiring.numerics.staging import is_concrete, is_eager, on_device, on_host, padded
 from jaxsemiring.semirings import elements
 from jaxsemiring.semirings.base import Law, Semiring
 from jaxsemiring.semirings.elements import Element
@@ -141,5 +141,4 @@ def answer_for(machine: Automaton, status: Int[Array, "*some"], result: _Result)
 def own_weights(machine: Automaton, params: Params) -> Params:
     """Those of the user's arcs and states, among the weights of a `rounded` machine."""
     lengths = len(machine.source), machine.num_states, machine.num_states
-    cut = Params(*(elements.take(part, slice(size)) for part, size in zip(on_host(params), lengths, strict=True)))
-    return jax.device_put(cut) if is_concrete(cut) else cut
+    return on_device(Params(*map(elements.take, on_host(params), map(slice, lengths))))

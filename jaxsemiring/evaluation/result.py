@@ -14,7 +14,7 @@ from jaxsemiring.evaluation.grammars import Share, TokenTerms
 from jaxsemiring.evaluation.moves import Split
 from jaxsemiring.events.events import Event, Moves, checked_event
 from jaxsemiring.grammars.grammar import Grammar
-from jaxsemiring.numerics.staging import is_concrete, keeping_concrete, known_true, numpy_for
+from jaxsemiring.numerics.staging import is_concrete, keeping_concrete, known_true, numpy_for, on_device
 from jaxsemiring.semirings.elements import dtype_of
 
 MOST_CELLS = 1 << 25
@@ -191,4 +191,4 @@ def result(
 
 
 def _scalar(value: Any, dtype: Any) -> Array:
-    return jax.device_put(np.asarray(value, dtype)) if is_concrete(value) else value.astype(dtype)
+    return on_device(numpy_for(value).asarray(value, dtype))

@@ -30,7 +30,7 @@ Arrays = dict[str, Any]
 _Stored = TypeVar("_Stored")
 
 _KEY, _NEWEST = "jaxsemiring.neural", 2
-_BUILT_IN: dict[str, type[Config]] = {
+BUILT_IN: dict[str, type[Config]] = {
     "lstm": LSTMConfig,
     "transformer": TransformerConfig,
     "linear_rnn": LinearRNNConfig,
@@ -114,9 +114,9 @@ def assembled(header: Header, arrays: Arrays, config: Config | None) -> Model:
     if header["version"] == 1 and (saved["network"] == "transformer" or isinstance(config, TransformerConfig)):
         saved["config"] = saved["config"] | {"positions": "sinusoidal"}  # Version 1 has no other kind, and no field.
     if config is None:
-        if saved["network"] not in _BUILT_IN:
+        if saved["network"] not in BUILT_IN:
             raise FormatError(f"its network is not built in; pass its {saved['network']} as config=")
-        config = _BUILT_IN[saved["network"]](**saved["config"])
+        config = BUILT_IN[saved["network"]](**saved["config"])
     elif _described(config) != saved:
         raise FormatError(f"it holds {saved['network']} with {saved['config']}, not {config}")
 
@@ -137,7 +137,7 @@ def assembled(header: Header, arrays: Arrays, config: Config | None) -> Model:
 
 def _described(config: Config) -> Header:
     """The kind of network and its fields, as JSON gives them back. Of a field that is no plain data, only the name."""
-    names = {kind: name for name, kind in _BUILT_IN.items()}
+    names = {kind: name for name, kind in BUILT_IN.items()}
     fields = dataclasses.asdict(config)
     text = json.dumps(fields, default=lambda x: getattr(x, "__name__", type(x).__name__))
     return {"network": names.get(type(config), type(config).__name__), "config": json.loads(text)}

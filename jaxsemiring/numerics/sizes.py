@@ -88,6 +88,20 @@ DRAWN_PARTS = Rounding(1 << 15)  # Filling a corpus of this size costs far less 
 MANY_DRAWN_PARTS = Rounding(1 << 14, steps=4)  # In a large corpus, or in many, unused room costs more.
 
 
+def shared_counts(size: int) -> int:
+    """The room for an eager call's strings or counts. It is generous, so that the call seldom compiles anything new."""
+    return SHARED_COUNTS(size) if size <= SHARED_COUNTS.least else LARGE_SHARED_COUNTS(size)
+
+
+def tally_room(size: int) -> int:
+    return SHARED_TOTALS(size) if size <= SHARED_TOTALS.least else shared_counts(size)
+
+
+def table_room(size: int, cell_size: int) -> int:
+    """The length of a table's only axis. It is generous only if its zeros cost less to write than a call does."""
+    return shared_counts(size) if cell_size * SHARED_COUNTS.least <= 1 << 16 else TABLE_COUNTS(size)
+
+
 # Grammars.
 
 GRAMMAR_RULES = Rounding(512, steps=4)  # And their children. A pass over them costs far less than a closure.

@@ -72,6 +72,11 @@ def on_host(tree: Any) -> Any:
     return jax.tree.unflatten(structure, map(np.asarray, ready))
 
 
+def on_device(tree: Any) -> Any:
+    """The inverse of `on_host`."""
+    return jax.device_put(tree) if is_concrete(tree) else tree
+
+
 def whole_number(value: Any, what: str) -> Any:
     """An `int` if the value is concrete, or else the traced scalar."""
     if isinstance(value, int):
@@ -114,8 +119,7 @@ def head(arrays: Any, size: int) -> Any:
     """`array[:size]` for each array of a pytree, without compiling a program for each new size."""
     if all(len(array) == size for array in jax.tree.leaves(arrays)):
         return arrays
-    heads = jax.tree.map(lambda array: array[:size], on_host(arrays))
-    return jax.device_put(heads) if is_concrete(heads) else heads
+    return on_device(jax.tree.map(lambda array: array[:size], on_host(arrays)))
 
 
 def padded(array: Any, size: int, fill: Any = 0) -> Any:

@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float
 
 from jaxsemiring.errors import InfeasibleError, TooLargeError
 from jaxsemiring.numerics.programs import program
+from jaxsemiring.numerics.sizes import table_room
 from jaxsemiring.numerics.staging import on_host
 from jaxsemiring.sampling.allocation.allocate import Weighed, weigh
 from jaxsemiring.sampling.allocation.convolution import support
@@ -20,7 +21,6 @@ from jaxsemiring.sampling.allocation.tree import Combiner, grow
 from jaxsemiring.sampling.constraints.conditions import Counting, Part, Total
 from jaxsemiring.sampling.constraints.demand import Demand, Tally, demand_of
 from jaxsemiring.sampling.constraints.grid import Grid
-from jaxsemiring.sampling.constraints.rooms import table_room
 from jaxsemiring.sampling.driver import Plan
 from jaxsemiring.sampling.source import Source
 from jaxsemiring.status import Status

@@ -19,9 +19,10 @@ import jaxsemiring as js
 from jaxsemiring import neural
 from jaxsemiring.neural.config import require_config
 from jaxsemiring.neural.defaults import PATIENCE
+from jaxsemiring.neural.storage import BUILT_IN
 from jaxsemiring.studies.attempts import attempt, in_batches
 from jaxsemiring.studies.parsing import nearest_key
-from jaxsemiring.studies.settings import BUILT_IN, Counting, Learner, Network, NGram, OwnFunction, OwnNetwork, Training
+from jaxsemiring.studies.settings import Counting, Learner, Network, NGram, OwnFunction, OwnNetwork, Training
 from jaxsemiring.studies.targets import Language
 
 

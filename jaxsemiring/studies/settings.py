@@ -11,9 +11,9 @@ from pydantic import ConfigDict, Field, JsonValue, Tag
 from jaxsemiring.fitting.smoothing import Smoothing
 from jaxsemiring.neural import LinearRNNConfig, LSTMConfig, TransformerConfig, defaults, paper_preset
 from jaxsemiring.neural.positions import Positions
+from jaxsemiring.neural.storage import BUILT_IN
 from jaxsemiring.studies.keys import Keys, Positive, one_of
 
-BUILT_IN = {"lstm": LSTMConfig, "transformer": TransformerConfig, "linear_rnn": LinearRNNConfig}
 _UNSWEPT = "kind", "preset", "function", "config"  # They say which settings there are.
 
 

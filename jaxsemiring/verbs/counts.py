@@ -14,7 +14,7 @@ from jaxsemiring.events.events import Event, checked_event
 from jaxsemiring.grammars.grammar import Grammar
 from jaxsemiring.numerics.double import double
 from jaxsemiring.numerics.programs import differentiating, program
-from jaxsemiring.numerics.sizes import TABLE_COUNTS
+from jaxsemiring.numerics.sizes import TABLE_COUNTS, table_room
 from jaxsemiring.numerics.staging import head, held_still, is_concrete, is_eager, static_count
 from jaxsemiring.sampling.allocation.allocate import DRAW_TOLERANCE, weigh
 from jaxsemiring.sampling.allocation.cuts import check_first_table, fitted
@@ -25,7 +25,6 @@ from jaxsemiring.sampling.constraints.conditions import Constraint, Counts, trac
 from jaxsemiring.sampling.constraints.demand import Demand, demand_of
 from jaxsemiring.sampling.constraints.grid import Grid
 from jaxsemiring.sampling.constraints.limits import MAX_COUNT, MAX_STRINGS
-from jaxsemiring.sampling.constraints.rooms import table_room
 from jaxsemiring.sampling.source import Source
 from jaxsemiring.semirings.elements import dtype_of
 from jaxsemiring.status import Status, answer, first_failure, or_nan

@@ -10,6 +10,7 @@ from jaxtyping import PRNGKeyArray
 from jaxsemiring.automata.automaton import Automaton
 from jaxsemiring.grammars.grammar import Grammar
 from jaxsemiring.numerics.double import eager_float64
+from jaxsemiring.numerics.sizes import shared_counts
 from jaxsemiring.numerics.staging import held_still, is_eager, on_host, static_count
 from jaxsemiring.sampling.allocation.cuts import check_first_table
 from jaxsemiring.sampling.allocation.dealing import dealer, is_large
@@ -18,7 +19,6 @@ from jaxsemiring.sampling.allocation.powers import fits, too_improbable
 from jaxsemiring.sampling.constraints.conditions import Constraint, Counts, Part, tracked_in
 from jaxsemiring.sampling.constraints.demand import Demand, demand_of
 from jaxsemiring.sampling.constraints.limits import MAX_STRINGS
-from jaxsemiring.sampling.constraints.rooms import room_for
 from jaxsemiring.sampling.draws import Seed, seed_of
 from jaxsemiring.sampling.driver import Drawn, Plan, draw_traced
 from jaxsemiring.sampling.failures import failure
@@ -128,7 +128,7 @@ class Sampler:
     def _drawn(self, ready: _Ready, seed: Seed, strings: range, capacity: int | None) -> Drawn:
         (_, named, _), plan, walker = ready
         with eager_float64():
-            cells, status = on_host(plan.cells(seed, strings, min(room_for(len(strings) + 1), plan.demand.leaves)))
+            cells, status = on_host(plan.cells(seed, strings, min(shared_counts(len(strings) + 1), plan.demand.leaves)))
         if status != Status.OK:
             raise too_improbable()
         run = Run(seed, walker, cells[: len(strings)], strings.start, len(strings))

@@ -3,7 +3,6 @@
 import dataclasses
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
@@ -12,7 +11,7 @@ from jaxsemiring.automata.prepared import answer_for, without_backoff
 from jaxsemiring.automata.reading.all_paths import AllPaths, all_paths
 from jaxsemiring.automata.reading.base import normalised
 from jaxsemiring.automata.reading.routes import pushed
-from jaxsemiring.numerics.staging import is_concrete
+from jaxsemiring.numerics.staging import numpy_for, on_device, on_host
 from jaxsemiring.reading.predictions import by_string
 from jaxsemiring.strings.arguments import checked_corpus
 from jaxsemiring.strings.corpus import Corpus
@@ -57,7 +56,7 @@ def beliefs(
     forward = all_paths(without_backoff(local, snug=True), len(machine.alphabet))
     reader = _Arrivals(**vars(forward), own_states=machine.num_states)
     logs = by_string(reader, over(corpus, machine.alphabet), width, fill=-np.inf)
-    return answer_for(machine, status, jax.device_put(np.exp(np.asarray(logs))) if is_concrete(logs) else jnp.exp(logs))
+    return answer_for(machine, status, on_device(numpy_for(logs).exp(on_host(logs))))
 
 
 @jax.tree_util.register_dataclass

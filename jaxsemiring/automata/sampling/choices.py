@@ -18,7 +18,7 @@ from jaxsemiring.numerics import device, host, logspace
 from jaxsemiring.numerics.native import get
 from jaxsemiring.numerics.programs import program
 from jaxsemiring.numerics.sizes import THRESHOLD_ENTRIES, THRESHOLD_ROWS
-from jaxsemiring.numerics.staging import batch_max, is_concrete, numpy_for, on_host, padded
+from jaxsemiring.numerics.staging import batch_max, is_concrete, numpy_for, on_device, on_host, padded
 from jaxsemiring.sampling.constraints.grid import Grid
 from jaxsemiring.sampling.source import GOING, STOPPED, Bits, Step, Table
 from jaxsemiring.sampling.walk import thresholds
@@ -129,7 +129,7 @@ def choices(arcs: Arcs, rounding: float, table: Table, usual: Int[Any, ""], stri
     wanted, rows = _rows(len(weights), len(sums), usual, strings)
 
     blank = Choices(groups.first, moves, weights, sums, np.float64(rounding), table.grid, None, None)  # type: ignore[arg-type]
-    blank = jax.device_put(blank) if is_concrete(blank) else blank
+    blank = on_device(blank)
     found, filled = _tabulated(blank, groups.group, wanted, rows=rows)
     if found.size > _MANY and is_concrete(found) and device.is_cpu():
         found = jax.device_put(host.movable(on_host(found)))  # NumPy asks for huge pages, which speed random reads.

@@ -12,13 +12,12 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxsemiring.numerics import logspace
 from jaxsemiring.numerics.programs import program, up_to
-from jaxsemiring.numerics.sizes import CUT_COUNTS
+from jaxsemiring.numerics.sizes import CUT_COUNTS, table_room
 from jaxsemiring.numerics.staging import is_concrete, on_host, only_if
 from jaxsemiring.sampling.allocation.tilt import Tilted, tilt
 from jaxsemiring.sampling.allocation.windows import string_laws
 from jaxsemiring.sampling.constraints.demand import Demand, Tally
 from jaxsemiring.sampling.constraints.grid import Grid
-from jaxsemiring.sampling.constraints.rooms import table_room
 from jaxsemiring.sampling.source import Counter, Source, Table
 from jaxsemiring.status import Status, first_failure
 

@@ -11,13 +11,21 @@ from jaxtyping import Array, Bool, Int
 
 from jaxsemiring.errors import TooLargeError
 from jaxsemiring.events.events import AnySymbol
-from jaxsemiring.numerics.sizes import JOINT_COUNTS, MANY_JOINT_COUNTS, TABLE_COUNTS, Rounding, power_of_two
+from jaxsemiring.numerics.sizes import (
+    JOINT_COUNTS,
+    MANY_JOINT_COUNTS,
+    TABLE_COUNTS,
+    Rounding,
+    power_of_two,
+    shared_counts,
+    table_room,
+    tally_room,
+)
 from jaxsemiring.numerics.staging import is_concrete, numpy_for
 from jaxsemiring.sampling.constraints.conditions import Containing, Each, Length, Part, Total
 from jaxsemiring.sampling.constraints.grid import Grid
 from jaxsemiring.sampling.constraints.limits import MAX_COUNT, MAX_OPEN_EVENTS
 from jaxsemiring.sampling.constraints.ranges import Range, ranges_of
-from jaxsemiring.sampling.constraints.rooms import room_for, table_room, tally_room
 from jaxsemiring.sampling.source import Source
 
 NO_LIMIT = 1 << 30
@@ -125,7 +133,7 @@ def demand_of(
     tally_size: _Sizing
     axis_size: _Sizing
     if shared and len(ranges) <= 1 and all(one.low.ndim == len(source.batch) for one in ranges):
-        leaves, tally_size = room_for(num_strings + 1), tally_room
+        leaves, tally_size = shared_counts(num_strings + 1), tally_room
         axis_size = functools.partial(table_room, cell_size=source.cell_size)
     else:
         leaves, joint = leaves_for(num_strings), JOINT_COUNTS if len(axes) <= 3 else MANY_JOINT_COUNTS
