@@ -93,9 +93,8 @@ def answer(
     The derivatives in `weights` are then NaN too, even if the steps that failed have cut the result off from them.
     """
     if is_concrete(status):
-        failures = np.extract(status := on_host(status), status)
-        if len(failures):
-            raise error(Status(failures[0]))
+        for failure in filter(None, on_host(status).flat):
+            raise error(Status(failure))
         return result
     moving = [leaf for leaf in jax.tree.leaves(weights) if is_float(leaf) and not is_concrete(leaf)]
     # This is 0, but has a derivative in every weight.

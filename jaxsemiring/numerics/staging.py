@@ -62,6 +62,11 @@ def known_true(flag: Any) -> bool:
     return is_concrete(flag) and bool(np.any(on_host(flag)))
 
 
+def known_false(flag: Any) -> bool:
+    """Whether flags are concrete, and none is set."""
+    return is_concrete(flag) and not on_host(flag).any()
+
+
 def on_host(tree: Any) -> Any:
     """Concrete arrays as NumPy's, whose arithmetic compiles nothing. A tree that holds a tracer is left as it is."""
     leaves, structure = jax.tree.flatten(tree)

@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool
 
 Element: TypeAlias = Any
@@ -51,9 +52,14 @@ def window(a: Element, start: Array | int, size: int, axis: int = 0) -> Element:
 
 def float_dtype(a: Element) -> Any:
     """The dtype of the first floating-point leaf, or None."""
-    # With x64 on, the `result_type` of a weakly typed float32 array, such as `jnp.full(3, 0.5)`, would be float64.
-    dtypes = (x.dtype if getattr(x, "weak_type", False) else jnp.result_type(x) for x in jax.tree.leaves(a))
-    return next((dtype for dtype in dtypes if jnp.issubdtype(dtype, jnp.inexact)), None)
+    for leaf in jax.tree.leaves(a):
+        if getattr(leaf, "dtype", None) == np.float32:  # The usual case, and JAX's rules are slow.
+            return leaf.dtype
+        # The `result_type` of a weakly typed array would be the default one.
+        dtype = leaf.dtype if getattr(leaf, "weak_type", False) else jnp.result_type(leaf)
+        if jnp.issubdtype(dtype, jnp.inexact):
+            return dtype
+    return None
 
 
 def dtype_of(model: Any) -> Any:
@@ -63,7 +69,7 @@ def dtype_of(model: Any) -> Any:
 
 def rounding_of(model: Any) -> float:
     """The relative precision of weights as the user gave them, which decides what is too near divergence."""
-    return float(jnp.finfo(dtype_of(model)).eps)
+    return float(np.finfo(dtype_of(model)).eps)
 
 
 def promoted(a: Element, *at_least: Any) -> Element:

@@ -12,7 +12,15 @@ from jaxtyping import Array, Bool, Float
 
 from jaxsemiring.numerics import logspace
 from jaxsemiring.numerics.programs import program
-from jaxsemiring.numerics.staging import held_still, is_concrete, keeping_concrete, numpy_for, on_host, only_if
+from jaxsemiring.numerics.staging import (
+    held_still,
+    is_concrete,
+    keeping_concrete,
+    known_false,
+    numpy_for,
+    on_host,
+    only_if,
+)
 from jaxsemiring.semirings.base import Semiring
 from jaxsemiring.semirings.elements import Element
 from jaxsemiring.semirings.expectation import Expectation
@@ -72,8 +80,9 @@ def within_range(
     """
     for part in plain_parts(s):
         values = on_host(held_still(part.of(results)))
-        logs = _logs_of_lost(values, is_extreme(values) & ~on_host(is_true), part, again)
-        if not is_concrete(logs):
+        if known_false(is_doubtful := is_extreme(values) & ~on_host(is_true)):
+            continue
+        if not is_concrete(logs := _logs_of_lost(values, is_doubtful, part, again)):
             results = or_nan(jnp.isfinite(logs), results)
         elif len(lost := logs[np.isfinite(logs)]):
             raise ValueError(
@@ -87,14 +96,13 @@ def _logs_of_lost(
     values: Float[Any, "*shape"], is_doubtful: Bool[Any, "*shape"], part: PlainPart, again: Callable[[PlainPart], Array]
 ) -> Float[Any, "*shape"]:
     """The true logarithm of each doubtful value, and -inf for the others."""
-    xp = numpy_for(is_doubtful)
 
     def true_logs() -> Array:
         found = on_host(again(part)).astype(values.dtype)  # On the host, since `to_log` would compile for its size.
         return -found if isinstance(part.twin, Tropical) else found
 
-    logs = only_if(is_doubtful.any(), true_logs, xp.zeros_like(values))
-    return (xp if is_concrete(logs) else jnp).where(is_doubtful, logs, -np.inf)
+    logs = only_if(is_doubtful.any(), true_logs, np.zeros(values.shape, values.dtype))
+    return numpy_for(is_doubtful, logs).where(is_doubtful, logs, -np.inf)
 
 
 def is_extreme(weights: Float[Any, "*shape"]) -> Bool[Any, "*shape"]:

@@ -26,6 +26,9 @@ class _Attributes:
     values: dict[str, Any] = dataclasses.field(compare=False)
 
 
+_NO_ATTRIBUTES = _Attributes(frozenset(), {})
+
+
 class Static(metaclass=_KeepsEquality):
     """Subclassing registers a pytree. Attributes are compared by value, be they arrays, lists or dictionaries."""
 
@@ -35,6 +38,8 @@ class Static(metaclass=_KeepsEquality):
 
     def _attributes(self) -> _Attributes:
         state: Any = object.__getstate__(self)  # Unlike `vars`, this sees slots too, and then gives a pair.
+        if state is None:  # As for the usual semirings, which every call of a program compares.
+            return _NO_ATTRIBUTES
         in_dictionary, in_slots = state if isinstance(state, tuple) else (state, None)
         found = (in_dictionary or {}) | (in_slots or {})
 

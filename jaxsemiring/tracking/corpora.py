@@ -20,7 +20,15 @@ from jaxsemiring.graphs.arrays import only
 from jaxsemiring.numerics import device, sizes
 from jaxsemiring.numerics.native import get
 from jaxsemiring.numerics.programs import derivatives, program
-from jaxsemiring.numerics.staging import is_concrete, keeping_concrete, known_true, numpy_for, on_host, padded
+from jaxsemiring.numerics.staging import (
+    is_concrete,
+    keeping_concrete,
+    known_false,
+    known_true,
+    numpy_for,
+    on_host,
+    padded,
+)
 from jaxsemiring.reading.scan import Lanes, lanes_for, scan
 from jaxsemiring.strings.alphabet import EPSILON, Alphabet
 from jaxsemiring.strings.corpus import Corpus, width_of
@@ -90,7 +98,7 @@ def _may_be_silent(event: Event, machine: Automaton, tracker: Tracker) -> bool:
     if isinstance(event, Symbol) or not (machine.has_epsilon or machine.has_backoff):
         return False
     flag = event.matches(Steps("arcs", machine, np.array(EPSILON), marks=tracker.marks(np.array(0))))
-    return not is_concrete(flag) or bool(flag)
+    return not known_false(flag)
 
 
 def _per_string(hits: Bool[Any, " capacity"], lengths: Any) -> Int[Any, " strings"]:

@@ -24,7 +24,15 @@ from jaxsemiring.automata.sums.normalise import pushed_weights
 from jaxsemiring.events.labels import BACKOFF
 from jaxsemiring.numerics import sizes
 from jaxsemiring.numerics.programs import differentiating
-from jaxsemiring.numerics.staging import fast_unless, is_concrete, keeping_concrete, known_true, on_host, padded
+from jaxsemiring.numerics.staging import (
+    fast_unless,
+    is_concrete,
+    keeping_concrete,
+    known_false,
+    known_true,
+    on_host,
+    padded,
+)
 from jaxsemiring.semirings.base import Law, Semiring
 from jaxsemiring.semirings.elements import Element
 from jaxsemiring.semirings.log import Log
@@ -131,7 +139,7 @@ def one_path(machine: Automaton, starts: Automaton | None = None) -> tuple[OnePa
         index, is_alone = arc_index(own.source, own.label, own.present, own.num_states, len(machine.alphabet))
         reader = OnePath(own, index)
     has_one_start = _starts(own if starts is None else rounded(starts)).sum() <= 1
-    is_ruled_out = any(is_concrete(flag) and not flag for flag in (is_alone, has_one_start))
+    is_ruled_out = known_false(is_alone) or known_false(has_one_start)
     return reader, np.False_ if is_ruled_out else is_alone & has_one_start
 
 

@@ -20,7 +20,7 @@ from jaxsemiring.linalg.system import System, correction, in_units, solution
 from jaxsemiring.numerics import logspace, sizes
 from jaxsemiring.numerics.double import eager_float64, narrowed
 from jaxsemiring.numerics.programs import program, up_to
-from jaxsemiring.numerics.staging import is_concrete, known_true, only_if
+from jaxsemiring.numerics.staging import known_false, only_if
 from jaxsemiring.semirings import elements
 from jaxsemiring.semirings.elements import rounding_of
 from jaxsemiring.status import Status, first_failure
@@ -71,7 +71,7 @@ def distribution(prepared: Prepared, reweight: bool = True) -> Distribution:
         return _concluded(graph, final, backward, status, rounding)[0]
     system = system_of(graph, len(final), rounding, order=prepared.order, only_solves=True)
     solved, is_large = _solved(system, graph, final, status, rounding)
-    if not reweight or (is_concrete(is_large) and not known_true(is_large)):
+    if not reweight or known_false(is_large):
         return solved
     # Any shift leaves the distribution as it is, so the choice of one has no derivative.
     still, zeros = lax.stop_gradient(solved), np.zeros(len(final))

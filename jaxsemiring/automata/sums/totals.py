@@ -122,7 +122,7 @@ def _by_logs(prepared: Prepared) -> tuple[tuple[Element, Element], Int[Array, ""
     if (sums := host_sums(graph, final, prepared)) is None:
         system = system_of(graph, len(final), rounding_of(machine.params), order=prepared.order, only_solves=True)
         sums = solved(system, final)
-    return _from_logs(machine, sums), status
+    return _from_logs(machine.semiring, sums, elements.float_dtype(machine.params)), status
 
 
 @program
@@ -135,10 +135,9 @@ def _in_own_semiring(prepared: Prepared) -> tuple[Element, Element]:
 _in_float64 = double(_in_own_semiring)
 
 
-@program(light=True)
-def _from_logs(machine: Automaton, logs: Array) -> tuple[Element, Element]:
-    sums = tuple(map(machine.semiring.from_log, (logs[START], logs[: machine.num_states])))
-    return narrowed(sums, elements.float_dtype(machine.params))
+@program(light=True, static_argnames="dtype")
+def _from_logs(s: Semiring, logs: Array, dtype: Any) -> tuple[Element, Element]:
+    return narrowed((s.from_log(logs[START]), s.from_log(logs[:START])), dtype)
 
 
 def event_mask(event: Event, machine: Automaton, marks: Marks = UNMARKED) -> Bool[Any, "*marks arcs"]:
