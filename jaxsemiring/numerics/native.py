@@ -32,6 +32,7 @@ def natively(function: Callable) -> Callable:
     @functools.wraps(function)
     @jax.custom_batching.sequential_vmap  # A batched write would be a scatter.
     def marked(*arguments: Any) -> Any:
+        arguments = lax.optimization_barrier(arguments)  # XLA would fold a constant into the witness too.
         results = set_xla_metadata(jax.jit(with_witness)(*arguments), xla_cpu_small_call="true", inlineable="false")
         return lax.optimization_barrier(results)[0]
 

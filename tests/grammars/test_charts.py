@@ -1,5 +1,6 @@
 """The weights of strings, and the distribution of the next symbol."""
 
+import functools
 import itertools
 import math
 
@@ -270,3 +271,13 @@ def test_a_rule_of_weight_zero_has_its_true_derivative_over_real():
     direction = jnp.array([0, 1, 0, 10, 0, 100, 0, 1000.0])
     _, slopes = jax.jvp(weights_of, (g.weights,), (direction,))
     np.testing.assert_allclose(slopes, [2 * 10 * 0.25, 1 * 0.25, 2 * 0.5 * 100], rtol=1e-6)
+
+
+@pytest.mark.optimised
+def test_jit_scores_a_grammar_whose_nonterminals_are_all_alike():
+    """Its tables are then uniform constants, which XLA folds into a native loop unless it is kept from that."""
+    names = [f"A{i}" for i in range(20)]
+    rules = [(left, right, 0.4 / 20**2) for left, *right in itertools.product(names, repeat=3)]
+    grammar = js.Grammar.from_rules(rules + [(left, [word], 0.3) for left in names for word in "ab"])
+    found = jax.jit(functools.partial(js.string_weight, strings=js.Corpus.from_strings([list("abab")])))(grammar)
+    np.testing.assert_allclose(found, 5 * 0.4**3 * 0.3**4, rtol=1e-5)  # Four words have five binary trees.
