@@ -51,5 +51,6 @@ def labels_of(corpus: Corpus, symbols: Alphabet, remedy: str) -> Int[np.ndarray,
     require_concrete(corpus, _OUTSIDE)
     labels = over(corpus, symbols).symbols[: np.asarray(corpus.lengths).sum()]
     if np.any(labels < 0):
-        raise ValueError(f"the corpus has symbols that have no token id: {listed(lacking(corpus, symbols))}; {remedy}")
+        names = lacking(corpus, symbols) or ["an unknown one"]  # A symbol of -1 has no name.
+        raise ValueError(f"the corpus has symbols that have no token id: {listed(names)}; {remedy}")
     return np.asarray(labels)

@@ -57,9 +57,9 @@ def readable(corpus: Corpus, alphabet: Alphabet, width: int | None) -> Corpus:
     require_known(corpus, alphabet)
     if is_concrete(corpus):
         return over(corpus, alphabet)
-    known = translated(corpus, alphabet)
-    status = first_failure(known.status, (jnp.any(corpus.lengths > width_of(corpus, width)), Status.OVERFLOW))
+    status = first_failure(corpus.status, (jnp.any(corpus.lengths > width_of(corpus, width)), Status.OVERFLOW))
+    known = translated(dataclasses.replace(corpus, status=status), alphabet)
     # A corpus that failed is empty, so that no part of it is mistaken for a result.
-    is_ok = status == Status.OK.value
+    is_ok = known.status == Status.OK.value
     symbols, lengths = jnp.where(is_ok, known.symbols, -1), jnp.where(is_ok, known.lengths, 0)
-    return dataclasses.replace(corpus, symbols=symbols, lengths=lengths, alphabet=alphabet, status=status)
+    return dataclasses.replace(corpus, symbols=symbols, lengths=lengths, alphabet=alphabet, status=known.status)

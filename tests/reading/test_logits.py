@@ -113,3 +113,9 @@ def test_it_scores_strings_and_predicts_symbols_as_a_machine_does():
     np.testing.assert_array_equal(js.next_log_probs(model, corpus()), model.next_log_probs(corpus()))
     with pytest.warns(UserWarning, match="weight zero: 'c'"):
         assert np.isinf(js.log_prob(model, [["a", "c"], ["b"]])).tolist() == [True, False]
+
+
+def test_a_symbol_without_a_name_is_refused_as_unknown():
+    marked = js.Corpus(np.int32([0, -1]), np.int32([2]), corpus().alphabet, np.int32(js.Status.OK))
+    with pytest.raises(ValueError, match=r"no token id: .*an unknown one"):
+        from_logits(TABLE.__getitem__, IDS, BOS, EOS).next_log_probs(marked)

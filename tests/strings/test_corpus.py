@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 import jaxsemiring as js
+from jaxsemiring import Corpus, Status
 from jaxsemiring.strings.alphabet import Alphabet
+from jaxsemiring.strings.translation import readable
 
 STRINGS = [["b", "a b"], [], ["é"], []]
 
@@ -89,3 +91,9 @@ def test_an_alphabet_is_an_interned_tuple():
     alphabet = Alphabet(["a", "b"])
     assert alphabet is Alphabet("ab") is pickle.loads(pickle.dumps(alphabet))
     assert (alphabet, hash(alphabet)) == (("a", "b"), hash(("a", "b")))
+
+
+def test_a_traced_string_that_is_too_long_and_has_an_unknown_symbol_overflows():
+    status = jax.jit(lambda corpus: readable(corpus, Alphabet("a"), 2).status)
+    assert status(Corpus.from_strings([list("aab")])) == Status.OVERFLOW
+    assert status(Corpus.from_strings([list("ab")])) == Status.INFEASIBLE
