@@ -16,10 +16,8 @@ _SPELLINGS = ("brackets", "flare")
 
 def _dyck(k: int = 2, p: float = 0.4, spelling: str = "brackets") -> Grammar:
     """Balanced brackets of k kinds. At each place a bracket opens with probability p."""
-    k, (p,) = (
-        static_count(k, "k", 1, _MOST_KINDS),
-        checked_probabilities(p, "p", below=0.5),
-    )  # Then the mean length is finite.
+    k = static_count(k, "k", 1, _MOST_KINDS)
+    (p,) = checked_probabilities(p, "p", below=0.5)  # Then the mean length is finite.
     if spelling not in _SPELLINGS:
         raise ValueError(f"spelling must be {' or '.join(map(repr, _SPELLINGS))}, not {spelling!r:.60}")
     pairs: list[Any] = [(f"({kind}", f"){kind}") for kind in range(k)]

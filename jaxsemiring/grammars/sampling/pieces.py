@@ -126,7 +126,8 @@ def _rule_logs(pieces: Pieces, factors: Array) -> Float[Array, " rules"]:
     of_terminals = _completed(pieces, jnp.zeros(shape.columns), factors)
     gain = logspace.times(factors[pieces.events], pieces.children(of_terminals, of_terminals))
     logs = jnp.where(shape.rule >= 0, logspace.times(pieces.weights, gain), -jnp.inf)
-    return padded(logs[: (rules := len(shape.equations.parent))], rules, -jnp.inf)
+    rules = len(shape.equations.parent)
+    return padded(logs[:rules], rules, -jnp.inf)
 
 
 @program(light=True)
